@@ -4,10 +4,25 @@ import difflib
 import importlib.util
 import shlex
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
 
 
 class KinesicError(Exception):
     """A request that cannot go on. The message names the cause and the fix."""
+
+
+@dataclass(frozen=True)
+class Failure:
+    """A recording's stream that could not be used. The other recordings are finished all the same."""
+
+    id: str
+    path: Path
+    reason: str
+
+    def __str__(self) -> str:
+        place = "" if str(self.path) in self.reason else f"{self.path}: "
+        return f"{self.id}: {place}{self.reason.rstrip('.')}."
 
 
 def raise_faults(heading: str, faults: Sequence[str], *, most: int = 200) -> None:

@@ -4,11 +4,8 @@ import math
 
 import numpy as np
 
-from kinesic.data.segments import Extent
+from kinesic.data.segments import SLACK_SECONDS, Extent
 from kinesic.data.store import Features
-
-# A row this little before a step's edge counts as on it: containers round their timestamps.
-SLACK_SECONDS = 1e-3
 
 
 def step_edges(extent: Extent, rate: float) -> np.ndarray:

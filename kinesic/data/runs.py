@@ -8,6 +8,7 @@ RUN/fold-N/result.json         a `FoldResult`, written last: the fold is finishe
 
 import dataclasses
 import json
+import os
 from collections.abc import Container
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,12 +18,13 @@ from kinesic.data.files import write_text
 from kinesic.data.recipe import Recipe
 from kinesic.data.recordings import Task
 from kinesic.data.schema import build
-from kinesic.data.segments import Extent, Segment
+from kinesic.data.segments import BACKGROUND, Extent, Segment
 from kinesic.errors import KinesicError
 
 T = TypeVar("T")
 
 FORMAT_VERSION = 1
+RUN_FILE, RESULT_FILE = "run.json", "result.json"
 
 
 @dataclass(frozen=True)
@@ -85,6 +87,15 @@ class FoldResult:
     scores: dict[str, float] = dataclasses.field(default_factory=dict)
     recipes: dict[str, Recipe] | None = None
 
+    def moved(self, old: Path, new: Path) -> "FoldResult":
+        """Return this result of the run `old`, with its media relative to the folder `new`."""
+        old, new = old.resolve(), new.resolve()
+        outcomes, validation = (
+            tuple(dataclasses.replace(o, media=o.media and os.path.relpath(old / o.media, new)) for o in side)
+            for side in (self.outcomes, self.validation)
+        )
+        return dataclasses.replace(self, outcomes=outcomes, validation=validation)
+
 
 @dataclass(frozen=True)
 class Run:
@@ -107,10 +118,20 @@ class Run:
     config: dict[str, Any]
     data: str
 
+    @property
+    def ignore(self) -> list[str]:
+        """The classes that are no gestures."""
+        return list(self.config.get("ignore", [BACKGROUND]))
+
 
 def fold_folder(run: Path, fold: int) -> Path:
     """Return the folder of one fold, counted from 0."""
     return run / f"fold-{fold}"
+
+
+def encoder_folder(run: Path, recipe: Recipe) -> Path:
+    """Return where a run keeps its copy of an encoder that was a local file."""
+    return run / "encoders" / (recipe.weights or "")[:16]
 
 
 def check_version(path: Path, version: int) -> None:
@@ -142,17 +163,26 @@ def read_record(path: Path, kind: type[T]) -> T:
     return build(kind, fields, str(path))
 
 
-def is_finished(folder: Path, run: Run) -> bool:
-    """Tell whether every fold has its result."""
-    return all((fold_folder(folder, fold) / "result.json").is_file() for fold in range(len(run.splits)))
+def is_run(folder: Path) -> bool:
+    """Tell whether a training has been started in `folder`."""
+    return (folder / RUN_FILE).is_file()
+
+
+def started_run(folder: Path) -> Run | None:
+    """Open a run, finished or not. None if `folder` holds none."""
+    return read_record(folder / RUN_FILE, Run) if is_run(folder) else None
+
+
+def unfinished_folds(folder: Path, run: Run) -> list[int]:
+    """Return the folds that have no result yet."""
+    return [n for n in range(len(run.splits)) if not (fold_folder(folder, n) / RESULT_FILE).is_file()]
 
 
 def read_run(folder: Path) -> Run:
     """Open a run whose training has finished."""
-    if not (folder / "run.json").is_file():
+    if not (run := started_run(folder)):
         raise KinesicError(f"{folder} is not a run: it has no run.json. Make one with `kinesic run`.")
-    run = read_record(folder / "run.json", Run)
-    if not is_finished(folder, run):
+    if unfinished_folds(folder, run):
         raise KinesicError(
             f"{folder} is not usable yet: its training did not finish. "
             "Repeat the command that started it, and it will resume."
@@ -163,4 +193,4 @@ def read_run(folder: Path) -> Run:
 def read_results(folder: Path, run: Run) -> list[FoldResult]:
     """Return the result of every fold."""
     folds = range(len(run.splits))
-    return [read_record(fold_folder(folder, fold) / "result.json", FoldResult) for fold in folds]
+    return [read_record(fold_folder(folder, fold) / RESULT_FILE, FoldResult) for fold in folds]

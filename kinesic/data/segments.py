@@ -7,6 +7,8 @@ import numpy as np
 
 BACKGROUND = "background"
 UNLABELLED = "?"
+# Matroska keeps whole milliseconds, so times this close are the same moment.
+SLACK_SECONDS = 1e-3
 
 
 @dataclass(frozen=True, slots=True)

@@ -16,7 +16,7 @@ from kinesic.data.recipe import Recipe
 from kinesic.data.runs import FORMAT_VERSION, check_version
 from kinesic.data.schema import build
 from kinesic.data.segments import Extent
-from kinesic.errors import KinesicError, unknown
+from kinesic.errors import KinesicError, command, unknown
 from kinesic.progress import progress
 
 BLOCK_BYTES = 1 << 23
@@ -196,3 +196,10 @@ def open_store(path: str | Path) -> Store:
 def store_paths(folder: Path) -> dict[str, Path]:
     """Return the stores of a features folder, by modality."""
     return {path.stem: path for path in sorted(folder.glob("*.h5")) if not path.name.startswith(".")}
+
+
+def required_stores(folder: Path, manifest: str | Path) -> dict[str, Path]:
+    """Return `store_paths`, or else say how to fill the folder from `manifest`."""
+    if paths := store_paths(folder):
+        return paths
+    raise KinesicError(f"{folder} holds no store. Run: {command('extract', manifest, '-o', folder)}")

@@ -15,13 +15,11 @@ import numpy as np
 from kinesic.data.containers import flaw_in, packet_flaw_in
 from kinesic.data.frames import PICTURE_SUFFIXES, files_of, frame_indices
 from kinesic.data.recordings import Stream
-from kinesic.data.segments import Extent
+from kinesic.data.segments import SLACK_SECONDS, Extent
 from kinesic.data.signals import DEFAULT_RATE
 from kinesic.errors import KinesicError
 
 MAX_PIXELS = 8192 * 8192
-# Matroska keeps whole milliseconds, so times this close are the same moment.
-CLOCK_SLACK_SECONDS = 1e-3
 SEEK_MARGIN_SECONDS = 2.0
 GREY_16_BIT = {cv2.VideoWriter.fourcc(*"Y1\0\x10"), cv2.VideoWriter.fourcc(*"\x10\x001Y")}
 
@@ -50,13 +48,13 @@ class Pictures:
         first = last = gap = 0.0
         for index, seconds, load in self._files() if _is_frames(stream.path) else self._video():
             gap, last = seconds - last, seconds
-            if stream.end is not None and seconds >= stream.end - CLOCK_SLACK_SECONDS:
+            if stream.end is not None and seconds >= stream.end - SLACK_SECONDS:
                 end = seconds
                 # AVI has no timestamps, so frames lost before the end of the part would shift the rest.
                 if stream.path.suffix.lower() == ".avi" and flaw_in(stream.path) == "damaged":
                     raise KinesicError("it is damaged: frames are lost. Copy it again")
                 break
-            if seconds >= stream.start - CLOCK_SLACK_SECONDS:
+            if seconds >= stream.start - SLACK_SECONDS:
                 first, count = first if count else seconds, count + 1
                 yield index, seconds, load
         else:
@@ -110,9 +108,9 @@ class Pictures:
             return 1
         capture.set(cv2.CAP_PROP_POS_FRAMES, target)
         found = capture.get(cv2.CAP_PROP_POS_MSEC) / 1000 - origin if capture.grab() else 0
-        if abs(found - target * self._period) < 2 * CLOCK_SLACK_SECONDS:
+        if abs(found - target * self._period) < 2 * SLACK_SECONDS:
             stamps = _packet_times(self.stream.path, self.stream.path.stat().st_ctime_ns) - origin
-            if np.sum((stamps > CLOCK_SLACK_SECONDS) & (stamps < found + CLOCK_SLACK_SECONDS)) == target:
+            if np.sum((stamps > SLACK_SECONDS) & (stamps < found + SLACK_SECONDS)) == target:
                 return target + 1
         open_video(self.stream.path, threads=self.threads, capture=capture).grab()  # Seeks can miss the top.
         return 1

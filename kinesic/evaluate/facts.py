@@ -12,7 +12,7 @@ import numpy as np
 from kinesic.data.annotations import timed_segments
 from kinesic.data.fingerprints import fingerprints
 from kinesic.data.recordings import Manifest, Recording
-from kinesic.data.runs import Run, fold_folder
+from kinesic.data.runs import Run, unfinished_folds
 from kinesic.data.segments import BACKGROUND, Segment
 from kinesic.data.store import Store
 from kinesic.errors import KinesicError
@@ -165,12 +165,12 @@ def manifest_facts(manifest: Manifest, recordings: Sequence[Recording]) -> dict[
 
 def run_facts(folder: Path, run: Run) -> dict[str, Any]:
     """Describe a run, finished or not, with its scores if it has been evaluated."""
+    unfinished = unfinished_folds(folder, run)
     folds = [
-        {side: len(ids) for side, ids in vars(split).items()}
-        | {"finished": (fold_folder(folder, fold) / "result.json").is_file()}
+        {side: len(ids) for side, ids in vars(split).items()} | {"finished": fold not in unfinished}
         for fold, split in enumerate(run.splits)
     ]
-    finished, scored, scores = all(fold["finished"] for fold in folds), folder / "metrics.json", {}
+    finished, scored, scores = not unfinished, folder / "metrics.json", {}
     if finished and scored.is_file():
         try:
             scores = headline(json.loads(scored.read_bytes()))

@@ -7,7 +7,8 @@ import cv2
 import numpy as np
 
 from kinesic.data.recipe import Recipe
-from kinesic.data.video import CLOCK_SLACK_SECONDS, in_colour
+from kinesic.data.segments import SLACK_SECONDS
+from kinesic.data.video import in_colour
 
 
 def _paper(count: int, recipe: Recipe) -> np.ndarray:
@@ -42,7 +43,7 @@ class Ticks:
         if isinstance(self._fps, str):
             return True
         self._origin = seconds if self._origin is None else self._origin
-        tick = math.floor((seconds - self._origin + CLOCK_SLACK_SECONDS) * self._fps)
+        tick = math.floor((seconds - self._origin + SLACK_SECONDS) * self._fps)
         due, self._next = tick >= self._next, max(self._next, tick + 1)
         return due
 

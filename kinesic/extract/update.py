@@ -13,34 +13,21 @@ from kinesic.data.frames import files_of
 from kinesic.data.recipe import Recipe
 from kinesic.data.recordings import Manifest, Recording, Stream
 from kinesic.data.store import DamagedStoreError, Store
-from kinesic.errors import listing
+from kinesic.errors import Failure, listing
 from kinesic.extract.calibration import calibrated
 from kinesic.extract.decode import Failed, Job
 from kinesic.extract.engine import Engine
 from kinesic.extract.merge import Target, merge, sweep_parts
 from kinesic.extract.parts import is_whole
 from kinesic.extract.weights import identified
-from kinesic.extract.work import Outcome, write_parts
+from kinesic.extract.work import Ending, write_parts
 from kinesic.progress import progress
 
 log = logging.getLogger(__name__)
 
-Worker = Callable[[Engine, Sequence[Job], dict[str, Path]], Iterable[Outcome]]
+Worker = Callable[[Engine, Sequence[Job], dict[str, Path]], Iterable[Ending]]
 # A recording's id and a stream's column.
 Cell = tuple[str, str]
-
-
-@dataclass(frozen=True)
-class Failure:
-    """A recording's stream that could not be extracted."""
-
-    id: str
-    path: Path
-    reason: str
-
-    def __str__(self) -> str:
-        place = "" if str(self.path) in self.reason else f"{self.path}: "
-        return f"{self.id}: {place}{self.reason.rstrip('.')}."
 
 
 @dataclass(frozen=True)
@@ -130,8 +117,8 @@ def _plan(
 def _work(jobs: list[Job], targets: dict[str, Target], engine: Engine, worker: Worker) -> dict[str, str]:
     """Turn jobs into parts, and return by fingerprint why any failed."""
     paths, reasons = {job.fingerprint: job.stream.path for job in jobs}, {}
-    outcomes = worker(engine, jobs, {name: target.parts for name, target in targets.items()})
-    for digest, end in progress(outcomes, "extracting", total=len(jobs)):
+    endings = worker(engine, jobs, {name: target.parts for name, target in targets.items()})
+    for digest, end in progress(endings, "extracting", total=len(jobs)):
         if isinstance(end, Failed):
             reasons[digest] = end.reason
             continue

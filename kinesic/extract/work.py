@@ -13,11 +13,11 @@ from kinesic.extract.parts import PartWriter
 NOT_FINITE = "its features are not finite. If the encoder overflows, use --precision bf16 or fp32"
 
 # A job's fingerprint, and how it ended.
-Outcome = tuple[str, Finished | Failed]
+Ending = tuple[str, Finished | Failed]
 
 
-def write_parts(engine: Engine, jobs: Sequence[Job], folders: dict[str, Path]) -> Iterator[Outcome]:
-    """Extract jobs into each modality's parts folder. Yields each one's outcome as it ends."""
+def write_parts(engine: Engine, jobs: Sequence[Job], folders: dict[str, Path]) -> Iterator[Ending]:
+    """Extract jobs into each modality's parts folder. Yields how each one ends."""
     writers: dict[tuple[int, str], PartWriter] = {}
     spoilt: set[int] = set()
     try:

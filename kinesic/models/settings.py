@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Annotated
 
-Count = Annotated[int, "a whole number from 1 to 4096", lambda value: 1 <= value <= 4096]
+Width = Annotated[int, "a whole number from 1 to 4096", lambda value: 1 <= value <= 4096]
 Depth = Annotated[int, "a whole number from 0 to 16", lambda value: 0 <= value <= 16]
 Chance = Annotated[float, "a number from 0 to below 1", lambda value: 0 <= value < 1]
 Share = Annotated[float, "a number from 0 to 1", lambda value: 0 <= value <= 1]
@@ -37,16 +37,16 @@ class HeadSettings:
     causal: bool = False
     standardise: bool = True
     centre: Share = 0.8
-    channels: Count = 64
+    channels: Width = 64
     dropout: Chance = 0.3
     input_dropout: Chance = 0.3
     ufm_layers: Depth = 5
     mfm_layers: Depth = 6
-    attention: Count = 2
+    attention: Width = 2
     enhancer: bool = True
     branches: bool = True
     batch_norm: bool = False
-    stages: Count = 4
+    stages: Width = 4
     layers: Depth = 10
-    hidden: Count = 60
-    dense: Count = 120
+    hidden: Width = 60
+    dense: Width = 120

@@ -14,7 +14,7 @@ from kinesic.extract.engine import Engine
 from kinesic.extract.parts import is_whole, read_part
 from kinesic.extract.settings import ExtractSettings
 from kinesic.extract.update import Worker
-from kinesic.extract.work import Outcome, write_parts
+from kinesic.extract.work import Ending, write_parts
 
 log = logging.getLogger(__name__)
 
@@ -57,7 +57,7 @@ def _alone(call: Callable[[], Any]) -> Any:
 def extracting_on(address: str) -> Worker:
     """Return a stand-in for `write_parts` that spreads the jobs over a cluster."""
 
-    def work(engine: Engine, jobs: Sequence[Job], folders: dict[str, Path]) -> Iterator[Outcome]:
+    def work(engine: Engine, jobs: Sequence[Job], folders: dict[str, Path]) -> Iterator[Ending]:
         places = {name: folder.resolve() for name, folder in folders.items()}
         # Workers have working folders of their own.
         jobs = [
@@ -80,14 +80,14 @@ _engine = functools.lru_cache(1)(Engine)
 
 def _extract(
     settings: ExtractSettings, device: str, jobs: Sequence[Job], folders: dict[str, Path]
-) -> list[Outcome]:
+) -> list[Ending]:
     """Extract on a worker, which keeps its encoders, and skips what a dead worker had finished."""
-    outcomes: list[Outcome] = []
+    endings: list[Ending] = []
     todo = []
     for job in jobs:
         parts = [folders[name] / job.fingerprint for name in job.recipes]
         if all(map(is_whole, parts)):
-            outcomes.append((job.fingerprint, Finished(read_part(parts[0], job.id).extent)))
+            endings.append((job.fingerprint, Finished(read_part(parts[0], job.id).extent)))
         else:
             todo.append(job)
-    return [*outcomes, *write_parts(_engine(settings, device), todo, folders)]
+    return [*endings, *write_parts(_engine(settings, device), todo, folders)]

@@ -1,8 +1,6 @@
 """Scores a run, or any tool's predictions, and writes the report."""
 
-import dataclasses
 import json
-import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,7 +10,7 @@ from kinesic.data.annotations import write_predictions
 from kinesic.data.files import write_text
 from kinesic.data.manifest import read_manifest
 from kinesic.data.recordings import Task
-from kinesic.data.runs import FoldResult, Outcome, read_results, read_run
+from kinesic.data.runs import FoldResult, Outcome, is_run, read_results, read_run
 from kinesic.data.segments import BACKGROUND
 from kinesic.errors import KinesicError, command, listing, unknown
 from kinesic.evaluate.counts import class_names
@@ -68,15 +66,14 @@ def evaluate(
     target = Path(target)
     if predictions is None:
         return _evaluate_run(target, Path(output or target), ignore)
-    if (target / "run.json").is_file():
+    if is_run(target):
         raise KinesicError(
             f"{target} is a run, which has its own predictions. Give a manifest, or the run alone."
         )
     if output is None:
         raise KinesicError("Name a folder for the scores and the report, with -o DIR.")
     folder, source = Path(output), Path(predictions)
-    if (folder / "run.json").is_file():
-        raise KinesicError(f"{folder} is a run, whose own scores would be replaced. Choose another folder.")
+    refuse_run(folder)
     manifest = read_manifest(target, sources=False)
     if manifest.task is None:
         raise KinesicError(
@@ -88,6 +85,12 @@ def evaluate(
     return write_evaluation(folder, manifest.task, results, ignore=ignore, notes=notes, source=source)
 
 
+def refuse_run(folder: Path) -> None:
+    """Refuse to write other scores into a run."""
+    if is_run(folder):
+        raise KinesicError(f"{folder} is a run, whose own scores would be replaced. Choose another folder.")
+
+
 def _evaluate_run(target: Path, folder: Path, ignore: Sequence[str] | None) -> Evaluation:
     if target.is_file():
         example = command("evaluate", target, "--predictions", "CSV", "-o", "DIR")
@@ -95,18 +98,9 @@ def _evaluate_run(target: Path, folder: Path, ignore: Sequence[str] | None) -> E
     run = read_run(target)
     results = read_results(target, run)
     outcomes = [outcome for result in results for outcome in result.outcomes]
-    ignore = (
-        run.config.get("ignore", [BACKGROUND]) if ignore is None else _known(ignore, outcomes, run.classes)
-    )
+    ignore = run.ignore if ignore is None else _known(ignore, outcomes, run.classes)
     if folder != target:
-        origin, home = target.resolve(), folder.resolve()
-
-        def moved(outcome: Outcome) -> Outcome:
-            return dataclasses.replace(
-                outcome, media=outcome.media and os.path.relpath(origin / outcome.media, home)
-            )
-
-        results = [dataclasses.replace(each, outcomes=tuple(map(moved, each.outcomes))) for each in results]
+        results = [result.moved(target, folder) for result in results]
     unseen = sorted(class_names(outcome.truth for outcome in outcomes) - {*run.classes, BACKGROUND})
     notes = [f"The model never learned {listing(map(repr, unseen))}, which the truth has."] if unseen else []
     return write_evaluation(

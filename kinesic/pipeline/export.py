@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Any
 from kinesic.data.files import replacing, write_text
 from kinesic.data.formats import mstcn, named_for, write_labels
 from kinesic.data.manifest import read_manifest
-from kinesic.data.runs import FORMAT_VERSION, Run, read_results, read_run
-from kinesic.data.store import Store, store_paths
+from kinesic.data.recipe import Recipe
+from kinesic.data.runs import FORMAT_VERSION, is_run, read_results, read_run
+from kinesic.data.store import Store, required_stores
 from kinesic.errors import KinesicError, command, listing, require, unknown
 from kinesic.pipeline.predict import Predictor
 
@@ -76,7 +77,7 @@ def _onnx(folder: Path, path: Path, fold: int | None) -> Export:
     folds = range(len(predictor.models))
     if fold is not None and fold not in folds:
         raise unknown("fold", fold, folds)
-    models = predictor.models if fold is None else [predictor.models[fold]]
+    models = predictor.models if fold is None and not predictor.tuned else [predictor.models[fold or 0]]
     if any(model.plan.layout != models[0].plan.layout for model in models):
         way = command("export", folder, "--fold", 0)
         raise KinesicError(f"The folds of {folder} step at different rates. Choose one, as in: {way}")
@@ -85,20 +86,19 @@ def _onnx(folder: Path, path: Path, fold: int | None) -> Export:
     card = path.with_name(f"{path.name}.json")
     with replacing(path) as draft:
         difference = write_onnx(draft, models)
-        write_text(
-            card, json.dumps(_card(predictor.run, models[0].plan), ensure_ascii=False, indent=1) + "\n"
-        )
+        facts = _card(predictor.recipes(fold or 0), models[0].plan)
+        write_text(card, json.dumps(facts, ensure_ascii=False, indent=1) + "\n")
     return Export((path, card), difference)
 
 
-def _card(run: Run, plan: "Blueprint") -> dict[str, Any]:
+def _card(recipes: dict[str, Recipe], plan: "Blueprint") -> dict[str, Any]:
     """Describe what the graph takes and gives."""
     layout = plan.layout
     inputs = {
         f"features_{name}": {
             "width": width,
             "step": "mean and standard deviation" if name in layout.spreads else "mean",
-            "recipe": dataclasses.asdict(run.recipes[name]),
+            "recipe": dataclasses.asdict(recipes[name]),
         }
         for name, width in zip(layout.widths, layout.inputs, strict=True)
     }
@@ -129,10 +129,8 @@ def _features(source: Path, folder: Path | None, manifest: str | Path | None) ->
     if not (folder and manifest):
         way = command("export", source, "--format", "mstcn", "--manifest", "MANIFEST", "-o", "DIR")
         raise KinesicError(f"MS-TCN's layout needs labels and a folder: {way}")
-    home = source / "features" if (source / "run.json").is_file() else source
-    paths = [source] if source.is_file() else list(store_paths(home).values())
-    if not paths:
-        raise KinesicError(f"{home} holds no store. Run: {command('extract', manifest, '-o', home)}")
+    home = source / "features" if is_run(source) else source
+    paths = [source] if source.is_file() else list(required_stores(home, manifest).values())
     described = read_manifest(manifest, sources=False)
     with contextlib.ExitStack() as stack:
         return Export((mstcn.write(folder, [stack.enter_context(Store(path)) for path in paths], described),))

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Unpack
 
 from kinesic.data.manifest import read_manifest
+from kinesic.data.recipe import Recipe
 from kinesic.data.recordings import Manifest
 from kinesic.errors import KinesicError
 from kinesic.extract.engine import Engine
@@ -45,15 +46,16 @@ def fill_stores(
     folder: Path,
     config: Config,
     *,
+    recipes: dict[str, Recipe] | None = None,
     overwrite: bool = False,
     shard: str | None = None,
     scheduler: str | None = None,
 ) -> Extraction:
-    """Extract the configuration's modalities."""
+    """Extract `recipes`, or else the configuration's modalities."""
     return update_stores(
         manifest,
         folder,
-        recipes_for(manifest, config),
+        recipes or recipes_for(manifest, config),
         Engine(config.extract, config.device),
         overwrite=overwrite,
         shard=_share(shard) if shard else None,

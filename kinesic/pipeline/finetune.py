@@ -9,8 +9,7 @@ from typing import Any, Unpack
 
 from kinesic.data.manifest import read_manifest
 from kinesic.data.runs import read_results, read_run
-from kinesic.errors import KinesicError, command
-from kinesic.extract.update import Failure
+from kinesic.errors import Failure, KinesicError, command
 from kinesic.pipeline.config import Config, Options, resolve
 from kinesic.pipeline.evaluate import Evaluation, evaluate
 from kinesic.pipeline.syllabus import FRAME_CACHE, Syllabus

@@ -6,9 +6,8 @@ from collections.abc import Callable, Iterator
 import numpy as np
 from torch import nn
 
-from kinesic.data.align import SLACK_SECONDS
 from kinesic.data.recipe import Recipe
-from kinesic.data.segments import Extent, Segment
+from kinesic.data.segments import SLACK_SECONDS, Extent, Segment
 from kinesic.errors import KinesicError
 from kinesic.extract.decode import Chunk, Viewer
 from kinesic.extract.engine import Engine, as_stored

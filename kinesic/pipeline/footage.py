@@ -15,10 +15,9 @@ from kinesic.data.recipe import Recipe
 from kinesic.data.recordings import Recording, Stream
 from kinesic.data.segments import Extent
 from kinesic.data.video import Pictures
-from kinesic.errors import KinesicError, raise_faults
+from kinesic.errors import Failure, KinesicError, raise_faults
 from kinesic.extract.decode import Chunk, Finished, Job
 from kinesic.extract.engine import Engine
-from kinesic.extract.update import Failure
 from kinesic.progress import progress
 from kinesic.train.pixels.footage import Footage, Item
 from kinesic.train.pixels.masks import Shade

@@ -1,14 +1,13 @@
 """The `fuse` command: late fusion of runs that classify clips."""
 
 import dataclasses
-import os
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
 from kinesic.data.runs import FoldResult, Outcome, read_results, read_run
 from kinesic.errors import KinesicError, listing, raise_faults
-from kinesic.pipeline.evaluate import Evaluation, write_evaluation
+from kinesic.pipeline.evaluate import Evaluation, refuse_run, write_evaluation
 
 
 def fuse(runs: Sequence[str | Path], output: str | Path) -> Evaluation:
@@ -19,8 +18,7 @@ def fuse(runs: Sequence[str | Path], output: str | Path) -> Evaluation:
     folder = Path(output)
     if isinstance(runs, str | Path) or len(runs) < 2:
         raise KinesicError("Give at least two runs to fuse.")
-    if (folder / "run.json").is_file():
-        raise KinesicError(f"{folder} is a run, whose own scores would be replaced. Choose another folder.")
+    refuse_run(folder)
     opinions: dict[str, list[Outcome]] = defaultdict(list)
     folds: dict[str, set[int | None]] = defaultdict(set)
     for path in map(Path, runs):
@@ -32,9 +30,8 @@ def fuse(runs: Sequence[str | Path], output: str | Path) -> Evaluation:
             )
         places: dict[str, int | None] = {id: None for split in run.splits for id in split.train + split.val}
         for number, result in enumerate(results):
-            for each in result.outcomes:
-                media = each.media and os.path.relpath(path.resolve() / each.media, folder.resolve())
-                opinions[each.id].append(dataclasses.replace(each, media=media))
+            for each in result.moved(path, folder).outcomes:
+                opinions[each.id].append(each)
                 places[each.id] = number
         for id, place in places.items():
             folds[id].add(place)

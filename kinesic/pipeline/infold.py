@@ -6,7 +6,6 @@ FEATURES/fold-N/<modality>.h5           the fold's stores
 """
 
 import dataclasses
-import os
 import shutil
 from collections.abc import Callable
 from pathlib import Path
@@ -14,15 +13,13 @@ from pathlib import Path
 from kinesic.data.files import place_copy
 from kinesic.data.recipe import Recipe
 from kinesic.data.recordings import Manifest
-from kinesic.data.runs import Outcome, Split, fold_folder, read_results, read_run, write_record
+from kinesic.data.runs import RESULT_FILE, Split, fold_folder, read_results, read_run, write_record
 from kinesic.errors import KinesicError, command
-from kinesic.extract.engine import Engine
-from kinesic.extract.update import Extraction, update_stores
-from kinesic.extract.work import write_parts
+from kinesic.extract.update import Extraction
 from kinesic.machine import devices
 from kinesic.models.sources import read_card
-from kinesic.pipeline.cluster import extracting_on
 from kinesic.pipeline.config import Config
+from kinesic.pipeline.extract import fill_stores
 from kinesic.pipeline.modalities import recipes_for
 from kinesic.pipeline.syllabus import FRAME_CACHE, Syllabus
 from kinesic.pipeline.train import Training, keep_encoders
@@ -66,9 +63,7 @@ def train_tuned(
         shutil.rmtree(cache, ignore_errors=True)
 
     def fill(place: Path, wanted: dict[str, Recipe], *, replace: bool) -> Extraction:
-        worker = extracting_on(scheduler) if scheduler else write_parts
-        engine = Engine(config.extract, config.device)
-        return update_stores(manifest, place, wanted, engine, overwrite=replace, worker=worker)
+        return fill_stores(manifest, place, config, recipes=wanted, overwrite=replace, scheduler=scheduler)
 
     fixed = {name: recipe for name, recipe in recipes.items() if name not in tuned}
     common = fill(stores, fixed, replace=overwrite) if fixed else Extraction({}, 0, 0, ())
@@ -132,16 +127,8 @@ def _gather(heads: list[Path], folder: Path, overwrite: bool) -> Training:
         keep_encoders(folder, run.recipes)
         for file in fold_folder(head, 0).glob("*.safetensors"):
             place_copy(file, place / file.name)
-        outcomes, validation = (_rebased(side, head, folder) for side in (result.outcomes, result.validation))
-        result = dataclasses.replace(result, outcomes=outcomes, validation=validation, recipes=run.recipes)
-        write_record(place / "result.json", result)
+        write_record(
+            place / RESULT_FILE, dataclasses.replace(result.moved(head, folder), recipes=run.recipes)
+        )
         epochs.append(result.epoch)
     return Training(folder, whole.classes, tuple(whole.recipes), whole.splits, tuple(epochs))
-
-
-def _rebased(outcomes: tuple[Outcome, ...], old: Path, new: Path) -> tuple[Outcome, ...]:
-    old, new = old.resolve(), new.resolve()
-    return tuple(
-        dataclasses.replace(each, media=each.media and os.path.relpath(old / each.media, new))
-        for each in outcomes
-    )

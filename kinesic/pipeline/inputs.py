@@ -103,7 +103,7 @@ def _clockless(stream: Stream, kind: StreamKind) -> bool:
         return False
 
 
-def files_of(manifest: Manifest) -> Iterator[Path]:
+def input_files(manifest: Manifest) -> Iterator[Path]:
     """Yield the files that a manifest names, with the annotations that prediction does not read."""
     yield manifest.path
     yield from (stream.path for each in manifest.recordings for stream in each.streams.values())

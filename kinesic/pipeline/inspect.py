@@ -9,7 +9,7 @@ from typing import Any
 
 from kinesic.data.manifest import read_manifest
 from kinesic.data.recordings import Recording
-from kinesic.data.runs import Run, read_record
+from kinesic.data.runs import is_run, started_run
 from kinesic.data.store import DamagedStoreError, Store, store_paths
 from kinesic.errors import KinesicError
 from kinesic.evaluate.facts import coverage, in_seconds, manifest_facts, run_facts, store_facts
@@ -77,7 +77,7 @@ def inspect(
     facts: dict[str, Any] = {"path": str(path), "kind": kind, "unreadable": []}
     held_out: set[str] = set()
     if kind == "run":
-        run = read_record(path / "run.json", Run) if (path / "run.json").is_file() else None
+        run = started_run(path)
         facts["run"] = run_facts(path, run) if run else {"finished": False}
         held_out = set(run.splits[0].test) if run and len(run.splits) == 1 else set()
     with contextlib.ExitStack() as stack:
@@ -108,7 +108,7 @@ def _kind(path: Path) -> str:
         raise KinesicError(f"There is no {path}. Give a store, a features folder, a manifest or a run.")
     if path.is_file():
         return "store" if path.suffix.lower() in (".h5", ".hdf5") else "manifest"
-    if (path / "run.json").is_file():
+    if is_run(path):
         return "run"
     if store_paths(path):
         return "features"

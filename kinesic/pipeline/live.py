@@ -16,7 +16,7 @@ from typing import Literal
 from kinesic.data.camera import Camera
 from kinesic.data.columns import URL
 from kinesic.data.recordings import Stream
-from kinesic.data.segments import BACKGROUND, Segment
+from kinesic.data.segments import Segment
 from kinesic.data.video import Frame, Pictures
 from kinesic.errors import KinesicError, command, listing
 from kinesic.evaluate.window import Window
@@ -25,7 +25,6 @@ from kinesic.extract.sampling import PICKS
 from kinesic.pipeline.following import Follower
 from kinesic.pipeline.inputs import bare_column, columns_of
 from kinesic.pipeline.predict import Predictor
-from kinesic.train.model import Model
 
 log = logging.getLogger(__name__)
 
@@ -85,16 +84,16 @@ def live(
     """
     frames = _open(source, every_frame)
     predictor = Predictor(run, device=device)
-    model, column = _streaming_model(predictor, frames), bare_column(predictor.run, "pictures")
+    fold, column = _streaming_fold(predictor, frames), bare_column(predictor.run, "pictures")
     if missing := [name for name in columns_of(predictor.run) if name != column]:
         log.warning("The run also reads %s, which a live source lacks.", listing(missing))
-    recipes = {name: recipe for name, recipe in predictor.recipes.items() if recipe.stream == column}
+    recipes = {name: recipe for name, recipe in predictor.recipes(fold).items() if recipe.stream == column}
     engine = Engine(dataclasses.replace(predictor.engine.settings, batch_size=1), predictor.engine.device)
-    follower = Follower(model, recipes, engine)
+    follower = Follower(predictor.models[fold], recipes, engine)
     view = Window(predictor.run.classes) if window else None
     name = f"Camera {source}" if isinstance(frames, Camera) else str(source)
     steps = _steps(name, frames, follower, view, tally or Tally(), paced=not every_frame)
-    return _events(steps, ignore=predictor.run.config.get("ignore", [BACKGROUND]))
+    return _events(steps, ignore=predictor.run.ignore)
 
 
 def _open(source: str | int | Path, every_frame: bool) -> Camera | Pictures:
@@ -109,8 +108,8 @@ def _open(source: str | int | Path, every_frame: bool) -> Camera | Pictures:
     return Pictures(Stream(Path(str(source))))
 
 
-def _streaming_model(predictor: Predictor, frames: Camera | Pictures) -> Model:
-    """Return the one model to follow, or refuse a run that needs the future."""
+def _streaming_fold(predictor: Predictor, frames: Camera | Pictures) -> int:
+    """Return the one fold to follow, or refuse a run that needs the future."""
     run, head = predictor.run, predictor.models[0].plan.head
     faults = {
         "it gives one label to a whole clip, and needs a manifest with annotations": run.task == "classify",
@@ -126,7 +125,7 @@ def _streaming_model(predictor: Predictor, frames: Camera | Pictures) -> Model:
     folds = [0] if isinstance(frames, Camera) else predictor.folds_for("", [frames.stream])
     if len(run.splits) > 1:
         log.info("Following the model of fold %d, since running every fold would add delay.", folds[0])
-    return predictor.models[folds[0]]
+    return folds[0]
 
 
 def _steps(

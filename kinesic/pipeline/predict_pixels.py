@@ -8,31 +8,24 @@ from kinesic.data.fingerprints import fingerprints
 from kinesic.data.recordings import Manifest
 from kinesic.data.runs import fold_folder, read_run
 from kinesic.data.schema import build
-from kinesic.extract.engine import Engine
-from kinesic.extract.settings import ExtractSettings
-from kinesic.extract.update import Failure
+from kinesic.errors import Failure
 from kinesic.extract.weights import locate
-from kinesic.machine import devices
 from kinesic.models.backbones import load_network
 from kinesic.pipeline.footage import cached_footage, frames_allowed
-from kinesic.pipeline.predict import Prediction, Predictor
+from kinesic.pipeline.labeller import Labeller, Prediction
 from kinesic.train.pixels.classifier import Classifier
 from kinesic.train.pixels.settings import FinetuneSettings
 
 
-class PixelPredictor(Predictor):
+class PixelPredictor(Labeller):
     """A `finetune` run. A recording goes to the fold that held it out, or else to the first."""
 
     def __init__(self, folder: str | Path, *, device: str | None = None) -> None:
-        self.folder = Path(folder)
-        self.run = read_run(self.folder)
-        self.recipes, self.engine = self.run.recipes, Engine(ExtractSettings(), device or "auto")
+        super().__init__(Path(folder), read_run(Path(folder)), device)
 
     def _label(self, manifest: Manifest) -> Prediction:
-        settings, ((column, recipe),) = (
-            build(FinetuneSettings, self.run.config["finetune"]),
-            self.recipes.items(),
-        )
+        settings = build(FinetuneSettings, self.run.config["finetune"])
+        ((column, recipe),) = self.run.recipes.items()
         streams = {each.id: each.streams[column] for each in manifest.recordings if column in each.streams}
         reason = f"it has no {column}"
         failures = [
@@ -49,7 +42,7 @@ class PixelPredictor(Predictor):
                 by_fold[self._unseen_by(id, [streams[id]])[0]].append(id)
             for fold, ids in by_fold.items():
                 network = load_network(locate(str(fold_folder(self.folder, fold))))
-                classifier = Classifier(network, settings, devices(self.engine.device)[0])
+                classifier = Classifier(network, settings, self._place)
                 for id, (logs, _) in zip(ids, classifier.outputs([footage[id] for id in ids]), strict=True):
                     labels[id] = classifier.label(footage[id], logs, clip=self.run.task == "classify")
         return Prediction(

@@ -16,9 +16,8 @@ from kinesic.data.manifest import read_manifest
 from kinesic.data.recipe import Recipe
 from kinesic.data.recordings import Recording, Stream
 from kinesic.data.video import Pictures, duration_hint, in_colour
-from kinesic.errors import KinesicError, raise_faults
+from kinesic.errors import Failure, KinesicError, raise_faults
 from kinesic.extract.sampling import Ticks
-from kinesic.extract.update import Failure
 from kinesic.extract.views import RAW_SIZE, VIEWS
 from kinesic.pipeline.config import Options, resolve
 from kinesic.pipeline.modalities import recipes_for

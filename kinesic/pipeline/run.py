@@ -9,8 +9,8 @@ from typing import Any, Unpack
 from kinesic.data.manifest import read_manifest
 from kinesic.data.recordings import Manifest
 from kinesic.data.runs import Split
-from kinesic.errors import KinesicError, raise_faults
-from kinesic.extract.update import Extraction, Failure
+from kinesic.errors import Failure, KinesicError, raise_faults
+from kinesic.extract.update import Extraction
 from kinesic.pipeline.config import Options, resolve
 from kinesic.pipeline.evaluate import Evaluation, evaluate
 from kinesic.pipeline.extract import fill_stores

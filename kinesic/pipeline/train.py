@@ -15,7 +15,7 @@ from kinesic.data.files import replacing
 from kinesic.data.manifest import read_manifest
 from kinesic.data.recipe import Recipe
 from kinesic.data.recordings import Manifest
-from kinesic.data.runs import Run, Split, fold_folder, read_results
+from kinesic.data.runs import Run, Split, encoder_folder, fold_folder, read_results, unfinished_folds
 from kinesic.data.segments import BACKGROUND, UNLABELLED
 from kinesic.errors import KinesicError, command, raise_faults, unknown
 from kinesic.machine import devices
@@ -26,7 +26,7 @@ from kinesic.pipeline.workers import side_by_side, workers_for
 from kinesic.train.corpus import Example, examples_of, open_stores
 from kinesic.train.fold import Fold
 from kinesic.train.folder import data_digest, open_run, refuse_leaks, sole_writer
-from kinesic.train.member import EPOCHS
+from kinesic.train.member import EPOCHS, NO_LABELLED_TIME
 from kinesic.train.splits import classes_in, make_splits
 
 # A worker process takes seconds to start, which pays only once about this many rows are to be passed over.
@@ -147,12 +147,14 @@ def fit_heads(
         marked = not config.folds and any(recording.split == "val" for recording in manifest.recordings)
         shared = manifest.task, classes, examples, stores, config.head, config.train, config.seed, not marked
         folds = [Fold(fold_folder(folder.resolve(), n), split, *shared) for n, split in enumerate(splits)]
-        _train_folds(folds, config, threads, scheduler)
+        _train_folds(folds, unfinished_folds(folder, run), config, threads, scheduler)
     epochs = tuple(result.epoch for result in read_results(folder, run))
     return Training(folder, classes, tuple(stores), splits, epochs)
 
 
-def _train_folds(folds: list[Fold], config: Config, threads: int | None, scheduler: str | None) -> None:
+def _train_folds(
+    folds: list[Fold], unfinished: list[int], config: Config, threads: int | None, scheduler: str | None
+) -> None:
     """Train the members side by side, with a process for each core or GPU, and then finish each fold."""
     # A cluster's workers find their own devices, which this machine need not have.
     places, workers = [config.device] if scheduler else devices(config.device), 1
@@ -162,7 +164,7 @@ def _train_folds(folds: list[Fold], config: Config, threads: int | None, schedul
         if rows * networks * (config.train.epochs or EPOCHS) >= PARALLEL_FROM_ROWS:
             workers = workers_for(networks, places)
         threads = min(MOST_THREADS, max(1, joblib.cpu_count() // workers)) if rows >= THREADS_FROM_ROWS else 1
-    waiting = [fold for fold in folds if not fold.finished]
+    waiting = [folds[number] for number in unfinished]
     jobs = [job for fold in waiting for job in fold.jobs(config.device, threads)]
     jobs = [dataclasses.replace(job, device=places[at % len(places)]) for at, job in enumerate(jobs)]
     side_by_side(jobs, workers=workers, scheduler=scheduler)
@@ -177,14 +179,14 @@ def _classes(examples: Sequence[Example], *, background: bool) -> tuple[str, ...
     if background and any(gap * each.extent.rate > 0.5 for gap, each in zip(gaps, examples, strict=True)):
         names.add(BACKGROUND)
     if not names:
-        raise KinesicError("The training recordings have no labelled time: all of it is marked `?`.")
+        raise KinesicError(NO_LABELLED_TIME)
     return tuple(sorted(names))
 
 
 def keep_encoders(run: Path, recipes: dict[str, Recipe]) -> None:
     """Copy encoders that are local files into `run/encoders/<weights hash>/`, so that the run is whole."""
     for recipe in recipes.values():
-        source, home = Path(recipe.encoder or ""), run / "encoders" / (recipe.weights or "")[:16]
+        source, home = Path(recipe.encoder or ""), encoder_folder(run, recipe)
         files = [source / ENCODER_WEIGHTS, source / ENCODER_CARD] if source.is_dir() else [source]
         for file in files if source.is_absolute() and source.exists() else ():
             if not (copy := home / file.relative_to(source.parent)).exists():

@@ -14,7 +14,7 @@ from kinesic.data.fingerprints import fingerprints
 from kinesic.data.recordings import Manifest, Recording
 from kinesic.data.segments import Extent, Segment
 from kinesic.data.sources import extent_of
-from kinesic.data.store import Store, store_paths
+from kinesic.data.store import Store, required_stores
 from kinesic.errors import KinesicError, command, listing, raise_faults, unknown
 
 log = logging.getLogger(__name__)
@@ -41,9 +41,7 @@ class Example:
 
 def open_stores(folder: Path, manifest: Manifest, names: Sequence[str] | None) -> dict[str, Store]:
     """Open the named stores, or all, in the order of the manifest's columns."""
-    paths = store_paths(folder)
-    if not paths:
-        raise KinesicError(f"{folder} holds no store. Run: {command('extract', manifest.path, '-o', folder)}")
+    paths = required_stores(folder, manifest.path)
     for name in set(names or ()) - paths.keys():
         raise unknown(f"modality in {folder}:", name, paths)
     stores = {name: Store(path) for name, path in paths.items() if name in (names or paths)}

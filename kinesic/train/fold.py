@@ -1,6 +1,7 @@
 """One fold: plans its model, and then gathers, calibrates and tests the trained members."""
 
 import dataclasses
+import functools
 import logging
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,7 +10,7 @@ import numpy as np
 import torch
 
 from kinesic.data.recordings import Task
-from kinesic.data.runs import FoldResult, Outcome, Split, write_record
+from kinesic.data.runs import RESULT_FILE, FoldResult, Outcome, Split, write_record
 from kinesic.data.segments import BACKGROUND, UNLABELLED
 from kinesic.data.store import Store
 from kinesic.models.heads import head_factory
@@ -49,14 +50,10 @@ class Fold:
     seed: int
     spare_val: bool
 
-    @property
-    def finished(self) -> bool:
-        return (self.folder / "result.json").exists()
-
     def jobs(self, device: str, threads: int | None) -> list[MemberJob]:
         """Return the members that are still to be trained."""
         train, val = self._side(self.split.train), self._side(self.split.val)
-        plan, factory = self._plan(), head_factory(self.head.name)
+        plan, factory = self._plan, head_factory(self.head.name)
         for name in plan.layout.unseen:
             log.warning(
                 "No training recording of %s has %s, so its model ignores that.", self.folder.name, name
@@ -81,7 +78,7 @@ class Fold:
 
     def finish(self, device: str) -> None:
         """Write the fold's model and result."""
-        plan, saved = self._plan(), [read_tensors(path) for path in self._member_paths()]
+        plan, saved = self._plan, [read_tensors(path) for path in self._member_paths()]
         with isolated(0):
             first, model = Model(dataclasses.replace(plan, members=1)), Model(plan)
         for member, (tensors, _) in reversed(list(zip(model.members, saved, strict=True))):
@@ -112,7 +109,7 @@ class Fold:
             validation=self._outcomes(first, self.split.val),
             rate=plan.layout.rate,
         )
-        write_record(self.folder / "result.json", result)
+        write_record(self.folder / RESULT_FILE, result)
         for path in self._member_paths():
             path.unlink()
 
@@ -125,6 +122,7 @@ class Fold:
     def _learns_val(self, member: int) -> bool:
         return member > 0 and self.spare_val and self.settings.select == "last"
 
+    @functools.cached_property
     def _plan(self) -> Blueprint:
         """Lay the model out, from the training recordings alone."""
         train, clips, rates = self._side(self.split.train), self.task == "classify", {}

@@ -15,7 +15,7 @@ import yaml
 
 from kinesic.data.files import write_text
 from kinesic.data.recipe import Recipe
-from kinesic.data.runs import Run, Split, is_finished, read_record, write_record
+from kinesic.data.runs import RUN_FILE, Run, Split, is_run, started_run, unfinished_folds, write_record
 from kinesic.errors import KinesicError, listing
 
 log = logging.getLogger(__name__)
@@ -30,7 +30,7 @@ OUTPUTS = (
     "masks.png",
     "activations.png",
     "config.yaml",
-    "run.json",
+    RUN_FILE,
 )
 # Settings that do not change the model. Recipes are compared as the stores have them.
 INCIDENTAL = ("device", "ignore", "extract.", "modalities.", "train.cache_mb")
@@ -51,7 +51,7 @@ def check_free(folder: Path) -> None:
     """Refuse a place where training would replace what it did not make, even with --overwrite."""
     if folder.exists() and not folder.is_dir():
         raise KinesicError(f"{folder} is a file. Name a folder with -o.")
-    if not (folder / "run.json").is_file() and (taken := [path.name for path in _outputs(folder)]):
+    if not is_run(folder) and (taken := [path.name for path in _outputs(folder)]):
         raise KinesicError(
             f"{folder} is not a run, and training would replace its {listing(taken)}. Choose another folder."
         )
@@ -60,8 +60,8 @@ def check_free(folder: Path) -> None:
 def check_settings(folder: Path, config: Mapping[str, Any]) -> None:
     """Refuse a folder that holds a run with other settings, or files that are no run's."""
     check_free(folder)
-    if (folder / "run.json").is_file():
-        before, now = dict(_flat(read_record(folder / "run.json", Run).config)), dict(_flat(config))
+    if earlier := started_run(folder):
+        before, now = dict(_flat(earlier.config)), dict(_flat(config))
         keys = [
             key for key in now if not key.startswith(INCIDENTAL) and before.get(key, now[key]) != now[key]
         ]
@@ -104,14 +104,14 @@ def open_run(folder: Path, run: Run, *, overwrite: bool) -> None:
             shutil.rmtree(path) if path.is_dir() else path.unlink()
     elif outputs:
         check_settings(folder, run.config)
-        if not _same_data(read_record(folder / "run.json", Run), run):
+        if not _same_data(folder, run):
             _spare_encoders(folder, run)
             aside = next(path for n in itertools.count(1) if not (path := folder / f"earlier-{n}").exists())
             aside.mkdir()
             for path in outputs:
                 path.rename(aside / path.name)
             log.info("The labels or features have changed, so the earlier model is moved to %s.", aside)
-    write_record(folder / "run.json", run)
+    write_record(folder / RUN_FILE, run)
     write_text(folder / "config.yaml", yaml.safe_dump(run.config, sort_keys=False, allow_unicode=True))
 
 
@@ -121,13 +121,13 @@ def _outputs(folder: Path) -> list[Path]:
 
 def _resumable(folder: Path, run: Run) -> bool:
     """Tell whether `folder` holds this very run, stopped but sound, so that --overwrite need not restart."""
-    if is_finished(folder, run):
+    if not unfinished_folds(folder, run):
         return False
     try:
         check_settings(folder, run.config)
         for path in folder.glob("fold-*/[!.]*.safetensors"):
             safetensors.safe_open(path, "np")
-        return _same_data(read_record(folder / "run.json", Run), run)
+        return _same_data(folder, run)
     except (KinesicError, safetensors.SafetensorError):
         return False
 
@@ -143,7 +143,9 @@ def _spare_encoders(folder: Path, run: Run) -> None:
             )
 
 
-def _same_data(before: Run, now: Run) -> bool:
+def _same_data(folder: Path, now: Run) -> bool:
+    before = started_run(folder)
+    assert before
     if (before.data, before.splits, list(before.recipes)) != (now.data, now.splits, list(now.recipes)):
         return False
     return not any(before.recipes[name].differences(recipe) for name, recipe in now.recipes.items())

@@ -29,6 +29,8 @@ EPOCHS, UPDATES = 30, (300, 20_000)
 # Below this many steps in a batch, converting to bf16 costs what it saves.
 BF16_STEPS = 1000
 
+NO_LABELLED_TIME = "The training recordings have no labelled time: all of it is marked `?`."
+
 
 @dataclass(frozen=True)
 class MemberJob:
@@ -67,7 +69,7 @@ class MemberJob:
         settings = self.settings
         lessons = Lessons(self.train, self.stores, model, settings.cache_mb)
         if not len(lessons):
-            raise KinesicError("The training recordings have no labelled time: all of it is marked `?`.")
+            raise KinesicError(NO_LABELLED_TIME)
         if self.plan.head.standardise:
             lessons.fit_scalers()
         if self.extra:

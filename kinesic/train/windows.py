@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from kinesic.data.align import SLACK_SECONDS, covered, on_steps, step_edges
+from kinesic.data.align import covered, on_steps, step_edges
 from kinesic.data.recipe import Recipe
-from kinesic.data.segments import Extent
+from kinesic.data.segments import SLACK_SECONDS, Extent
 from kinesic.data.store import Features
 from kinesic.models.steps import Steps
 

@@ -58,7 +58,7 @@ def test_streamed_output_equals_offline_output(data, trained, case):
 
 def test_state_does_not_grow(causal):
     predictor = kinesic.load(causal)
-    follower = Follower(predictor.models[0], {"colour": predictor.recipes["colour"]}, predictor.engine)
+    follower = Follower(predictor.models[0], {"colour": predictor.recipes()["colour"]}, predictor.engine)
     sizes = []
     for index in range(100):
         list(follower.see(index, index / 10, lambda: np.zeros((32, 32, 3), np.uint8)))

@@ -125,7 +125,7 @@ def test_a_run_on_one_signal_knows_its_rate(data, trained):
 
 def test_features_are_let_go_as_recordings_finish(data, run):
     predictor, alive = kinesic.load(run), []
-    stream, recipes = Stream(data / "sample/a1_wrist.npy", 50), {"wrist": predictor.recipes["wrist"]}
+    stream, recipes = Stream(data / "sample/a1_wrist.npy", 50), {"wrist": predictor.recipes()["wrist"]}
     jobs = [Job(str(n), stream, recipes) for n in range(20)]
     for _, recording in gather(predictor.engine, jobs, predictor.run.widths):
         alive.append(weakref.ref(recording.rows["wrist"].features.values))
