@@ -21,9 +21,11 @@ import kinesic
 from kinesic.train import member
 
 CLASSES = 12
-# kinesic's defaults crop windows, slow the rate and train two networks. Here it does the baseline's work.
+# kinesic's defaults augment windows, slow the rate and train two networks. Here it does the baseline's work.
 SAME_WORK = {
     "train": {"rate": "native", "window": 8192, "members": 1, "crop": 0, "stretch": 0, "validation": 0},
+    "train.offset": 0,
+    "train.gaps": 0,
     "head": {"input_dropout": 0},
 }
 

@@ -36,7 +36,8 @@ class Recipe:
         encoder: A timm name, a weights file or a `finetune` folder. With none, the view itself is
             averaged over a grid.
         stage: The encoder's stage to read, as an index into its feature maps. By default, its last.
-        pooling: The mean over space, the mean of each cell of a `grid` × `grid`, or the whole map.
+        pooling: The mean over space; the mean of each cell of a `grid` × `grid`; the whole map; an
+            encoder's `change` since the previous frame; or the grid of raw flow in four `directions`.
         precision: The encoder's number format. `auto` is the fastest floating-point one that the device
             has in hardware.
         weights: The SHA-256 of the encoder's weights. Filled in by `extract`.
@@ -59,7 +60,7 @@ class Recipe:
     size: Side | None = None
     encoder: str | None = None
     stage: int | None = None
-    pooling: Literal["mean", "grid", "flatten"] = "mean"
+    pooling: Literal["mean", "grid", "flatten", "change", "directions"] = "mean"
     grid: Cells = 2
     precision: Literal["auto", "fp32", "bf16", "fp16", "int8"] = "auto"
     weights: str | None = None
@@ -74,6 +75,10 @@ class Recipe:
             )
         if self.depth_range and self.depth_range[0] >= self.depth_range[1]:
             raise KinesicError(f"depth_range {list(self.depth_range)} must go from near to far.")
+        if self.pooling == "change" and not self.encoder:
+            raise KinesicError("pooling: change needs an encoder. Name one, or set pooling to grid.")
+        if self.pooling == "directions" and (self.encoder or self.view != "flow"):
+            raise KinesicError("pooling: directions is for raw flow, with no encoder. Set pooling to grid.")
 
     def differences(self, wanted: "Recipe") -> list[str]:
         """Say in what this recipe's values would differ from those of `wanted`.

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-# Takes up to a batch of (size, size, 3) uint8 RGB pictures, and returns (pictures, width) float32.
+# Takes up to a batch of (size, size, 3) uint8 RGB pictures, and returns (pictures, width) float32;
+# or (pictures, cells, channels), where the pooling needs the previous frame too.
 Lane = Callable[[Sequence[np.ndarray]], np.ndarray]
 
 

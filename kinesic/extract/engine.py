@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Generator, Iterator, Sequence
 
 import joblib
@@ -10,6 +10,7 @@ import numpy as np
 
 from kinesic.data.recipe import Recipe
 from kinesic.extract.batching import Batcher, Runtime
+from kinesic.extract.changes import Changes
 from kinesic.extract.decode import Chunk, Job, Message
 from kinesic.extract.decoders import Decoders
 from kinesic.extract.runtimes import load_runtime, network_of
@@ -52,6 +53,7 @@ class Engine:
                 stack.callback(batcher.close)
             batchers = {name: shared[id(runtime)] for name, runtime in runtimes.items()}
             backlog: deque[tuple[Job, Message]] = deque()
+            finishers: dict[int, Finisher] = defaultdict(Finisher)
 
             def release(down_to: int) -> Iterator[tuple[Job, Message]]:
                 """Yield, in order, the messages whose rows are ready; wait for those past `down_to`."""
@@ -64,8 +66,9 @@ class Engine:
                             rows = batchers[message.modality].take(len(message.times), wait=waiting)
                         if rows is None:
                             return
-                        rows = as_stored(rows, recipes[message.modality])
-                        message = dataclasses.replace(message, values=rows)
+                        message = finishers[id(job)](message, rows, recipes[message.modality])
+                    else:
+                        finishers.pop(id(job), None)
                     backlog.popleft()
                     yield job, message
 
@@ -79,6 +82,17 @@ class Engine:
                 # In a lull, finished recordings are not kept waiting for a full batch.
                 yield from release(MAX_BACKLOG if item else 0)
             yield from release(0)
+
+
+class Finisher:
+    """Turns what one stream's chunks were encoded to into the rows that are stored."""
+
+    def __init__(self) -> None:
+        self._changes: dict[str, Changes] = defaultdict(Changes)
+
+    def __call__(self, chunk: Chunk, encoded: np.ndarray, recipe: Recipe) -> Chunk:
+        rows = self._changes[chunk.modality](encoded) if recipe.pooling == "change" else encoded
+        return dataclasses.replace(chunk, values=as_stored(rows, recipe))
 
 
 def as_stored(rows: np.ndarray, recipe: Recipe) -> np.ndarray:

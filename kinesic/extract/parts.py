@@ -25,7 +25,7 @@ from kinesic.extract.decode import Chunk
 
 def parts_folder(features: Path, modality: str, recipe: Recipe) -> Path:
     """Return the folder for parts made by exactly this recipe."""
-    spelt = json.dumps(dataclasses.asdict(dataclasses.replace(recipe, encoder=None)), sort_keys=True)
+    spelt = json.dumps(dataclasses.asdict(recipe) | {"encoder": None}, sort_keys=True)
     return features / ".parts" / f"{modality}-{hashlib.sha256(spelt.encode()).hexdigest()[:16]}"
 
 

@@ -46,7 +46,8 @@ def load_encoder(recipe: Recipe) -> "Encoder":
     from kinesic.models.encoder import Encoder
 
     backbone = load_backbone(checked_source(recipe), stage=recipe.stage, size=recipe.size)
-    encoder = Encoder(backbone, {"mean": 1, "grid": recipe.grid, "flatten": None}[recipe.pooling])
+    cells = {"mean": 1, "grid": recipe.grid}.get(recipe.pooling)
+    encoder = Encoder(backbone, cells, flat=recipe.pooling != "change")
     try:
         encoder(torch.zeros(1, encoder.size, encoder.size, 3, dtype=torch.uint8))
     except (RuntimeError, AssertionError) as error:

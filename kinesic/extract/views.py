@@ -38,7 +38,7 @@ class Colour:
     def cells(self, picture: np.ndarray) -> np.ndarray:
         """Return the row of a modality that has no encoder: the view, averaged over a grid."""
         values = self._values(picture)
-        side = {"mean": 1, "grid": self.recipe.grid, "flatten": self.size}[self.recipe.pooling]
+        side = {"mean": 1, "flatten": self.size}.get(self.recipe.pooling, self.recipe.grid)
         return cv2.resize(values, (side, side), interpolation=cv2.INTER_AREA).transpose(2, 0, 1).ravel()
 
     def _values(self, picture: np.ndarray) -> np.ndarray:
@@ -88,12 +88,20 @@ class Flow(Grey):
         self._dis.setFinestScale(1)
 
     def __call__(self, picture: np.ndarray) -> np.ndarray:
-        flow = self._values(picture)
+        flow = self._flow(picture)
         length = np.hypot(flow[..., :1], flow[..., 1:]) + 1e-6
         strength = np.sqrt(np.minimum(length / 10, 1))
         return (np.dstack([0.5 + 0.5 * strength * flow / length, strength]) * 255).round().astype(np.uint8)
 
     def _values(self, picture: np.ndarray) -> np.ndarray:
+        flow = self._flow(picture)
+        if self.recipe.pooling != "directions":
+            return flow
+        # Kept apart, opposite motions in one cell do not cancel. The root lets slow ones count.
+        flow /= np.sqrt(cv2.magnitude(*cv2.split(flow)) + np.float32(1e-3))[..., None]
+        return cv2.merge([flow, -flow]).clip(min=0)  # Right, down, left and up.
+
+    def _flow(self, picture: np.ndarray) -> np.ndarray:
         grey = self._grey(picture)
         previous, self._previous = self._previous, grey
         if previous is None:

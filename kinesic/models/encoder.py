@@ -15,14 +15,15 @@ class Encoder(nn.Module):
 
     Args:
         cells: The side of the grid to average over: 1 for the global mean, None to keep the whole map.
+        flat: Return rows. Otherwise, return (N, H × W, C).
     """
 
     mean: Tensor
     std: Tensor
 
-    def __init__(self, backbone: Backbone, cells: int | None) -> None:
+    def __init__(self, backbone: Backbone, cells: int | None, *, flat: bool = True) -> None:
         super().__init__()
-        self.size, self.cells = backbone.size, cells
+        self.size, self.cells, self.flat = backbone.size, cells, flat
         self.backbone = backbone.module
         self.register_buffer("mean", 255 * torch.tensor(backbone.mean).view(3, 1, 1))
         self.register_buffer("std", 255 * torch.tensor(backbone.std).view(3, 1, 1))
@@ -42,6 +43,8 @@ class Encoder(nn.Module):
         maps: Tensor = self.backbone(scaled.to(self.dtype)).float()  # (N, C, H, W)
         if maps.ndim == 4 and self.cells:
             maps = F.adaptive_avg_pool2d(maps, self.cells)
+        if not self.flat:
+            return maps.unsqueeze(2).flatten(2).transpose(1, 2)
         return maps.flatten(1)  # (N, C × cells × cells)
 
 

@@ -40,7 +40,7 @@ class HeadSettings:
     channels: Width = 64
     dropout: Chance = 0.3
     input_dropout: Chance = 0.3
-    ufm_layers: Depth = 5
+    ufm_layers: Depth = 6
     mfm_layers: Depth = 6
     attention: Width = 2
     enhancer: bool = True

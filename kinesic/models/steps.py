@@ -3,6 +3,7 @@
 Heads work time-major, on (T, B, C): T steps of B recordings, with C channels.
 """
 
+import functools
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -27,8 +28,8 @@ class Noise:
     def mask(self, like: Tensor, rate: float) -> Tensor:
         count, key = like.numel(), (rate, like.dtype)
         if key not in self._pools or len(self._pools[key]) < count + self.PLACES:
-            kept = np.random.default_rng(0).random(count * 3 // 2 + self.PLACES, np.float32) >= rate
-            self._pools[key] = torch.from_numpy(kept / np.float32(1 - rate)).to(like)
+            draws = np.random.default_rng(0).integers(1 << 16, size=count * 5 // 4 + self.PLACES, dtype="u2")
+            self._pools[key] = torch.from_numpy(draws >= int(rate * (1 << 16))).to(like).div_(1 - rate)
         first = int(self.chance.integers(self.PLACES))
         return self._pools[key][first : first + count].view(like.shape)
 
@@ -61,6 +62,17 @@ class Steps:
     def dropped(self, x: Tensor, rate: float) -> Tensor:
         """Apply dropout while training."""
         return x * self.noise.mask(x, rate) if self.noise and rate else x
+
+    def kept(self, like: Tensor, rate: float) -> Tensor | None:
+        """Return dropout and padding as one factor for the T × B rows of `like`; None if it is all ones."""
+        if self.noise and rate:
+            return self.masked(self.noise.mask(like, rate)).flatten(0, 1)
+        return None if self.valid is None else self.valid.flatten(0, 1).to(like.dtype)
+
+    @functools.cached_property
+    def real(self) -> Tensor | None:
+        """The numbers of the T × B rows that are no padding. None if all are real."""
+        return None if self.valid is None else self.valid.flatten().nonzero()[:, 0]
 
     def padded(self, owner: nn.Module, x: Tensor, before: int, after: int) -> Tensor:
         """Extend `x` in time with zeros; or, before it, with what `owner` saw in the previous piece."""

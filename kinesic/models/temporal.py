@@ -1,50 +1,12 @@
 """The dilated residual layers that TMMF and MS-TCN are built from."""
 
-from typing import Any
-
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from kinesic.models.fused import FusedLayers
 from kinesic.models.settings import HeadSettings
 from kinesic.models.steps import Steps
-
-
-class _ShiftedProducts(torch.autograd.Function):
-    """A convolution over (T, B, C) as one matrix product per tap, summed in place.
-
-    A shift in time is a slice of the (T × B, C) rows, so nothing is padded, copied or transposed, and a
-    tap that reaches past both ends costs nothing. Autograd would pad each slice's gradient, hence the
-    hand-written backward pass.
-    """
-
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor, shifts: tuple[int, ...]) -> Tensor:
-        rows, taps = x.flatten(0, 1), weight.to(x.dtype).unbind()
-        count, now = len(rows), shifts.index(0)
-        moves = [(tap, shift * x.shape[1]) for tap, shift in enumerate(shifts) if 0 < abs(shift) < len(x)]
-        # For each other tap: the rows that it writes, and the rows that it reads.
-        spans = [
-            (tap, slice(max(-by, 0), count - max(by, 0)), slice(max(by, 0), count + min(by, 0)))
-            for tap, by in moves
-        ]
-        out = torch.addmm(bias.to(x.dtype), rows, taps[now])
-        for tap, written, read in spans:
-            out[written].addmm_(rows[read], taps[tap])
-        ctx.save_for_backward(rows, *taps)
-        ctx.now, ctx.spans = now, spans
-        return out.view(*x.shape[:2], -1)
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor, Tensor, None]:
-        (rows, *taps), upstream = ctx.saved_tensors, gradient.flatten(0, 1)
-        to_rows, to_taps = upstream @ taps[ctx.now].T, rows.new_zeros(len(taps), *taps[0].shape)
-        torch.mm(rows.T, upstream, out=to_taps[ctx.now])
-        for tap, written, read in ctx.spans:
-            part = upstream[written]
-            to_rows[read].addmm_(part, taps[tap].T)
-            torch.mm(rows[read].T, part, out=to_taps[tap])
-        return to_rows.view(*gradient.shape[:2], -1), to_taps, upstream.sum(0), None
 
 
 class DilatedConv(nn.Module):
@@ -60,9 +22,6 @@ class DilatedConv(nn.Module):
         self.bias = nn.Parameter(torch.empty(channels).uniform_(-bound, bound))
 
     def forward(self, x: Tensor, steps: Steps) -> Tensor:
-        if self.training:
-            return _ShiftedProducts.apply(x, self.weight, self.bias, self.shifts)
-        # The plain form, which can be streamed and exported.
         shifts, length = self.shifts, x.shape[0]
         # A tap that reaches past a whole short clip reads zeros from any distance. An export has no length.
         if steps.memory is None and type(length) is int and not torch.compiler.is_compiling():
@@ -77,12 +36,11 @@ class StepNorm(nn.BatchNorm1d):
     """BatchNorm over the real steps of a batch. A lone step is normalised by the running statistics."""
 
     def forward(self, x: Tensor, steps: Steps) -> Tensor:  # type: ignore[override]
-        rows = x.flatten(0, 1)
-        real = steps.valid.flatten().bool() if self.training and steps.valid is not None else None
-        chosen = rows if real is None else rows[real]
+        rows, real = x.flatten(0, -2), steps.real if self.training else None
+        chosen = rows if real is None else rows.index_select(0, real)
         learning = self.training and len(chosen) > 1
         normed = F.batch_norm(chosen, self.running_mean, self.running_var, self.weight, self.bias, learning)
-        return (normed if real is None else torch.zeros_like(rows).index_put_((real,), normed)).view_as(x)
+        return (normed if real is None else torch.zeros_like(rows).index_copy_(0, real, normed)).view_as(x)
 
 
 class DilatedLayer(nn.Module):
@@ -101,6 +59,11 @@ class DilatedLayer(nn.Module):
             change = self.norm(change, steps).relu()
         return steps.masked(x + steps.dropped(change, self.dropout))
 
+    def own_parameters(self) -> list[Tensor]:
+        """Return what `parameters` yields, in a tenth of the time."""
+        parts = (self.dilated, self.pointwise, self.norm)
+        return [each for part in parts if part for each in (part.weight, part.bias)]
+
 
 class DilatedStack(nn.Module):
     """A 1×1 convolution from `width` channels, then `depth` layers whose dilation doubles."""
@@ -112,6 +75,9 @@ class DilatedStack(nn.Module):
 
     def forward(self, x: Tensor, steps: Steps) -> Tensor:
         x = steps.masked(self.entry(x))  # (T, B, channels)
+        if self.training and self.layers:  # The same function as the loop below, with a faster gradient.
+            parameters = (each for layer in self.layers for each in layer.own_parameters())
+            return FusedLayers.apply(x, list(self.layers), steps, *parameters)
         for layer in self.layers:
             x = layer(x, steps)
         return x

@@ -22,8 +22,8 @@ from kinesic.train.settings import TrainSettings
 PRESETS = {path.stem: path for path in sorted(Path(__file__).with_name("presets").glob("*.yaml"))}
 
 DEFAULT_MODALITIES: dict[str, dict[str, Any]] = {
-    "picture": {"encoder": "resnet50.tv_in1k", "size": 160, "stage": 3, "pooling": "grid", "grid": 3},
-    "flow": {"view": "flow", "fps": 10, "pooling": "grid", "grid": 8},
+    "picture": {"encoder": "resnet50.tv_in1k", "stage": 3, "pooling": "change"},
+    "flow": {"view": "flow", "fps": 10, "pooling": "directions", "grid": 6},
 }
 
 # The options that stand for one key each.

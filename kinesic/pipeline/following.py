@@ -10,7 +10,7 @@ from kinesic.data.recipe import Recipe
 from kinesic.data.segments import SLACK_SECONDS, Extent, Segment
 from kinesic.errors import KinesicError
 from kinesic.extract.decode import Chunk, Viewer
-from kinesic.extract.engine import Engine, as_stored
+from kinesic.extract.engine import Engine, Finisher
 from kinesic.extract.gathering import HeldRows
 from kinesic.extract.work import NOT_FINITE
 from kinesic.train.loop import isolated
@@ -34,7 +34,7 @@ class Follower:
         self._viewers = {name: Viewer(name, recipe, sizes.get(name), []) for name, recipe in recipes.items()}
         self._chunks: dict[str, list[Chunk]] = {name: [] for name in recipes}
         self._memory: dict[nn.Module, object] = {}
-        self._steps = 0
+        self._steps, self._finish = 0, Finisher()
         # A first call is slow, and should not be made while frames wait.
         for runtime in self._runtimes.values():
             runtime.lanes[0]([np.zeros((runtime.size, runtime.size, 3), np.uint8)])
@@ -58,8 +58,7 @@ class Follower:
                 )
                 if not np.isfinite(rows).all():
                     raise KinesicError(NOT_FINITE)
-                rows = as_stored(rows, self._recipes[name])
-                self._chunks[name].append(Chunk(name, chunk.frames, chunk.times, rows, chunk.repeats))
+                self._chunks[name].append(self._finish(chunk, rows, self._recipes[name]))
 
     def finish(self, end: float) -> Iterator[Segment]:
         """Yield the steps that are left when the stream ends at `end` seconds."""

@@ -1,6 +1,5 @@
 """Serves a fold's training windows: labelled, scaled, cached, augmented and batched."""
 
-import dataclasses
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import cast
@@ -14,6 +13,7 @@ from kinesic.data.store import Store
 from kinesic.models.heads import Scaler
 from kinesic.models.losses import UNSCORED
 from kinesic.models.steps import Steps
+from kinesic.train.augment import augmented
 from kinesic.train.corpus import Example
 from kinesic.train.model import Blueprint, Model
 from kinesic.train.settings import TrainSettings
@@ -39,13 +39,24 @@ def labels_at(example: Example, edges: np.ndarray, numbers: Mapping[str, int]) -
     return table[segment_at(example.truth, middles)]
 
 
+def rounded_up(length: int) -> int:
+    """Round a length up to one of four in each octave, since each new shape is compiled in bfloat16."""
+    unit = 1 << max(0, length.bit_length() - 3)
+    return -(-length // unit) * unit
+
+
 class Lessons:
     """The windows of some recordings. Those that fit in the cache are read from the stores only once."""
 
     def __init__(
-        self, examples: Sequence[Example], stores: Mapping[str, Store], model: Model, cache_mb: int
+        self,
+        examples: Sequence[Example],
+        stores: Mapping[str, Store],
+        model: Model,
+        cache_mb: int,
+        dtype: torch.dtype = torch.float32,
     ) -> None:
-        self._stores, self._model, self._room = stores, model, cache_mb << 20
+        self._stores, self._model, self._room, self.dtype = stores, model, cache_mb << 20, dtype
         self._plan: Blueprint = model.plan
         self._cache: dict[int, Window] = {}
         self._places: list[tuple[Example, np.ndarray]] = []
@@ -73,7 +84,7 @@ class Lessons:
             return self._cache[index]
         raw = self._raw(index)
         values = [
-            None if x is None else scaler(x, raw.present[:, [modality]])
+            None if x is None else scaler(x, raw.present[:, [modality]]).to(self.dtype)
             for modality, (x, scaler) in enumerate(zip(raw.values, self._model.scalers, strict=True))
         ]
         window = Window(values, raw.present)
@@ -126,28 +137,13 @@ class Lessons:
         order = np.argsort(np.log(self.lengths) + chance.uniform(0, 1.5, len(self))).tolist()
         for batch in chance.permutation(math.ceil(len(order) / size)):
             chosen = order[batch * size : (batch + 1) * size]
-            yield self._stacked([self._augmented(index, settings, chance) for index in chosen], device)
-
-    def _augmented(
-        self, index: int, settings: TrainSettings, chance: np.random.Generator
-    ) -> tuple[Window, Tensor]:
-        window, labels = self.window(index), self.labels[index]
-        if settings.crop or settings.stretch:
-            kept = len(window) * (1 - settings.crop * chance.random())
-            first, speed = (
-                chance.uniform(0, len(window) - kept),
-                math.exp(chance.uniform(-1, 1) * settings.stretch),
-            )
-            steps = torch.from_numpy(np.arange(first, first + kept, speed).astype(int)).clamp(
-                max=len(window) - 1
-            )
-            window, labels = window.take(steps), labels[steps]
-        shown = [x is not None and chance.random() >= settings.modality_dropout for x in window.values]
-        if any(shown) and not all(shown):
-            values = [x if show else None for x, show in zip(window.values, shown, strict=True)]
-            window = dataclasses.replace(window, values=values, present=window.present * torch.tensor(shown))
-        return window, labels
+            items = [augmented(self.window(at), self.labels[at], settings, chance) for at in chosen]
+            yield self._stacked(items, device)
 
     def _stacked(self, items: list[tuple[Window, Tensor]], device: str) -> Batch:
-        inputs, steps = batch_of([window for window, _ in items], self._plan.layout.inputs, device)
-        return inputs, steps, padded([labels for _, labels in items], UNSCORED).to(device)
+        windows, labels = zip(*items, strict=True)
+        length = max(map(len, windows))
+        if self.dtype == torch.bfloat16:
+            length = rounded_up(length)
+        inputs, steps = batch_of(windows, self._plan.layout.inputs, device, length=length, dtype=self.dtype)
+        return inputs, steps, padded(labels, length, UNSCORED).to(device)

@@ -26,8 +26,6 @@ from kinesic.train.settings import TrainSettings
 # What `batch_size` and `epochs` aim for when they are left open.
 UPDATES_PER_EPOCH, BATCH_STEPS = 13, (64, 4096)
 EPOCHS, UPDATES = 30, (300, 20_000)
-# Below this many steps in a batch, converting to bf16 costs what it saves.
-BF16_STEPS = 1000
 
 NO_LABELLED_TIME = "The training recordings have no labelled time: all of it is marked `?`."
 
@@ -66,16 +64,20 @@ class MemberJob:
         return self.path.with_name(f"checkpoint-{self.path.name}")
 
     def _fit(self, model: Model) -> Fitted:
-        settings = self.settings
-        lessons = Lessons(self.train, self.stores, model, settings.cache_mb)
+        settings, device = self.settings, devices(self.device)[0]
+        bf16 = settings.precision == "bf16" or (settings.precision == "auto" and _has_bf16(device))
+        dtype = torch.bfloat16 if bf16 else torch.float32
+        lessons = Lessons(self.train, self.stores, model, settings.cache_mb, dtype)
         if not len(lessons):
             raise KinesicError(NO_LABELLED_TIME)
         if self.plan.head.standardise:
             lessons.fit_scalers()
+        else:
+            settings = dataclasses.replace(settings, offset=0)
         if self.extra:
-            lessons = Lessons(self.train + self.extra, self.stores, model, settings.cache_mb)
+            lessons = Lessons(self.train + self.extra, self.stores, model, settings.cache_mb, dtype)
         checks = Lessons(self.val, self.stores, model, settings.cache_mb // 4)
-        learner = _Learner(model, lessons, settings, self.seed, devices(self.device)[0])
+        learner = _Learner(model, lessons, settings, self.seed, device)
         return fit(
             learner.network,
             [learner.optimiser],
@@ -101,9 +103,6 @@ class _Learner:
         )
         self._updates = updates = math.ceil(len(lessons) / self._size)
         self.epochs = settings.epochs or max(8, round(np.clip(EPOCHS * updates, *UPDATES) / updates))
-        self._bf16 = settings.precision == "bf16" or (
-            settings.precision == "auto" and self._size * typical >= BF16_STEPS and _has_bf16(device)
-        )
         self.network = model.members[0].to(device)
         self.optimiser = torch.optim.AdamW(
             self.network.parameters(), weight_decay=settings.weight_decay, fused=True
@@ -125,7 +124,8 @@ class _Learner:
 
     def _update(self, inputs: list[Tensor], steps: Steps, labels: Tensor) -> Tensor:
         steps.noise, kind = self._noise, torch.device(self._device).type
-        with torch.autocast(kind, torch.bfloat16) if self._bf16 else contextlib.nullcontext():
+        dtype = self._lessons.dtype
+        with contextlib.nullcontext() if dtype == torch.float32 else torch.autocast(kind, dtype):
             outputs = self.network([steps.dropped(x, self._input_dropout) for x in inputs], steps)
         loss, counts = self._objective(outputs, steps, labels)
         self.optimiser.zero_grad()

@@ -13,7 +13,7 @@ class TrainSettings:
     Attributes:
         modalities: The stores to use. By default, all.
         rate: The head's steps per second. `native` is that of the fastest store; `auto` slows that until
-            a typical training gesture is about a dozen steps.
+            a typical training gesture is about two dozen steps.
         window: The most steps that the head sees at once. Longer recordings are cut into windows.
         epochs: Passes over the training recordings. By default, what suits their number.
         batch_size: Windows per update. By default, what suits their number and length.
@@ -27,12 +27,15 @@ class TrainSettings:
         modality_dropout: The chance that a modality is hidden from a training window.
         stretch: Training windows run at up to e to this power times their speed, or as much slower.
         crop: The most of a training window that is cut away.
+        offset: The spread of a constant that is added to each channel of a training window, in standard
+            deviations. Features that are not standardised get none.
+        gaps: The share of each modality's steps that is blanked in a training window.
         validation: The share of training subjects that is held out, if the manifest marks none.
         select: Keep the epoch that is `best` on validation data, or the `last`.
         members: Networks whose answers are averaged.
         decoding: `durations` finds the likeliest segments, given the lengths and orders seen in
             training. `argmax` takes each step's likeliest class.
-        precision: `auto` is bf16 where hardware has it and batches are large enough to gain.
+        precision: `auto` is bf16 where hardware has it.
         cache_mb: Memory for aligned features. What does not fit is read from the stores as needed.
     """
 
@@ -50,8 +53,10 @@ class TrainSettings:
     label_smoothing: Fraction = 0.1
     balance: bool = False
     modality_dropout: Fraction = 0.15
-    stretch: Fraction = 0.25
+    stretch: Fraction = 0.4
     crop: Fraction = 0.4
+    offset: Weight = 0.5
+    gaps: Fraction = 0.25
     validation: Fraction = 0.15
     select: Literal["best", "last"] = "last"
     members: Count = 2

@@ -14,7 +14,7 @@ from kinesic.data.segments import SLACK_SECONDS, Extent
 from kinesic.data.store import Features
 from kinesic.models.steps import Steps
 
-STEPS_PER_GESTURE, STEPS_PER_CLIP = 12, 24
+STEPS_PER_GESTURE = 24
 
 
 class Rows(Protocol):
@@ -108,7 +108,7 @@ def choose_layout(
     rate = max(rates.values()) if isinstance(request, str) else request
     if request == "auto":
         # Whole rows of the slowest store that is fast enough make a step.
-        wanted = (STEPS_PER_CLIP if clips else STEPS_PER_GESTURE) / max(gesture_seconds, 1e-9)
+        wanted = STEPS_PER_GESTURE / max(gesture_seconds, 1e-9)
         rate = min((each for each in rates.values() if each >= wanted), default=rate)
         rate /= max(1, round(rate / wanted))
     fast = tuple(
@@ -124,23 +124,35 @@ def tiles(steps: int, most: int) -> Iterator[tuple[int, int]]:
     return ((part * steps // count, (part + 1) * steps // count) for part in range(count))
 
 
-def padded(rows: Sequence[Tensor], fill: float = 0) -> Tensor:
-    """Stack (steps, ...) tensors into (T, B, ...)."""
-    if len(rows) == 1:
+def padded(rows: Sequence[Tensor], length: int, fill: float = 0) -> Tensor:
+    """Stack (steps, ...) tensors into (length, B, ...)."""
+    if len(rows) == 1 and len(rows[0]) == length:
         return rows[0].unsqueeze(1)
-    return torch.nn.utils.rnn.pad_sequence(list(rows), padding_value=fill)
+    stacked = rows[0].new_empty(length, len(rows), *rows[0].shape[1:])
+    for place, row in zip(stacked.unbind(1), rows, strict=True):
+        place[: len(row)], place[len(row) :] = row, fill
+    return stacked
 
 
-def batch_of(windows: Sequence[Window], widths: Sequence[int], device: str) -> tuple[list[Tensor], Steps]:
-    """Stack windows into one (T, B, width) tensor per modality, with their masks."""
+def batch_of(
+    windows: Sequence[Window],
+    widths: Sequence[int],
+    device: str,
+    *,
+    length: int | None = None,
+    dtype: torch.dtype = torch.float32,
+) -> tuple[list[Tensor], Steps]:
+    """Stack windows into one (T, B, width) tensor per modality, with their masks. T is the longest's."""
+    length = length or max(map(len, windows))
 
     def mask(flags: Tensor) -> Tensor | None:
         return None if flags.all() else flags.to(device)
 
     inputs = []
     for index, width in enumerate(widths):
-        rows = [torch.zeros(len(each), width) if (x := each.values[index]) is None else x for each in windows]
-        inputs.append(padded(rows).to(device, non_blocking=True))
-    valid = padded([torch.ones(len(each), 1) for each in windows])
-    present = padded([each.present for each in windows]).split(1, dim=2)
+        nothing = torch.empty(0, width, dtype=dtype)
+        rows = [nothing if (x := each.values[index]) is None else x for each in windows]
+        inputs.append(padded(rows, length).to(device, non_blocking=True))
+    valid = (torch.arange(length)[:, None, None] < torch.tensor([[len(each)] for each in windows])).float()
+    present = padded([each.present for each in windows], length).split(1, dim=2)
     return inputs, Steps(mask(valid), [mask(flags) for flags in present])

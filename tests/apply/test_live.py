@@ -56,6 +56,18 @@ def test_streamed_output_equals_offline_output(data, trained, case):
     np.testing.assert_allclose(streamed, whole, atol=1e-4)
 
 
+def test_streaming_pools_changes_as_extraction_does(data, tmp_path):
+    picture = {"encoder": "resnet18", "size": 32, "stage": 1, "pooling": "change", "precision": "fp32"}
+    small = {"modalities": {"picture": picture}, "train.members": 1}
+    kinesic.run(data / "all.csv", tmp_path, config=["causal", small], modalities="colour", epochs=5)
+    video = data / "sample/f1_colour.webm"
+    (offline,) = kinesic.predict(tmp_path, video).segments.values()
+    whole = [each.confidence for each in offline if each.label != "background"]
+    streamed = [each.confidence for each in kinesic.live(tmp_path, video, every_frame=True)][1::2]
+    assert len(whole) > 1
+    np.testing.assert_allclose(streamed, whole, atol=1e-3)
+
+
 def test_state_does_not_grow(causal):
     predictor = kinesic.load(causal)
     follower = Follower(predictor.models[0], {"colour": predictor.recipes()["colour"]}, predictor.engine)

@@ -9,25 +9,37 @@ from torch.nn import functional as F
 from kinesic.models.heads import HEADS, Scaler
 from kinesic.models.settings import HeadSettings
 from kinesic.models.steps import Noise, Steps
-from kinesic.models.temporal import DilatedConv, StepNorm
+from kinesic.models.temporal import DilatedConv, DilatedStack, StepNorm
 from kinesic.models.tmmf import TMMF, Fusion
 
 SMALL = {"channels": 8, "ufm_layers": 3, "mfm_layers": 3, "layers": 3, "stages": 2, "attention": 8}
 
 
 @given(st.integers(1, 20), st.integers(1, 3), st.sampled_from([1, 2, 4, 16]), st.booleans())
-def test_dilated_conv_and_its_gradients_equal_conv1d(length, batch, dilation, causal):
+def test_dilated_conv_equals_conv1d(length, batch, dilation, causal):
     torch.manual_seed(length)
     conv = DilatedConv(4, dilation, causal=causal).double()
-    x = torch.randn(length, batch, 4, dtype=torch.float64, requires_grad=True)
+    x = torch.randn(length, batch, 4, dtype=torch.float64)
     padding = (2 * dilation, 0) if causal else (dilation, dilation)
     plain = F.conv1d(
         F.pad(x.permute(1, 2, 0), padding), conv.weight.permute(2, 1, 0), conv.bias, dilation=dilation
     )
-    plain, fast, upstream = plain.permute(2, 0, 1), conv(x, Steps()), torch.randn_like(x)
+    torch.testing.assert_close(conv(x, Steps()), plain.permute(2, 0, 1))
+
+
+@given(st.lists(st.integers(1, 20), min_size=1, max_size=3), st.booleans(), st.booleans(), st.booleans())
+def test_a_fused_stack_and_its_gradients_equal_its_layers(lengths, causal, batch_norm, dropout):
+    torch.manual_seed(len(lengths))
+    settings = HeadSettings(channels=4, causal=causal, batch_norm=batch_norm, dropout=0.3 * dropout)
+    stack = DilatedStack(3, 5, settings).double()
+    x = torch.randn(max(lengths), len(lengths), 3, dtype=torch.float64, requires_grad=True)
+    valid = (torch.arange(len(x))[:, None] < torch.tensor(lengths)).double()[..., None]
+    one, other = (Steps(None if valid.all() else valid, [], Noise(np.random.default_rng(0))) for _ in "ab")
+    fast, plain = stack(x, one), other.masked(stack.entry(x))
+    for layer in stack.layers:
+        plain = layer(plain, other)
     torch.testing.assert_close(fast, plain)
-    torch.testing.assert_close(conv.eval()(x, Steps()), plain)
-    leaves = [x, conv.weight, conv.bias]
+    leaves, upstream = [x, *stack.parameters()], torch.randn_like(plain)
     torch.testing.assert_close(
         torch.autograd.grad(fast, leaves, upstream), torch.autograd.grad(plain, leaves, upstream)
     )

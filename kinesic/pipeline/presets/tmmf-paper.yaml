@@ -31,6 +31,8 @@ train:
   modality_dropout: 0
   stretch: 0
   crop: 0
+  offset: 0
+  gaps: 0
   select: best
   members: 1
   decoding: argmax
