@@ -163,7 +163,7 @@ def kinesic_epoch(folder, frames, **options):
 
 
 @click.command()
-@click.option("--rounds", default=3)
+@click.option("--rounds", default=5)
 @click.option("--device", default="cpu")
 def main(rounds, device):
     """Compare head-training loops."""

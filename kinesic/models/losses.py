@@ -14,10 +14,15 @@ SMOOTHING_CAP = 16.0
 MIDPOINT_WINDOW, MIDPOINT_STRIDE = 16, 8
 
 
+def log_probabilities(scores: Tensor) -> Tensor:
+    """Return `scores.log_softmax(dim=2)`, laid out class by class: a few classes do not fill a vector."""
+    return scores.permute(2, 0, 1).log_softmax(dim=0).permute(1, 2, 0)
+
+
 def cross_entropy(logs: Tensor, labels: Tensor, weights: Tensor | None = None, spread: float = 0.0) -> Tensor:
     """Eq. 6: the mean negative log-probability of the true class, with class weights and label smoothing."""
     options: dict[str, Any] = {"ignore_index": UNSCORED, "reduction": "sum", "label_smoothing": spread}
-    total = F.cross_entropy(logs.flatten(0, 1), labels.flatten(), weights, **options)
+    total = F.cross_entropy(logs.permute(2, 0, 1)[None], labels[None], weights, **options)
     return total / (labels != UNSCORED).sum().clamp(min=1)
 
 

@@ -41,7 +41,7 @@ class HeadSettings:
     dropout: Chance = 0.3
     input_dropout: Chance = 0.3
     ufm_layers: Depth = 6
-    mfm_layers: Depth = 6
+    mfm_layers: Depth = 2
     attention: Width = 2
     enhancer: bool = True
     branches: bool = True

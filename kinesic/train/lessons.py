@@ -21,6 +21,8 @@ from kinesic.train.windows import Window, batch_of, padded, tiles
 
 # The scalers are fitted on about this many values of the widest modality.
 SCALING_VALUES = 1 << 26
+# In bfloat16 each new shape is compiled, and torch keeps the products for about this many lengths.
+FEW_LENGTHS = 48
 
 Batch = tuple[list[Tensor], Steps, Tensor]
 
@@ -40,7 +42,7 @@ def labels_at(example: Example, edges: np.ndarray, numbers: Mapping[str, int]) -
 
 
 def rounded_up(length: int) -> int:
-    """Round a length up to one of four in each octave, since each new shape is compiled in bfloat16."""
+    """Round a length up to one of four in each octave."""
     unit = 1 << max(0, length.bit_length() - 3)
     return -(-length // unit) * unit
 
@@ -135,15 +137,15 @@ class Lessons:
     ) -> Iterator[Batch]:
         """Yield every window once, augmented. Windows of roughly one length share a batch."""
         order = np.argsort(np.log(self.lengths) + chance.uniform(0, 1.5, len(self))).tolist()
+        varied = bool(settings.crop or settings.stretch) or len(np.unique(self.lengths)) > FEW_LENGTHS
         for batch in chance.permutation(math.ceil(len(order) / size)):
             chosen = order[batch * size : (batch + 1) * size]
             items = [augmented(self.window(at), self.labels[at], settings, chance) for at in chosen]
-            yield self._stacked(items, device)
+            yield self._stacked(items, device, rounding=varied and self.dtype == torch.bfloat16)
 
-    def _stacked(self, items: list[tuple[Window, Tensor]], device: str) -> Batch:
+    def _stacked(self, items: list[tuple[Window, Tensor]], device: str, *, rounding: bool = False) -> Batch:
         windows, labels = zip(*items, strict=True)
         length = max(map(len, windows))
-        if self.dtype == torch.bfloat16:
-            length = rounded_up(length)
+        length = rounded_up(length) if rounding else length
         inputs, steps = batch_of(windows, self._plan.layout.inputs, device, length=length, dtype=self.dtype)
         return inputs, steps, padded(labels, length, UNSCORED).to(device)

@@ -158,7 +158,7 @@ class _Objective:
         if self._clips:
             outputs, labels = [clip_scores(scores, steps) for scores in outputs], labels[:1]
         # The outputs stand side by side as one wider batch.
-        logs, truth = torch.cat(outputs, dim=1).log_softmax(dim=2), labels.repeat(1, len(outputs))
+        logs, truth = losses.log_probabilities(torch.cat(outputs, dim=1)), labels.repeat(1, len(outputs))
         loss = losses.cross_entropy(logs, truth, self._weights, self._settings.label_smoothing)
         if self._settings.smoothing_loss and not self._clips:
             loss = loss + self._settings.smoothing_loss * losses.smoothing(logs, truth)
