@@ -35,10 +35,12 @@ def has_nvidia_driver() -> bool:
     return bool(shutil.which("nvidia-smi")) or Path("/dev/nvidiactl").exists()
 
 
-def cpu_has_bf16() -> bool:
-    """Tell whether torch multiplies bfloat16 in hardware, under any cap on the instruction set."""
+def has_bf16(device: str = "cpu") -> bool:
+    """Tell whether torch multiplies bfloat16 in hardware, under any cap on a CPU's instruction set."""
     import torch
 
+    if device != "cpu":
+        return device.startswith("cuda") and torch.cuda.is_bf16_supported(including_emulation=False)
     cap = os.environ.get("ONEDNN_MAX_CPU_ISA", "ALL").upper()
     allowed = any(word in cap for word in ("ALL", "DEFAULT", "BF16", "FP16", "AMX", "AVX10"))
     return allowed and torch.cpu._is_avx512_bf16_supported()

@@ -1,4 +1,4 @@
-"""Runs the README and the page on training as they stand, and checks all pages' commands and links."""
+"""Runs the README and the pages of the main jobs as they stand, and checks all pages' commands and links."""
 
 import re
 import shlex
@@ -12,10 +12,12 @@ from click.testing import CliRunner
 
 from kinesic.cli.main import cli
 from kinesic.models.heads import HEADS
+from kinesic.models.sources import CUSTOM_ENCODERS
 from kinesic.pipeline.config import resolve
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+JOBS = ("train", "extract", "stores", "inspect", "evaluate", "apply")
 
 
 def blocks(page):
@@ -27,16 +29,17 @@ def commands(block):
     return [words[1:] for words in lines if words[:1] == ["kinesic"]]
 
 
-def test_the_readme_and_the_training_page_run(tmp_path, monkeypatch):
+def test_the_readme_and_the_pages_of_the_main_jobs_run(tmp_path, monkeypatch):
     shutil.copytree(ROOT / "sample", tmp_path / "sample")
     # Half of the sample, and its colour alone, keep the default encoder's work short.
     rows = [line.split(",") for line in (ROOT / "data_manifest.csv").read_text().splitlines()[::2]]
     (tmp_path / "data_manifest.csv").write_text("\n".join(",".join(row[:2] + row[3:]) for row in rows))
     monkeypatch.chdir(tmp_path)
     monkeypatch.setitem(HEADS, "linear", None)
+    monkeypatch.setitem(CUSTOM_ENCODERS, "mine", None)
     (recipe,) = re.findall(r"\)/(kinesic .*)", (ROOT / "Makefile").read_text())
     names = {}
-    for page in PAGES[0], ROOT / "docs" / "train.md":
+    for page in PAGES[0], *(ROOT / "docs" / f"{name}.md" for name in JOBS):
         for language, block in blocks(page):
             for words in commands(block.replace("make run", recipe)) if language == "sh" else ():
                 result = CliRunner().invoke(cli, words)

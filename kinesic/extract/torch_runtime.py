@@ -10,7 +10,7 @@ import torch
 
 from kinesic.errors import KinesicError
 from kinesic.extract.batching import Lane, Runtime
-from kinesic.machine import cpu_has_bf16
+from kinesic.machine import has_bf16
 from kinesic.models.encoder import Encoder
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
@@ -53,7 +53,7 @@ class TorchLane:
 def torch_runtime(encoder: Encoder, devices: list[str], precision: str, batch_size: int | None) -> Runtime:
     """Put a copy of the encoder on each device."""
     on_cpu = devices == ["cpu"]
-    automatic = ("bf16" if cpu_has_bf16() else "fp32") if on_cpu else "fp16"
+    automatic = ("bf16" if has_bf16() else "fp32") if on_cpu else "fp16"
     dtype = DTYPES.get(precision, DTYPES[automatic])
     batch_size = batch_size or (8 if on_cpu else 64)
     lanes: list[Lane] = []

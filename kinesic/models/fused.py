@@ -5,6 +5,7 @@ all layers also multiply matrices of the same few shapes, which matters in bfloa
 millisecond to compile the product of a shape that is new to it.
 """
 
+import functools
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -12,6 +13,14 @@ import torch
 from torch import Tensor
 
 from kinesic.models.steps import Steps
+
+_through_relu = torch.ops.aten.threshold_backward.grad_input
+
+
+def fused(layers: Sequence[Any], x: Tensor, steps: Steps) -> Tensor:
+    """Pass (T, B, C), whose padding is zero, through `DilatedLayer`s."""
+    parts = (part for layer in layers for part in (layer.dilated, layer.pointwise, layer.norm) if part)
+    return _Fused.apply(x, layers, steps, *(each for part in parts for each in (part.weight, part.bias)))
 
 
 class _Line:
@@ -31,30 +40,29 @@ class _Line:
         return torch.cat([self._shifted(shift) for shift in shifts], dim=1)
 
 
-class FusedLayers(torch.autograd.Function):
-    """`DilatedLayer`s, one after another. `parameters` are theirs, layer by layer."""
+class _Fused(torch.autograd.Function):
+    """Each `to_name` is the gradient of `name`. Parameters come in the order that they are applied."""
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, layers: Sequence[Any], steps: Steps, *parameters: Tensor) -> Tensor:
         each = len(parameters) // len(layers)
-        wide, wide_bias, narrow, narrow_bias = (
+        dilated, dilated_bias, pointwise, pointwise_bias = (
             torch.stack(parameters[kind::each]).to(x.dtype) for kind in range(4)
         )
-        ctx.reach, ctx.saved = -layers[-1].dilated.shifts[0], []
+        ctx.reach, ctx.pointwise, ctx.saved = -layers[-1].dilated.shifts[0], pointwise, []
         # The gradient of a convolution is the mirrored convolution of the gradient.
-        ctx.mirrored, ctx.narrow = wide.mT.flatten(1, 2), narrow
+        ctx.mirrored = dilated.mT.flatten(1, 2)
         rows, line = x.flatten(0, 1), _Line(x, ctx.reach)
-        for layer, a, a_bias, b, b_bias in zip(
-            layers, wide.flatten(1, 2), wide_bias, narrow.mT, narrow_bias, strict=True
-        ):
+        weights = zip(dilated.flatten(1, 2), dilated_bias, pointwise.mT, pointwise_bias, strict=True)
+        for layer, (first, first_bias, second, second_bias) in zip(layers, weights, strict=True):
             line.rows.copy_(rows)
-            hidden = torch.addmm(a_bias, line.taps(layer.dilated.shifts), a).relu_()
-            change, norm = torch.addmm(b_bias, hidden, b), None
+            hidden = torch.addmm(first_bias, line.taps(layer.dilated.shifts), first).relu_()
+            change, norm = torch.addmm(second_bias, hidden, second), None
             if layer.norm:
-                with torch.enable_grad():
+                with torch.enable_grad():  # A small graph of its own gives the norm's gradient.
                     leaves = change.requires_grad_(), layer.norm.weight, layer.norm.bias
                     change = layer.norm(change, steps).relu_()
-                norm = change, leaves
+                norm = functools.partial(torch.autograd.grad, change, leaves)
             kept = steps.kept(x, layer.dropout)
             ctx.saved.append((layer.dilated.shifts, rows, hidden, norm, kept))
             rows = rows + change if kept is None else torch.addcmul(rows, change, kept)
@@ -63,15 +71,15 @@ class FusedLayers(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         to_rows, line, found = gradient.flatten(0, 1).clone(), _Line(gradient, ctx.reach), []
-        for mirrored, narrow in reversed(list(zip(ctx.mirrored, ctx.narrow, strict=True))):
+        for mirrored, pointwise in reversed(list(zip(ctx.mirrored, ctx.pointwise, strict=True))):
             shifts, rows, hidden, norm, kept = ctx.saved.pop()
             to_change = to_rows if kept is None else to_rows * kept
-            to_change, *to_norm = torch.autograd.grad(*norm, to_change) if norm else [to_change]
-            torch.ops.aten.threshold_backward.grad_input(to_change @ narrow, hidden, 0, grad_input=line.rows)
+            to_change, *to_norm = norm(to_change) if norm else [to_change]
+            to_hidden = _through_relu(to_change @ pointwise, hidden, 0, grad_input=line.rows)
             taps = line.taps(-shift for shift in shifts)
-            found.append([taps.T @ rows, line.rows.sum(0), to_change.T @ hidden, to_change.sum(0), *to_norm])
+            found.append([taps.T @ rows, to_hidden.sum(0), to_change.T @ hidden, to_change.sum(0), *to_norm])
             to_rows.addmm_(taps, mirrored)
         dtype = torch.promote_types(gradient.dtype, torch.float32)
-        to_wide, *others = (torch.stack(kind[::-1]).to(dtype) for kind in zip(*found, strict=True))
-        by_layer = zip(to_wide.unflatten(1, (3, -1)).mT.contiguous(), *others, strict=True)
+        to_dilated, *others = (torch.stack(kind[::-1]).to(dtype) for kind in zip(*found, strict=True))
+        by_layer = zip(to_dilated.unflatten(1, (3, -1)).mT.contiguous(), *others, strict=True)
         return to_rows.view_as(gradient), None, None, *(each for layer in by_layer for each in layer)

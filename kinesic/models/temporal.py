@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from kinesic.models.fused import FusedLayers
+from kinesic.models.fused import fused
 from kinesic.models.settings import HeadSettings
 from kinesic.models.steps import Steps
 
@@ -59,11 +59,6 @@ class DilatedLayer(nn.Module):
             change = self.norm(change, steps).relu()
         return steps.masked(x + steps.dropped(change, self.dropout))
 
-    def own_parameters(self) -> list[Tensor]:
-        """Return what `parameters` yields, in a tenth of the time."""
-        parts = (self.dilated, self.pointwise, self.norm)
-        return [each for part in parts if part for each in (part.weight, part.bias)]
-
 
 class DilatedStack(nn.Module):
     """A 1×1 convolution from `width` channels, then `depth` layers whose dilation doubles."""
@@ -76,8 +71,7 @@ class DilatedStack(nn.Module):
     def forward(self, x: Tensor, steps: Steps) -> Tensor:
         x = steps.masked(self.entry(x))  # (T, B, channels)
         if self.training and self.layers:  # The same function as the loop below, with a faster gradient.
-            parameters = (each for layer in self.layers for each in layer.own_parameters())
-            return FusedLayers.apply(x, list(self.layers), steps, *parameters)
+            return fused(list(self.layers), x, steps)
         for layer in self.layers:
             x = layer(x, steps)
         return x

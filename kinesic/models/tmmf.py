@@ -64,5 +64,6 @@ class TMMF(nn.Module):
         votes = [steps.where_present(at, voter(branches[at])) for at, voter in enumerate(self.voters)]
         if self.training or not votes:
             return [*votes, scores]
-        voting = 1 + sum(1 if present is None else present for present in steps.present)
-        return [sum(votes, scores) / voting]
+        # The fused scores count as much as all the votes together.
+        voting = scores.new_zeros(1) + sum(1 if present is None else present for present in steps.present)
+        return [(scores + sum(votes) / voting.clamp(min=1)) / 2]

@@ -17,7 +17,7 @@ import kinesic
 from kinesic.data.video import open_video
 from kinesic.errors import KinesicError, command
 from kinesic.extract.weights import local_weights, weights_folder
-from kinesic.machine import cache_folder, cpu_has_bf16, devices, has_nvidia_driver
+from kinesic.machine import cache_folder, devices, has_bf16, has_nvidia_driver
 from kinesic.models.sources import SHORT_NAMES
 from kinesic.pipeline.fetch import encoders_of
 
@@ -25,7 +25,7 @@ from kinesic.pipeline.fetch import encoders_of
 EXTRAS = {
     "cpu": ("openvino", "faster extraction on a CPU, and int8"),
     "dask": ("distributed", "--scheduler"),
-    "onnx": ("onnxscript", "export"),
+    "onnx": ("onnx", "export"),
     "mars": ("scipy", "importing MARS"),
 }
 # One black frame in each codec, in base 64. OpenCV cannot list its decoders, so each is tried.
@@ -93,7 +93,7 @@ def doctor() -> Checkup:
     extras = {name: bool(importlib.util.find_spec(module)) for name, (module, _) in EXTRAS.items()}
     gpus = [name for name in devices("auto") if name != "cpu"]
     found = {"cpu": f"{joblib.cpu_count()} cores, {torch.backends.cpu.get_cpu_capability()}"}
-    precisions = {"cpu": ("fp32", *["bf16"] * cpu_has_bf16(), *["int8"] * extras["cpu"])}
+    precisions = {"cpu": ("fp32", *["bf16"] * has_bf16(), *["int8"] * extras["cpu"])}
     for name in gpus:
         gpu = torch.cuda.get_device_properties(name)
         found[name] = f"{gpu.name}, {gpu.total_memory / 2**30:.0f} GiB"

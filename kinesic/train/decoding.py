@@ -13,7 +13,9 @@ UNSEEN_ORDER = 0.1
 # Added to the spread of log lengths, since new people are quicker and slower than those seen.
 EXTRA_SPREAD = 0.1
 # Neighbouring steps do not err independently: a typical gesture counts as this many looks.
-LOOKS_PER_GESTURE = 5.0
+LOOKS_PER_GESTURE = 7.0
+# Habits already favour common classes, so probabilities are divided by this power of their shares.
+SHARE_POWER = 0.3
 LONGEST_STEPS = 256
 
 
@@ -28,6 +30,15 @@ class Habits:
 
     orders: np.ndarray
     lengths: np.ndarray
+
+    @property
+    def shares(self) -> np.ndarray:
+        """The share of time that each class takes in the long run."""
+        follows, (mean, spread) = np.exp(self.orders, dtype=np.float64), self.lengths.T
+        # The visits that one more change leaves as they are, and that add up to one.
+        visits = np.linalg.solve(np.eye(len(mean)) - follows.T + 1, np.ones(len(mean)))
+        times = visits.clip(min=1e-9) * np.exp(mean + spread**2 / 2)
+        return times / times.sum()
 
 
 def learn_habits(tracks: Iterable[np.ndarray], classes: int) -> Habits:
@@ -61,6 +72,7 @@ def likeliest_path(logs: np.ndarray, habits: Habits) -> np.ndarray:
         -0.5 * ((log_length - mean) / spread) ** 2 - log_length - np.log(spread * np.sqrt(2 * np.pi))
     )
     weight = min(1.0, LOOKS_PER_GESTURE / np.exp(np.median(mean)))
+    logs = logs - SHARE_POWER * np.log(habits.shares)
     evidence = np.vstack([np.zeros(classes), weight * logs.cumsum(axis=0, dtype=np.float64)])
 
     # starting[t, k]: the best score of the steps before t, then a change to k, less k's evidence so far.

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from kinesic.data.store import Store
 from kinesic.errors import KinesicError
-from kinesic.machine import cpu_has_bf16, devices
+from kinesic.machine import devices, has_bf16
 from kinesic.models import losses
 from kinesic.models.heads import HEADS, HeadFactory, clip_scores
 from kinesic.models.steps import Noise, Steps
@@ -65,7 +65,7 @@ class MemberJob:
 
     def _fit(self, model: Model) -> Fitted:
         settings, device = self.settings, devices(self.device)[0]
-        bf16 = settings.precision == "bf16" or (settings.precision == "auto" and _has_bf16(device))
+        bf16 = settings.precision == "bf16" or (settings.precision == "auto" and has_bf16(device))
         dtype = torch.bfloat16 if bf16 else torch.float32
         lessons = Lessons(self.train, self.stores, model, settings.cache_mb, dtype)
         if not len(lessons):
@@ -171,9 +171,3 @@ class _Objective:
 def _scores(tally: Tensor) -> Scores:
     loss, right, asked = tally.tolist()
     return {"loss": loss / max(asked, 1), "accuracy": 100 * right / max(asked, 1)}
-
-
-def _has_bf16(device: str) -> bool:
-    if device.startswith("cuda"):
-        return torch.cuda.is_bf16_supported(including_emulation=False)
-    return device == "cpu" and cpu_has_bf16()

@@ -110,7 +110,7 @@ def test_a_capped_instruction_set_has_no_bf16(monkeypatch):
     monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: True)
     for cap, expected in {"AVX2": False, "AVX512_CORE": False, "AVX512_CORE_BF16": True}.items():
         monkeypatch.setenv("ONEDNN_MAX_CPU_ISA", cap)
-        assert machine.cpu_has_bf16() == expected
+        assert machine.has_bf16() == expected
 
 
 # ResNetV2 normalises each sum of a skip connection, and no convolution can take that in.

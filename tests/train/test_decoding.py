@@ -25,6 +25,18 @@ def test_orders_and_lengths_that_training_never_showed_are_found(truth):
     assert likeliest_path(sure_of(truth), HABITS).tolist() == truth.tolist()
 
 
+def test_shares_are_those_of_the_training_time():
+    habits = learn_habits([np.tile(np.repeat([0, 1, 0, 2], [40, 5, 40, 15]), 200)], 3)
+    np.testing.assert_allclose(habits.shares, [0.8, 0.05, 0.15], atol=0.005)
+
+
+def test_a_rare_gesture_is_found_on_even_odds():
+    truth = np.repeat([0, 1, 0], [200, 20, 200])
+    habits = learn_habits([np.repeat([0, 1, 0], [n, 20, 60_000 // n]) for n in range(100, 600, 50)], 2)
+    logs = np.log(np.where(truth[:, None], [0.5, 0.5], [0.95, 0.05]))
+    assert likeliest_path(logs, habits).tolist() == truth.tolist()
+
+
 @pytest.mark.parametrize("seed", range(5))
 def test_the_path_is_the_best_of_all_segmentations(seed):
     chance = np.random.default_rng(seed)
@@ -34,6 +46,7 @@ def test_the_path_is_the_best_of_all_segmentations(seed):
         total = sum(habits.orders[pair] for pair in itertools.pairwise(labels))
         for (first, stop), label in zip(itertools.pairwise(bounds), labels, strict=True):
             (mean, spread), length = habits.lengths[label], stop - first
+            total -= length * decoding.SHARE_POWER * np.log(habits.shares[label])
             total += logs[first:stop, label].sum() - ((np.log(length) - mean) / spread) ** 2 / 2
             total -= np.log(length * spread * np.sqrt(2 * np.pi))
         return total

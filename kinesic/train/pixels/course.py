@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from kinesic.machine import cpu_has_bf16
+from kinesic.machine import has_bf16
 from kinesic.progress import progress
 from kinesic.train.loop import Fitted, Scores, fit, one_cycle
 from kinesic.train.pixels.footage import Augmentation, Item, in_batches, loaded
@@ -30,10 +30,8 @@ class Precision:
 
     def __init__(self, name: str, device: str) -> None:
         self._kind = torch.device(device).type
-        if name == "auto" and self._kind == "cuda":
-            name = "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
-        elif name == "auto":
-            name = "bf16" if self._kind == "cpu" and cpu_has_bf16() else "fp32"
+        if name == "auto":
+            name = "bf16" if has_bf16(device) else "fp16" if self._kind == "cuda" else "fp32"
         self.dtype = DTYPES[name]
         self._scaler = torch.GradScaler(self._kind, enabled=name == "fp16")
 
