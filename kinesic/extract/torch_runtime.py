@@ -58,6 +58,15 @@ def torch_runtime(encoder: Encoder, devices: list[str], precision: str, batch_si
     batch_size = batch_size or (8 if on_cpu else 64)
     lanes: list[Lane] = []
     for device in devices:
-        placed = (encoder if len(devices) == 1 else copy.deepcopy(encoder)).cast(device, dtype)
+        placed = copy.deepcopy(encoder).cast(device, dtype)
+        try:
+            placed(torch.zeros(1, encoder.size, encoder.size, 3, dtype=torch.uint8, device=device))
+        except RuntimeError as error:  # Not every operation has every format.
+            if precision != "auto" or dtype == torch.float32:
+                raise KinesicError(
+                    f"The encoder cannot run in {dtype} on {device} ({error!s:.200}). "
+                    "Choose another --precision or --device."
+                ) from error
+            return torch_runtime(encoder, devices, "fp32", batch_size)
         lanes += [TorchLane(placed, device, batch_size) for _ in range(2 if "cuda" in device else 1)]
     return Runtime(lanes, encoder.size, batch_size)

@@ -15,7 +15,7 @@ from safetensors.torch import save_file
 
 import kinesic
 from kinesic.cli.main import cli
-from kinesic.data.recordings import Recording, Stream
+from kinesic.data.recordings import Stream
 from kinesic.data.runs import read_results, read_run, write_record
 from kinesic.data.segments import Segment
 from kinesic.data.sources import extent_of
@@ -53,7 +53,7 @@ def test_a_new_recording_gets_the_mean_of_folds_at_any_rates(data, trained):
     assert "a1" in predictor.run.splits[fold].test
     assert predictor.folds_for("a1", [new]) == [0, 1, 2]
 
-    jobs = list(predictor._jobs(Recording("f1", {"colour": new})))
+    jobs = [Job("f1", new, {name: r for name, r in predictor.recipes().items() if r.stream == "colour"})]
     ((_, recording),) = gather(predictor.engine, jobs, predictor.run.widths)
     fine, coarse, _ = predictor.models
     for model, rate in ((fine, 10.0), (coarse, 5.0)):

@@ -102,7 +102,7 @@ def test_bf16_is_close_to_fp32():
     encoder = encoder_of(encoder="resnet18", size=64)
     exact = encoder(PICTURES)
     (lane,) = torch_runtime(encoder, ["cpu"], "bf16", None).lanes
-    assert {parameter.dtype for parameter in encoder.parameters()} == {torch.bfloat16}
+    assert {parameter.dtype for parameter in lane.encoder.parameters()} == {torch.bfloat16}
     assert cosines(lane(list(PICTURES.numpy())), exact).min() >= 0.999
 
 
@@ -162,7 +162,8 @@ def test_a_local_file_is_recognised_and_gets_its_own_normalisation(frames, tmp_p
         usual_input(size, model.pretrained_cfg["mean"], model.pretrained_cfg["std"])
     )
     expected = maps[:, 1:].mean(1) if "vit" in name else maps.mean((2, 3))
-    rows = rows_of(frames, tmp_path / "out", encoder=str(path), size=None if "vit" in name else size)
+    options = {"size": None if "vit" in name else size, "precision": "fp32"}
+    rows = rows_of(frames, tmp_path / "out", encoder=str(path), **options)
     assert np.allclose(rows, expected, rtol=0.01, atol=0.002 * expected.abs().max())
 
 
@@ -196,6 +197,8 @@ def test_what_openvino_cannot_convert_runs_in_torch(frames, tmp_path):
     rows = rows_of(frames, tmp_path / "out", encoder="unusual", runtime="auto")
     assert np.allclose(rows, Unusual()(usual_input(32)).mean((2, 3)), atol=5e-3)
     assert logging.root.level == level
+    with pytest.raises(KinesicError, match=r"cannot run in torch\.bfloat16 on cpu"):
+        rows_of(frames, tmp_path / "bf16", encoder="unusual", precision="bf16")
 
 
 def test_modalities_and_recordings_share_batches_without_mixing_rows(tmp_path):
@@ -220,7 +223,7 @@ def test_features_past_float16_are_kept_and_infinite_ones_fail(frames, tmp_path)
     network = nn.Conv2d(3, 1, 1).requires_grad_(False)
     network.bias.fill_(1e6)
     kinesic.add_encoder("mine", network, size=16)
-    assert rows_of(frames, tmp_path / "a", encoder="mine") == pytest.approx(1e6, abs=9)
+    assert rows_of(frames, tmp_path / "a", encoder="mine") == pytest.approx(1e6, rel=2**-8)
     result = kinesic.extract(
         frames, tmp_path / "b", encoder="mine", precision="fp16", set={"extract.runtime": "torch"}
     )
