@@ -13,7 +13,7 @@ from kinesic.data.store import Store
 from kinesic.models.heads import Scaler
 from kinesic.models.losses import UNSCORED
 from kinesic.models.steps import Steps
-from kinesic.train.augment import augmented
+from kinesic.train.augment import augmented, sturdiness
 from kinesic.train.corpus import Example
 from kinesic.train.model import Blueprint, Model
 from kinesic.train.settings import TrainSettings
@@ -137,10 +137,15 @@ class Lessons:
     ) -> Iterator[Batch]:
         """Yield every window once, augmented. Windows of roughly one length share a batch."""
         order = np.argsort(np.log(self.lengths) + chance.uniform(0, 1.5, len(self))).tolist()
+        layout, clips = self._plan.layout, self._plan.task == "classify"
+        sturdy = [
+            sturdiness(width, signal=self._stores[name].recipe.view == "signal", clips=clips)
+            for name, width in zip(layout.widths, layout.inputs, strict=True)
+        ]
         varied = bool(settings.crop or settings.stretch) or len(np.unique(self.lengths)) > FEW_LENGTHS
         for batch in chance.permutation(math.ceil(len(order) / size)):
             chosen = order[batch * size : (batch + 1) * size]
-            items = [augmented(self.window(at), self.labels[at], settings, chance) for at in chosen]
+            items = [augmented(self.window(at), self.labels[at], sturdy, settings, chance) for at in chosen]
             yield self._stacked(items, device, rounding=varied and self.dtype == torch.bfloat16)
 
     def _stacked(self, items: list[tuple[Window, Tensor]], device: str, *, rounding: bool = False) -> Batch:
