@@ -84,7 +84,7 @@ def as_command(function, *arguments):
 
 @click.command()
 @click.argument("videos", nargs=-1, type=click.Path(exists=True, resolve_path=True))
-@click.option("--seconds", default=4.0, help="How much of each video to use.")
+@click.option("--seconds", default=15.0, help="How much of each video to use.")
 @click.option("--encoder", default="resnet50.tv_in1k")
 @click.option("--device", default="cpu")
 @click.option("--rounds", default=3)

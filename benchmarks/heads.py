@@ -47,6 +47,11 @@ def stack(width, depth, ending):
     return nn.Sequential(nn.Conv1d(width, 64, 1), *(Layer(2**index, ending) for index in range(depth)))
 
 
+def windows(x, size):
+    """Return TMMF's fusion window around each step."""
+    return F.pad(x, (size // 2 - 1, size // 2)).unfold(2, size, 1).permute(0, 3, 1, 2).flatten(1, 2)
+
+
 class PlainMSTCN(nn.Module):
     """Four stages of ten layers."""
 
@@ -73,8 +78,19 @@ class PlainTMMF(nn.Module):
         self.classifier = nn.Conv1d(64, CLASSES, 1)
 
     def forward(self, x):
-        window = F.pad(self.ufm(x), (3, 4)).unfold(2, 8, 1).permute(0, 3, 1, 2).flatten(1, 2)
-        return [self.classifier(self.mfm(window))]
+        return [self.classifier(self.mfm(windows(self.ufm(x), 8)))]
+
+
+class PlainDefault(nn.Module):
+    """TMMF as kinesic's defaults shape it, on one modality: shallower, with dropout for BatchNorm."""
+
+    def __init__(self, width):
+        super().__init__()
+        self.ufm, self.mfm = (stack(*shape, lambda: [nn.Dropout(0.3)]) for shape in [(width, 6), (128, 2)])
+        self.classifier = nn.Conv1d(64, CLASSES, 1)
+
+    def forward(self, x):
+        return [self.classifier(self.mfm(windows(self.ufm(x), 2)))]
 
 
 class PlainLSTM(nn.Module):
@@ -173,7 +189,8 @@ def main(rounds, device):
             (f"MS-TCN, {length} × 2,048", PlainMSTCN, mstcn, 12_000 // length, length, 2048, 1)
             for length in (300, 1500, 4000)
         ),
-        ("TMMF, 1500 × 2,048", PlainTMMF, {"config": "tmmf-paper"}, 8, 1500, 2048, 1),
+        ("The paper's TMMF, 1500 × 2,048", PlainTMMF, {"config": "tmmf-paper"}, 8, 1500, 2048, 1),
+        ("The default TMMF, 1500 × 2,048", PlainDefault, {}, 8, 1500, 2048, 1),
         ("LSTM, clips of 80 × 12,800", PlainLSTM, {"config": "lstm-paper"}, 48, 80, 12_800, 3),
     ]
     for title, plain, options, count, length, width, batch_size in cases:

@@ -73,7 +73,7 @@ def openvino_runtime(recipe: Recipe, batch_size: int | None) -> Runtime:
     precision = PRECISIONS.get(recipe.precision, "bf16" if has_bf16() else "f32")
     if recipe.calibration is not None:
         model, precision = quantise(model, recipe.calibration), "f32"
-    return compiled(model, precision, batch_size or 2)
+    return compiled(model, precision, batch_size or (4 if precision == "bf16" else 2))
 
 
 def has_bf16() -> bool:
