@@ -44,11 +44,11 @@ def write_h264(path, pictures, size, rate=30):
 
 
 def encoder_rate(runtime):
-    """Return the frames per second of the encoder alone."""
+    """Return the frames per second of the encoder alone, at its best of three."""
     pictures = np.zeros((48 * len(runtime.lanes), runtime.size, runtime.size, 3), np.uint8)
     with contextlib.closing(Batcher(runtime)) as batcher:
-        return len(pictures) / seconds(
-            lambda: (batcher.put(pictures), batcher.take(len(pictures), wait=True))
+        return len(pictures) / min(
+            seconds(lambda: (batcher.put(pictures), batcher.take(len(pictures), wait=True))) for _ in range(3)
         )
 
 
@@ -127,6 +127,7 @@ def main(video, scale):
             ]
             taken = seconds(functools.partial(subprocess.run, command, check=True, capture_output=True))
             rows = sum(kinesic.open_store(path).offsets[-1] for path in stores.glob("*.h5"))
+            rate = max(rate, encoder_rate(runtime))  # A slow moment must not pass for the limit.
             encoding, decoding = rows / rate, 0 if inputs is jpegs else decoder_seconds(inputs)
             print(
                 f"{title:38} {rows:6} rows in {taken:5.1f} s. "

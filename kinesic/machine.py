@@ -35,13 +35,18 @@ def has_nvidia_driver() -> bool:
     return bool(shutil.which("nvidia-smi")) or Path("/dev/nvidiactl").exists()
 
 
+def instruction_cap() -> str:
+    """Return the newest instruction set that the user lets oneDNN use, or "" if there is no cap."""
+    return (os.environ.get("ONEDNN_MAX_CPU_ISA") or os.environ.get("DNNL_MAX_CPU_ISA", "")).upper()
+
+
 def has_bf16(device: str = "cpu") -> bool:
     """Tell whether torch multiplies bfloat16 in hardware, under any cap on a CPU's instruction set."""
     import torch
 
     if device != "cpu":
         return device.startswith("cuda") and torch.cuda.is_bf16_supported(including_emulation=False)
-    cap = os.environ.get("ONEDNN_MAX_CPU_ISA", "ALL").upper()
+    cap = instruction_cap() or "ALL"
     allowed = any(word in cap for word in ("ALL", "DEFAULT", "BF16", "FP16", "AMX", "AVX10"))
     return allowed and torch.cpu._is_avx512_bf16_supported()
 

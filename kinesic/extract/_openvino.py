@@ -4,9 +4,15 @@ OpenVINO reports usage through the package `openvino_telemetry`, and uses a sile
 be imported. A None in `sys.modules` makes the import fail.
 """
 
+import os
 import sys
 
+from kinesic.machine import instruction_cap
+
 sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
+# OpenVINO has a cap of its own. Without it, it picks formats that the oneDNN inside it then refuses.
+if instruction_cap():
+    os.environ.setdefault("OV_CPU_MAX_ISA", instruction_cap())
 
 import openvino as ov  # noqa: E402
 from openvino import opset13 as ops  # noqa: E402

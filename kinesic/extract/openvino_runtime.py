@@ -92,7 +92,13 @@ def compiled(model: Any, precision: str, batch_size: int) -> Runtime:
         "ENABLE_CPU_PINNING": False,  # The decoders need the same cores.
         "DYNAMIC_QUANTIZATION_GROUP_SIZE": 0,
     }
-    network = ov.Core().compile_model(model, "CPU", options)
+    try:
+        network = ov.Core().compile_model(model, "CPU", options)
+    except RuntimeError as error:
+        reason = str(error).strip().splitlines()[-1]
+        raise ConversionError(
+            f"OpenVINO cannot compile the encoder here ({reason:.200}). Use the torch runtime, without int8."
+        ) from error
 
     def lane() -> Lane:
         request = network.create_infer_request()

@@ -67,7 +67,7 @@ def load_runtime(recipe: Recipe, settings: ExtractSettings, device: str) -> Runt
         try:
             return _in_openvino(recipe, settings)
         except ConversionError:
-            log.info("OpenVINO cannot convert %s, so it runs in torch.", recipe.encoder)
+            log.info("OpenVINO cannot run %s, so it runs in torch.", recipe.encoder)
     from kinesic.extract.torch_runtime import torch_runtime
 
     return torch_runtime(load_encoder(recipe), targets, recipe.precision, settings.batch_size)

@@ -1,5 +1,8 @@
 import copy
 import logging
+import os
+import subprocess
+import sys
 
 import cv2
 import numpy as np
@@ -111,6 +114,16 @@ def test_a_capped_instruction_set_has_no_bf16(monkeypatch):
     for cap, expected in {"AVX2": False, "AVX512_CORE": False, "AVX512_CORE_BF16": True}.items():
         monkeypatch.setenv("ONEDNN_MAX_CPU_ISA", cap)
         assert machine.has_bf16() == expected
+
+
+@pytest.mark.parametrize("variable", ["ONEDNN_MAX_CPU_ISA", "DNNL_MAX_CPU_ISA"])
+def test_a_capped_instruction_set_gives_fp32_features(frames, tmp_path, resnet50_rows, variable):
+    pytest.importorskip("kinesic.extract._openvino")
+    options = ["--encoder=resnet50", "--fps=native", "--set=extract.runtime=openvino", "-o", tmp_path / "out"]
+    command = [sys.executable, "-m", "kinesic", "extract", frames, *options]
+    subprocess.run(command, env=os.environ | {variable: "AVX2"}, check=True)
+    with kinesic.open_store(tmp_path / "out" / "video.h5") as store:
+        assert cosines(store[0], resnet50_rows).min() >= 0.99999
 
 
 # ResNetV2 normalises each sum of a skip connection, and no convolution can take that in.
