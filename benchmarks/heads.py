@@ -6,6 +6,7 @@ kinesic's side is `kinesic.train` itself, on a real store, timed between the end
 import csv
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 from unittest import mock
 
@@ -47,11 +48,6 @@ def stack(width, depth, ending):
     return nn.Sequential(nn.Conv1d(width, 64, 1), *(Layer(2**index, ending) for index in range(depth)))
 
 
-def windows(x, size):
-    """Return TMMF's fusion window around each step."""
-    return F.pad(x, (size // 2 - 1, size // 2)).unfold(2, size, 1).permute(0, 3, 1, 2).flatten(1, 2)
-
-
 class PlainMSTCN(nn.Module):
     """Four stages of ten layers."""
 
@@ -68,29 +64,21 @@ class PlainMSTCN(nn.Module):
 
 
 class PlainTMMF(nn.Module):
-    """The paper's network on one modality."""
+    """TMMF on one modality. `window` is the paper's A."""
 
-    def __init__(self, width):
+    def __init__(self, width, *, ufm, mfm, window, ending):
         super().__init__()
-        self.ufm, self.mfm = (
-            stack(*shape, lambda: [nn.BatchNorm1d(64), nn.ReLU()]) for shape in [(width, 12), (512, 10)]
-        )
-        self.classifier = nn.Conv1d(64, CLASSES, 1)
+        self.ufm, self.mfm = stack(width, ufm, ending), stack(64 * window, mfm, ending)
+        self.classifier, self.window = nn.Conv1d(64, CLASSES, 1), window
 
     def forward(self, x):
-        return [self.classifier(self.mfm(windows(self.ufm(x), 8)))]
+        padded = F.pad(self.ufm(x), (self.window // 2 - 1, self.window // 2))
+        windows = padded.unfold(2, self.window, 1).permute(0, 3, 1, 2).flatten(1, 2)
+        return [self.classifier(self.mfm(windows))]
 
 
-class PlainDefault(nn.Module):
-    """TMMF as kinesic's defaults shape it, on one modality: shallower, with dropout for BatchNorm."""
-
-    def __init__(self, width):
-        super().__init__()
-        self.ufm, self.mfm = (stack(*shape, lambda: [nn.Dropout(0.3)]) for shape in [(width, 6), (128, 2)])
-        self.classifier = nn.Conv1d(64, CLASSES, 1)
-
-    def forward(self, x):
-        return [self.classifier(self.mfm(windows(self.ufm(x), 2)))]
+PAPER_TMMF = partial(PlainTMMF, ufm=12, mfm=10, window=8, ending=lambda: [nn.BatchNorm1d(64), nn.ReLU()])
+DEFAULT_TMMF = partial(PlainTMMF, ufm=6, mfm=2, window=2, ending=lambda: [nn.Dropout(0.3)])
 
 
 class PlainLSTM(nn.Module):
@@ -189,8 +177,8 @@ def main(rounds, device):
             (f"MS-TCN, {length} × 2,048", PlainMSTCN, mstcn, 12_000 // length, length, 2048, 1)
             for length in (300, 1500, 4000)
         ),
-        ("The paper's TMMF, 1500 × 2,048", PlainTMMF, {"config": "tmmf-paper"}, 8, 1500, 2048, 1),
-        ("The default TMMF, 1500 × 2,048", PlainDefault, {}, 8, 1500, 2048, 1),
+        ("The paper's TMMF, 1500 × 2,048", PAPER_TMMF, {"config": "tmmf-paper"}, 8, 1500, 2048, 1),
+        ("The default TMMF, 1500 × 2,048", DEFAULT_TMMF, {}, 8, 1500, 2048, 1),
         ("LSTM, clips of 80 × 12,800", PlainLSTM, {"config": "lstm-paper"}, 48, 80, 12_800, 3),
     ]
     for title, plain, options, count, length, width, batch_size in cases:

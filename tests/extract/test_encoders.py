@@ -237,6 +237,7 @@ def test_features_past_float16_are_kept_and_infinite_ones_fail(frames, tmp_path)
     network.bias.fill_(1e6)
     kinesic.add_encoder("mine", network, size=16)
     assert rows_of(frames, tmp_path / "a", encoder="mine") == pytest.approx(1e6, rel=2**-8)
+    assert rows_of(frames, tmp_path / "exact", encoder="mine", precision="fp32") == pytest.approx(1e6, abs=9)
     result = kinesic.extract(
         frames, tmp_path / "b", encoder="mine", precision="fp16", set={"extract.runtime": "torch"}
     )
