@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test bench
+.PHONY: run test bench gpu-check
 
 run: .venv/installed
 	$(BIN)/kinesic run data_manifest.csv -o runs/sample
@@ -16,9 +16,17 @@ test: .venv/installed-dev
 # VIDEOS=... times your own videos instead of the sample.
 bench: .venv/installed-dev
 	$(BIN)/python benchmarks/extraction.py $(VIDEOS)
+	$(BIN)/python benchmarks/extraction.py --encoder resnet50.tv_in1k --seconds 15 --paths auto,int8,torch $(VIDEOS)
+	$(BIN)/python benchmarks/feed.py
 	$(BIN)/python benchmarks/shapes.py $(firstword $(VIDEOS))
 	$(BIN)/python benchmarks/heads.py
 	$(BIN)/python benchmarks/finetune.py
+
+# This installs nothing, so it works offline: in .venv if that is there, or else in $(PYTHON) as it is.
+DEVICE ?= cuda
+REPORT ?= gpu-check.md
+gpu-check:
+	$(or $(wildcard $(BIN)/python),$(PYTHON)) benchmarks/gpu_check.py --device $(DEVICE) -o $(REPORT)
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -3,28 +3,23 @@
 Inputs are made from the given video, or from the sample. `--scale 10` makes the 2,000 clips.
 """
 
-import contextlib
 import functools
 import itertools
 import subprocess
 import sys
 import tempfile
-import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import av
 import click
 import cv2
 import joblib
 import numpy as np
 from timing import seconds
+from videos import write_h264
 
 import kinesic
 from kinesic.data.recipe import Recipe
-from kinesic.data.recordings import Stream
-from kinesic.extract.batching import Batcher, Runtime
-from kinesic.extract.decode import Job
 from kinesic.extract.engine import Engine
 from kinesic.extract.settings import ExtractSettings
 from kinesic.extract.weights import identified
@@ -32,24 +27,10 @@ from kinesic.extract.weights import identified
 ENCODER = "resnet50.tv_in1k"
 
 
-def write_h264(path, pictures, size, rate=30):
-    """Encode pictures, and return the path."""
-    with av.open(path, "w") as file:
-        stream = file.add_stream("libx264", rate, {"preset": "ultrafast", "coder": "cabac", "bf": "2"})
-        stream.width, stream.height = size
-        for picture in pictures:
-            file.mux(stream.encode(av.VideoFrame.from_ndarray(cv2.resize(picture, size), format="bgr24")))
-        file.mux(stream.encode())
-    return path
-
-
 def encoder_rate(runtime):
     """Return the frames per second of the encoder alone, at its best of three."""
-    pictures = np.zeros((48 * len(runtime.lanes), runtime.size, runtime.size, 3), np.uint8)
-    with contextlib.closing(Batcher(runtime)) as batcher:
-        return len(pictures) / min(
-            seconds(lambda: (batcher.put(pictures), batcher.take(len(pictures), wait=True))) for _ in range(3)
-        )
+    pictures = np.zeros((48 * joblib.cpu_count(), runtime.feed.size, runtime.feed.size, 3), np.uint8)
+    return len(pictures) / min(seconds(lambda: runtime.encode(pictures)) for _ in range(3))
 
 
 def decoder_seconds(videos):
@@ -65,17 +46,6 @@ def decoder_seconds(videos):
         return seconds(lambda: list(pool.map(drain, videos)))
 
 
-def feed_rate(videos):
-    """Return the frames per second that reach an encoder that takes no time."""
-    engine, recipe = Engine(ExtractSettings()), Recipe(fps="native", encoder="none")
-    engine.runtime = lambda _: Runtime([lambda batch: np.stack(batch)[:, 0, 0].astype(np.float32)], 224, 64)
-    jobs = [Job(str(video), Stream(video), {"": recipe}) for video in videos]
-    began = time.perf_counter()
-    return sum(len(getattr(message, "times", ())) for _, message in engine.run(jobs)) / (
-        time.perf_counter() - began
-    )
-
-
 @click.command()
 @click.argument(
     "video", default=Path(__file__).parents[1] / "sample" / "a1_colour.webm", type=click.Path(exists=True)
@@ -86,7 +56,7 @@ def main(video, scale):
     capture = cv2.VideoCapture(str(video))
     footage = itertools.cycle([frame for decoded, frame in (capture.read() for _ in range(601)) if decoded])
     take, count = functools.partial(itertools.islice, footage), round(200 * scale)
-    runtime = Engine(ExtractSettings()).runtime(identified(Recipe(encoder=ENCODER)))
+    runtime = Engine(ExtractSettings()).runtimes(identified(Recipe(encoder=ENCODER)))[0]
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         # Each clip is a little wider than others of the same frames: identical files are extracted once.
@@ -136,10 +106,6 @@ def main(video, scale):
                 f"of both: {(encoding + decoding) / taken:.0%}",
                 flush=True,
             )
-        print(
-            f"With no encoder, the feed gives {feed_rate(usual * 5):.0f} frames/s at 480p, "
-            f"{feed_rate(large):.0f} at 1080p."
-        )
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ Names load on first use, so that importing kinesic does not import torch.
 
 import importlib
 import logging
+import os
 from typing import Any
 
 from kinesic.errors import KinesicError
@@ -39,6 +40,12 @@ __all__ = ["KinesicError", *_HOMES]
 for _stage in ("extract", "train", "evaluate"):
     importlib.import_module(f"kinesic.{_stage}")
     del globals()[_stage]
+
+# By default OpenMP's idle threads spin for milliseconds, which on busy cores makes training several times
+# slower. The libraries read these when they load, so they hold if kinesic is imported before torch.
+if "OMP_WAIT_POLICY" not in os.environ:
+    os.environ.setdefault("GOMP_SPINCOUNT", "3000")
+    os.environ.setdefault("KMP_BLOCKTIME", "0")
 
 logging.getLogger("kinesic").addHandler(logging.NullHandler())
 

@@ -1,16 +1,56 @@
-"""Progress bars, which stay hidden unless the command line turns them on."""
+"""Progress, which stays hidden unless the command line turns it on: bars in a terminal, or lines in a log."""
 
-from collections.abc import Iterable
+import sys
+import threading
+import time
+from collections.abc import Iterable, Iterator, Sized
 from contextvars import ContextVar
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from tqdm import tqdm
 
 T = TypeVar("T")
 
 SHOW_PROGRESS = ContextVar("show_progress", default=False)
+LINE_SECONDS = 30.0
 
 
-def progress(items: Iterable[T], description: str, **options: Any) -> Iterable[T]:
-    """Count `items` on stderr, if bars are on and stderr is a terminal."""
-    return tqdm(items, description, leave=False, disable=None, **options) if SHOW_PROGRESS.get() else items
+def progress(
+    items: Iterable[T], description: str, *, initial: int = 0, total: int | None = None
+) -> Iterable[T]:
+    """Count `items` on stderr, if progress is on."""
+    if SHOW_PROGRESS.get() and sys.stderr.isatty():
+        return tqdm(items, description, leave=False, initial=initial, total=total)
+    return logged(items, description, initial=initial, total=total)
+
+
+def logged(
+    items: Iterable[T], description: str, *, initial: int = 0, total: int | None = None
+) -> Iterable[T]:
+    """Count `items` in a line now and then, if progress is on and stderr is no terminal."""
+    if not SHOW_PROGRESS.get() or sys.stderr.isatty():
+        return items
+    return _with_lines(
+        items, description, initial, total or (len(items) if isinstance(items, Sized) else None)
+    )
+
+
+def _with_lines(items: Iterable[T], description: str, done: int, total: int | None) -> Iterator[T]:
+    """A thread writes the lines, since one item can take an hour."""
+    began, ended = time.monotonic(), threading.Event()
+
+    def report() -> None:
+        while not ended.wait(LINE_SECONDS):
+            count = f"{done} of {total}" if total else done
+            sys.stderr.write(
+                f"{description}: {count} after {tqdm.format_interval(time.monotonic() - began)}\n"
+            )
+            sys.stderr.flush()
+
+    threading.Thread(target=report, daemon=True).start()
+    try:
+        for item in items:
+            yield item
+            done += 1
+    finally:
+        ended.set()

@@ -7,6 +7,19 @@ settings.register_profile("quick", derandomize=True, deadline=None, max_examples
 settings.load_profile("quick")
 
 
+def pytest_addoption(parser):
+    parser.addoption(
+        "--device", help="Where tests/gpu runs: cuda, cuda:N, mps, cpu, or sim for a simulated GPU."
+    )
+
+
+def pytest_configure(config):
+    if config.getoption("device") == "sim":
+        from tests.gpu import simulated
+
+        simulated.install()
+
+
 @pytest.fixture(scope="session")
 def shared_data():
     """The folder of real recordings beside the checkout."""

@@ -50,7 +50,7 @@ OPTIONS: dict[str, Decorator] = {
     "fps": click.option("--fps", metavar="N|native", help="Frames per second to extract."),
     "precision": click.option(
         "--precision",
-        type=click.Choice(["auto", "fp32", "bf16", "fp16", "int8"]),
+        type=click.Choice(["auto", "fastest", "fp32", "bf16", "fp16", "int8"]),
         help="The encoder's number format.",
     ),
     "modalities": click.option("--modalities", metavar="A,B", help="Use only these modalities."),

@@ -10,7 +10,7 @@ from collections.abc import Generator
 import cv2
 import numpy as np
 
-from kinesic.data.video import Frame
+from kinesic.data.video_file import Frame
 from kinesic.errors import KinesicError
 
 MOST_WAITING, MOST_SILENT_SECONDS = 4, 10.0

@@ -1,4 +1,4 @@
-"""Finds damage in a video file's structure, which OpenCV passes over in silence.
+"""Finds damage in a video file's structure, which FFmpeg passes over in silence.
 
 AVI, MP4 and Matroska are chains of chunks that each state their length. A file that was cut short ends
 inside one, and a hole breaks the chain. MPEG-TS is a row of packets that each start with the same byte.

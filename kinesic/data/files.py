@@ -8,6 +8,12 @@ from collections.abc import Iterator
 from pathlib import Path
 
 
+def version_of(path: Path) -> tuple[int, ...]:
+    """Return what changes when a file does. On Windows, `st_ctime` alone is the time of its creation."""
+    state = path.stat()
+    return state.st_ino, state.st_size, state.st_mtime_ns, state.st_ctime_ns
+
+
 def draft_of(path: Path) -> Path:
     """Return a fresh hidden name beside `path`, with the same suffix."""
     return path.with_name(f".{path.name}.{uuid.uuid4().hex[:12]}.draft{path.suffix}")

@@ -1,5 +1,6 @@
 """Finds the frames in a folder of pictures."""
 
+import contextlib
 import itertools
 import os
 import re
@@ -38,6 +39,14 @@ def frame_files(folder: Path) -> list[Path]:
 def files_of(path: Path) -> list[Path]:
     """Return the files that make up a stream: a folder's frames, or the one file."""
     return frame_files(path) if path.is_dir() else [path]
+
+
+def bytes_of(path: Path) -> int:
+    """Estimate a stream's size, or give 0 if it is absent. Sizing every frame of a folder would be slow."""
+    with contextlib.suppress(OSError, IndexError):
+        files = files_of(path)
+        return len(files) * files[0].stat().st_size
+    return 0
 
 
 def frame_indices(files: Sequence[Path]) -> list[int]:

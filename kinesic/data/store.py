@@ -1,6 +1,7 @@
 """Reads a store: one modality's features for all recordings, in one HDF5 file."""
 
 import bisect
+import contextlib
 import json
 import zlib
 from collections.abc import Iterator, Sequence
@@ -196,6 +197,13 @@ def open_store(path: str | Path) -> Store:
 def store_paths(folder: Path) -> dict[str, Path]:
     """Return the stores of a features folder, by modality."""
     return {path.stem: path for path in sorted(folder.glob("*.h5")) if not path.name.startswith(".")}
+
+
+def stored_recipes(folder: Path) -> Iterator[Recipe]:
+    """Yield the recipes of those stores in a features folder that open."""
+    for path in store_paths(folder).values():
+        with contextlib.suppress(KinesicError), Store(path) as store:
+            yield store.recipe
 
 
 def required_stores(folder: Path, manifest: str | Path) -> dict[str, Path]:

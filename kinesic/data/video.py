@@ -4,46 +4,48 @@ A picture is (height, width, 3) uint8 in BGR order, upright; or (height, width) 
 """
 
 import bisect
+import contextlib
 import functools
-import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import cv2
 import numpy as np
 
 from kinesic.data.containers import flaw_in, packet_flaw_in
 from kinesic.data.frames import PICTURE_SUFFIXES, files_of, frame_indices
+from kinesic.data.nvdec import NvdecError, nvdec_frames, suits_nvdec
 from kinesic.data.recordings import Stream
 from kinesic.data.segments import SLACK_SECONDS, Extent
 from kinesic.data.signals import DEFAULT_RATE
+from kinesic.data.video_file import Frame, VideoFile, check_size
 from kinesic.errors import KinesicError
-
-MAX_PIXELS = 8192 * 8192
-SEEK_MARGIN_SECONDS = 2.0
-GREY_16_BIT = {cv2.VideoWriter.fourcc(*"Y1\0\x10"), cv2.VideoWriter.fourcc(*"\x10\x001Y")}
-
-Frame = tuple[int, float, Callable[[], np.ndarray]]
 
 
 class Pictures:
     """The frames of a stream, as `(index, seconds, load)`.
 
-    A frame is converted to a picture only if `load` is called, which must be before the next is taken.
+    A frame is converted to a picture only if `load` is called, which must be before the frames run out.
+
+    Args:
+        gpu: Decode on this GPU's NVDEC, if the video suits it.
 
     Attributes:
         extent: What was read, known once the frames have run out. Its length comes from the frames
             decoded, never from a header.
         remarks: Oddities that the user should hear of.
+        decoder_note: For the log: that NVDEC decoded it, or why it failed to.
     """
 
     extent: Extent
 
-    def __init__(self, stream: Stream, *, threads: int = 0) -> None:
-        self.stream, self.threads = stream, threads
+    def __init__(self, stream: Stream, *, threads: int = 0, gpu: int | None = None) -> None:
+        self.stream, self.threads, self.gpu = stream, threads, gpu
         self.remarks: list[str] = []
+        self.decoder_note = ""
 
-    def __iter__(self) -> Iterator[Frame]:
+    def __iter__(self) -> Generator[Frame]:
         stream, count = self.stream, 0
         first = last = gap = 0.0
         for index, seconds, load in self._files() if _is_frames(stream.path) else self._video():
@@ -76,75 +78,37 @@ class Pictures:
             yield index, index * self._period, functools.partial(read_picture, file)
 
     def _video(self) -> Iterator[Frame]:
-        capture = open_video(self.stream.path, threads=self.threads)
-        try:
-            rate, promised = capture.get(cv2.CAP_PROP_FPS), capture.get(cv2.CAP_PROP_FRAME_COUNT)
-            self._period = period = 1 / (self.stream.rate or (rate if rate > 0 else DEFAULT_RATE))
-            origin, seconds, count = 0.0, -period, 0
-            while capture.grab():
-                stamp = capture.get(cv2.CAP_PROP_POS_MSEC) / 1000
-                origin = origin if count else stamp
-                # Raw streams, and the last frames of an AVI with B-frames, have no timestamp.
-                stamped = stamp - origin > seconds and not self.stream.rate
-                seconds = stamp - origin if stamped else seconds + period
-                yield count, seconds, lambda: _checked(*capture.retrieve())
-                count += 1
-                if count == 1 and self.stream.start > 2 * SEEK_MARGIN_SECONDS and not self.stream.rate:
-                    count = self._skip_ahead(capture, origin, promised)
-            if not count:
-                raise KinesicError("no frame of it can be decoded")
-            self._check_end(capture, count, seconds, promised)
-        finally:
-            capture.release()
+        stream = self.stream
+        with contextlib.ExitStack() as stack:
+            video = stack.enter_context(VideoFile(stream.path, threads=self.threads))
+            self._period = 1 / (stream.rate or video.rate or DEFAULT_RATE)
+            timing: dict[str, Any] = {
+                "period": self._period,
+                "stamped": not stream.rate,
+                "start": stream.start,
+            }
+            frames = video.frames(**timing)
+            if self.gpu is not None and suits_nvdec(video):
+                try:
+                    frames = nvdec_frames(video, self.gpu, stack, **timing)
+                    self.decoder_note = "Large videos are decoded by NVDEC."
+                except NvdecError as error:
+                    self.decoder_note = f"NVDEC did not start ({error}), so the CPU decodes in its place."
+            for frame in frames:
+                yield frame
+        self._check_end(frame[0] + 1, frame[1], video.declared_frames)
 
-    def _skip_ahead(self, capture: cv2.VideoCapture, origin: float, promised: float) -> int:
-        """Seek to a little before the stream's start, and return the index of the next frame.
-
-        OpenCV seeks by frame number, which is right only at a constant rate. Unless the frame that it finds
-        has the time, and the count of packets before it, that its number implies, reading starts again.
-        """
-        target = int((self.stream.start - SEEK_MARGIN_SECONDS) / self._period)
-        if target >= promised:
-            return 1
-        capture.set(cv2.CAP_PROP_POS_FRAMES, target)
-        found = capture.get(cv2.CAP_PROP_POS_MSEC) / 1000 - origin if capture.grab() else 0
-        if abs(found - target * self._period) < 2 * SLACK_SECONDS:
-            stamps = _packet_times(self.stream.path, self.stream.path.stat().st_ctime_ns) - origin
-            if np.sum((stamps > SLACK_SECONDS) & (stamps < found + SLACK_SECONDS)) == target:
-                return target + 1
-        open_video(self.stream.path, threads=self.threads, capture=capture).grab()  # Seeks can miss the top.
-        return 1
-
-    def _check_end(self, capture: cv2.VideoCapture, count: int, seconds: float, promised: float) -> None:
-        """OpenCV stops at damage as it does at the end, and skips lost frames: tell them apart."""
-        damage = f"it is damaged: decoding broke off after {count} frames. Copy it again or re-encode it"
-        if any(capture.grab() for _ in range(64)):
-            raise KinesicError(damage)
+    def _check_end(self, count: int, seconds: float, declared: int) -> None:
+        """FFmpeg stops at damage as it does at the end, and skips lost frames: tell them apart."""
         if flaw := packet_flaw_in(self.stream.path):
             self.remarks.append(f"the file is {flaw}; the {count} frames that it has keep their times")
-            return
-        if count != promised and (flaw := flaw_in(self.stream.path)):
-            of = f" of {promised:.0f}" if promised > count else ""
+        elif count != declared and (flaw := flaw_in(self.stream.path)):
+            of = f" of {declared}" if declared > count else ""
             raise KinesicError(
                 f"the file is {flaw}: {count}{of} frames decode. Copy it again or re-encode it"
             )
-        if promised <= max(count, seconds / self._period + 2):
-            return
-        capture.set(cv2.CAP_PROP_POS_FRAMES, promised - 1)
-        if capture.grab() and capture.get(cv2.CAP_PROP_POS_MSEC) / 1000 > seconds + 1.5 * self._period:
-            raise KinesicError(f"it is damaged: {count} of its {promised:.0f} frames decode. Copy it again")
-        self.remarks.append(f"its header says {promised:.0f} frames; the {count} that it has are used")
-
-
-@functools.lru_cache(4)
-def _packet_times(path: Path, _changed_ns: int) -> np.ndarray:
-    """Return the timestamp of each of a video's packets, without decoding any."""
-    capture, stamps = open_video(path), []
-    capture.set(cv2.CAP_PROP_FORMAT, -1)
-    while capture.grab():
-        stamps.append(capture.get(cv2.CAP_PROP_POS_MSEC) / 1000)
-    capture.release()
-    return np.array(stamps)
+        elif declared > max(count, seconds / self._period + 2):
+            self.remarks.append(f"its header says {declared} frames; the {count} that it has are used")
 
 
 def _is_frames(path: Path) -> bool:
@@ -155,30 +119,18 @@ def duration_hint(stream: Stream) -> float:
     """Guess the length in seconds of a stream's whole file from its header, which can be wrong."""
     if _is_frames(stream.path):
         return len(files_of(stream.path)) / (stream.rate or DEFAULT_RATE)
-    capture = open_video(stream.path)
-    count, rate = capture.get(cv2.CAP_PROP_FRAME_COUNT), capture.get(cv2.CAP_PROP_FPS)
-    capture.release()
-    return max(count, 0) / (stream.rate or rate or DEFAULT_RATE)
+    with VideoFile(stream.path) as video:
+        return video.declared_frames / (stream.rate or video.rate or DEFAULT_RATE)
 
 
-def open_video(path: Path, *, threads: int = 0, capture: cv2.VideoCapture | None = None) -> cv2.VideoCapture:
-    """Open a video file, in `capture` if one is given. OpenCV turns its frames upright."""
-    if not path.is_file() or not path.stat().st_size:
-        raise KinesicError("the file is empty" if path.is_file() else "there is no such file")
-    # FFmpeg would take a relative path such as `http:a.mp4` for an address. OpenCV wants names in UTF-8,
-    # whatever the locale, and crashes on any that is not.
-    try:
-        name = os.fsencode(path.absolute()).decode()
-    except UnicodeDecodeError:
-        raise KinesicError("its path is not UTF-8. Rename it") from None
-    capture = capture or cv2.VideoCapture()
-    if not capture.open(name, cv2.CAP_FFMPEG, [cv2.CAP_PROP_N_THREADS, threads]):
-        flaw = flaw_in(path)
-        raise KinesicError(f"the file is {flaw}" if flaw else "it has no video track that can be decoded")
-    _check_size(int(capture.get(cv2.CAP_PROP_FRAME_WIDTH)), int(capture.get(cv2.CAP_PROP_FRAME_HEIGHT)))
-    if int(capture.get(cv2.CAP_PROP_CODEC_PIXEL_FORMAT)) in GREY_16_BIT:
-        capture.set(cv2.CAP_PROP_CONVERT_RGB, 0)
-    return capture
+def seek_points(stream: Stream) -> tuple[np.ndarray, float]:
+    """Return the times from which a stream's file can be read quickly, and the seconds between frames."""
+    if _is_frames(stream.path):
+        period = 1 / (stream.rate or DEFAULT_RATE)
+        return np.array(frame_indices(files_of(stream.path))) * period, period
+    with VideoFile(stream.path) as video:
+        # A stated rate times the frames by counting them from the first.
+        return np.empty(0) if stream.rate else video.keyframe_times(), 1 / (video.rate or DEFAULT_RATE)
 
 
 def read_picture(path: Path) -> np.ndarray:
@@ -187,21 +139,10 @@ def read_picture(path: Path) -> np.ndarray:
     picture = cv2.imdecode(data, cv2.IMREAD_ANYDEPTH | cv2.IMREAD_ANYCOLOR) if data.size else None
     if picture is None or picture.dtype not in (np.uint8, np.uint16):
         raise KinesicError(f"{path.name} is not a whole picture of 8 or 16 bits. Replace it")
-    _check_size(picture.shape[1], picture.shape[0])
+    check_size(picture.shape[1], picture.shape[0])
     if picture.dtype == np.uint16:
         return picture if picture.ndim == 2 else (picture // 256).astype(np.uint8)
     return picture if picture.ndim == 3 else cv2.cvtColor(picture, cv2.COLOR_GRAY2BGR)
-
-
-def _checked(decoded: bool, picture: np.ndarray) -> np.ndarray:
-    if not decoded:
-        raise KinesicError("one of its frames cannot be converted to a picture")
-    return picture
-
-
-def _check_size(width: int, height: int) -> None:
-    if width * height > MAX_PIXELS:
-        raise KinesicError(f"its frames are {width} × {height}, past the limit of 8192 × 8192. Scale it down")
 
 
 def in_colour(picture: np.ndarray, depth_range: tuple[float, float] | None = None) -> np.ndarray:
@@ -230,25 +171,34 @@ def _depth_palette(depth_range: tuple[float, float] | None) -> np.ndarray:
 def pictures_at(
     path: Path, times: Sequence[float], *, rate: float | None = None, height: int = 90
 ) -> list[np.ndarray]:
-    """Return a small BGR picture near each time. It seeks, so it is quick but not frame-exact."""
+    """Return a small BGR picture near each time. Past the end, the last one is repeated."""
     if _is_frames(path):
         files = files_of(path)
         indices = frame_indices(files)
         places = [bisect.bisect(indices, seconds * (rate or DEFAULT_RATE), lo=1) - 1 for seconds in times]
         pictures = [read_picture(files[place]) for place in places if files]
     else:
-        capture, pictures = open_video(path), []
-        for seconds in times:
-            # A seek costs about as much as decoding several seconds.
-            if not 0 <= seconds - capture.get(cv2.CAP_PROP_POS_MSEC) / 1000 < 8:
-                capture.set(cv2.CAP_PROP_POS_MSEC, seconds * 1000)
-            while capture.get(cv2.CAP_PROP_POS_MSEC) / 1000 < seconds - 0.05 and capture.grab():
-                pass
-            decoded, picture = capture.read()
-            pictures += [picture] if decoded else pictures[-1:]
-        capture.release()
+        pictures = _video_pictures_at(path, times)
     sizes = [(max(1, picture.shape[1] * height // picture.shape[0]), height) for picture in pictures]
     return [
         cv2.resize(in_colour(picture), size, interpolation=cv2.INTER_AREA)
         for picture, size in zip(pictures, sizes, strict=True)
     ]
+
+
+def _video_pictures_at(path: Path, times: Sequence[float]) -> list[np.ndarray]:
+    pictures: list[np.ndarray] = []
+    frames: Iterator[Frame] = iter(())
+    reached = np.inf
+    for seconds in times:
+        wanted = max(0.0, seconds - 0.05)
+        if not 0 <= seconds - reached < 8:  # A seek costs about as much as decoding several seconds.
+            frames = iter(Pictures(Stream(path, start=wanted)))
+        try:
+            _, reached, load = next(frame for frame in frames if frame[1] >= wanted)
+            pictures.append(load())
+        except (StopIteration, KinesicError):
+            if not pictures:
+                raise
+            pictures.append(pictures[-1])
+    return pictures

@@ -1,4 +1,4 @@
-"""Calibrates int8 on the user's own frames, once for all who write into a folder."""
+"""Calibrates int8: on the user's own frames, once for all who write into a folder, or from a table."""
 
 import contextlib
 import dataclasses
@@ -11,18 +11,44 @@ import numpy as np
 from kinesic.data.files import draft_of, write_text
 from kinesic.data.recipe import Recipe
 from kinesic.data.recordings import Recording
-from kinesic.errors import KinesicError
-from kinesic.extract.batching import Batcher
-from kinesic.extract.decode import Chunk, Job
+from kinesic.errors import KinesicError, require
 from kinesic.extract.engine import Engine
-from kinesic.extract.runtimes import check_openvino
+from kinesic.extract.jobs import Chunk, Job
+from kinesic.extract.parts import parts_folder
+from kinesic.extract.runtimes import runs_in_openvino
 
 RECORDINGS, FRAMES, MOST_SECONDS = 8, 24, 30.0
+RESNET50_RANGES = Path(__file__).with_name("resnet50_ranges.json")
+
+
+def fastest(recipe: Recipe, store: Path, engine: Engine | None) -> Recipe:
+    """Settle `precision: fastest` for a new store. Work that is begun goes on as it is, on any machine.
+
+    The choice is kept in the recipe, since int8's rounding shows in `change` rows of a still scene. Its
+    ranges come from a table, so that neither a dark first video nor a test recording decides them.
+
+    Args:
+        engine: The one that will do the work, if that is on this machine.
+    """
+    floating, table = dataclasses.replace(recipe, precision="auto"), json.loads(RESNET50_RANGES.read_bytes())
+    if recipe.weights != table["weights"] or recipe.view not in ("colour", "depth", "grey"):
+        return floating
+    stages = table["stages"] if recipe.stage in (None, -1) else table["stages"][: recipe.stage + 1]
+    ranges = {name: tuple(pair) for stage in stages for name, pair in stage.items()}
+    int8 = dataclasses.replace(recipe, precision="int8", calibration=ranges)
+    for each in (floating, int8):
+        if parts_folder(store.parent, store.stem, each).is_dir():
+            return each
+    if not engine or not runs_in_openvino(engine.settings, engine.device):
+        return floating
+    from kinesic.extract.openvino_runtime import gains_from_int8
+
+    return int8 if gains_from_int8() else floating
 
 
 def calibrated(recipe: Recipe, recordings: tuple[Recording, ...], engine: Engine, folder: Path) -> Recipe:
     """Add a calibration to a recipe. The first that is saved as `folder` serves every shard."""
-    check_openvino(engine.device)
+    require("openvino", extra="cpu", purpose="Calibrating int8")
     if not folder.is_dir():
         ranges, draft = _measure(recipe, recordings, engine), draft_of(folder)
         write_text(draft / "calibration.json", json.dumps(ranges))
@@ -36,7 +62,7 @@ def calibrated(recipe: Recipe, recordings: tuple[Recording, ...], engine: Engine
 def _measure(
     recipe: Recipe, recordings: tuple[Recording, ...], engine: Engine
 ) -> dict[str, tuple[float, float]]:
-    from kinesic.extract.openvino_runtime import compiled, float_model
+    from kinesic.extract.openvino_runtime import OpenVinoRuntime, float_model
     from kinesic.extract.quantise import range_probe, ranges_from
 
     usable = [recording for recording in recordings if recipe.stream in recording.streams]
@@ -52,17 +78,13 @@ def _measure(
         jobs.append(Job(recording.id, stream, {"": sparse}))
     with engine.decoders(len(jobs)) as decoders:
         probe, names = range_probe(float_model(recipe))
-        runtime = compiled(probe, "f32", 1)
+        runtime = OpenVinoRuntime(probe, "fp32", 1)
         seen: dict[str, list[np.ndarray]] = {job.id: [] for job in jobs}
-        for job, message in decoders.run(jobs, {"": runtime.size}):
+        for job, message in decoders.pictures(jobs, runtime.feed.size):
             if isinstance(message, Chunk):
                 seen[job.id].extend(message.values)
     pictures = [picture for job in jobs for picture in seen[job.id]]
     if not pictures:
         raise KinesicError(f"int8 needs frames to calibrate on, and {jobs[0].stream.path} gave none.")
     sample = np.stack(pictures[:: -(-len(pictures) // FRAMES)])
-    with contextlib.closing(Batcher(runtime)) as batcher:
-        batcher.put(sample)
-        rows = batcher.take(len(sample), wait=True)
-    assert rows is not None
-    return ranges_from(rows, names)
+    return ranges_from(runtime.encode(sample), names)

@@ -1,5 +1,8 @@
 """Pools an encoder's maps by how they change from one sampled frame to the next."""
 
+from types import ModuleType
+from typing import Any
+
 import numpy as np
 
 
@@ -11,16 +14,19 @@ class Changes:
     """
 
     def __init__(self) -> None:
-        self._previous: np.ndarray | None = None
+        self._previous: Any = None
 
     @np.errstate(all="ignore")  # Rows that are not finite are refused by name, further on.
-    def __call__(self, maps: np.ndarray) -> np.ndarray:
-        """Turn the stream's next (frames, cells, channels) into (frames, 2 × channels)."""
-        rows = []
-        for cells in maps:
-            squares = np.square(cells - (cells if self._previous is None else self._previous))
-            weights = squares.sum(axis=1) + np.float32(1e-12)
-            moving = np.einsum("c,ck->k", weights / weights.sum(), cells)
-            rows.append(np.concatenate([moving, np.sqrt(squares.mean(axis=0))]))
-            self._previous = cells
-        return np.stack(rows)
+    def __call__(self, maps: Any, count: int | None = None, xp: ModuleType = np) -> Any:
+        """Turn the stream's next (frames, cells, channels) into (frames, 2 × channels), where they lie.
+
+        Args:
+            count: The frames that are no padding. By default, all.
+            xp: The maps' library: numpy or torch.
+        """
+        before = xp.concatenate([maps[:1] if self._previous is None else self._previous, maps[:-1]])
+        self._previous = xp.asarray(maps[:count][-1:], copy=True)
+        squares = xp.square(maps - before)
+        weights = squares.sum(2) + 1e-12
+        moving = xp.einsum("nc,nck->nk", weights / weights.sum(1)[:, None], maps)
+        return xp.concatenate([moving, xp.sqrt(squares.mean(1))], axis=1)

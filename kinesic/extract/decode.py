@@ -1,116 +1,185 @@
 """Reads one stream once, and turns it into chunks for every modality that reads it."""
 
+import contextlib
+import dataclasses
 import functools
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+import itertools
+import zlib
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
 from kinesic.data.recipe import Recipe
-from kinesic.data.recordings import Stream
-from kinesic.data.segments import Extent
 from kinesic.data.signals import read_signal
 from kinesic.data.store import BLOCK_BYTES
 from kinesic.data.video import Pictures
+from kinesic.data.video_file import Frame
+from kinesic.extract.jobs import Chunk, Feed, Finished, Job, Seam, SectionFinished
 from kinesic.extract.sampling import PICKS, Sampler
+from kinesic.extract.sections import LEAD_SAMPLES, section_bounds
+from kinesic.extract.shared_memory import BUFFER_BYTES
 from kinesic.extract.views import RAW_SIZE, VIEWS
 
-CHUNK_BYTES = 1 << 20
+ROW_CHUNK_BYTES = 1 << 20
 
-
-@dataclass(frozen=True, slots=True)
-class Job:
-    """One stream of one recording, and the recipes to apply to it, by modality."""
-
-    id: str
-    stream: Stream
-    recipes: dict[str, Recipe]
-    fingerprint: str = ""
-
-
-@dataclass(frozen=True, slots=True)
-class Chunk:
-    """Consecutive samples of one modality.
-
-    Attributes:
-        frames: (n,) the index of each in its source.
-        times: (n,) seconds.
-        values: (n, size, size, 3) uint8 pictures on their way to an encoder, or else (n, width) rows.
-        repeats: (n,) how many rows each stands for, so that a repeated frame is encoded once.
-    """
-
-    modality: str
-    frames: np.ndarray
-    times: np.ndarray
-    values: np.ndarray
-    repeats: np.ndarray
-
-
-@dataclass(frozen=True, slots=True)
-class Finished:
-    """A stream was read to its end."""
-
-    extent: Extent
-    remarks: tuple[str, ...] = ()
-
-
-@dataclass(frozen=True, slots=True)
-class Failed:
-    """A stream could not be read. Its earlier chunks are void."""
-
-    reason: str
-
-
-Message = Chunk | Finished | Failed
+Stack = Callable[[Sequence[np.ndarray]], np.ndarray]
 
 
 class Viewer:
-    """Samples and views one stream's frames for one modality, and gathers them into chunks."""
-
-    def __init__(self, modality: str, recipe: Recipe, size: int | None, times: list[float]) -> None:
-        view = VIEWS[recipe.view](recipe, size or recipe.size or RAW_SIZE)
-        self._modality, self._sampler = modality, Sampler(recipe, times)
-        self._view = view if recipe.encoder else view.cells
-        self._samples: list[tuple[int, float, np.ndarray, int]] = []
-
-    def see(self, index: int, seconds: float, load: Callable[[], np.ndarray]) -> None:
-        if repeats := self._sampler.rows(seconds, load):
-            self._samples.append((index, seconds, self._view(load()), int(repeats)))
-
-    def chunks(self, at_least_bytes: int = 0) -> Iterator[Chunk]:
-        """Yield what has been gathered, if it is enough."""
-        if self._samples and len(self._samples) * self._samples[0][2].nbytes >= at_least_bytes:
-            samples, self._samples = self._samples, []
-            yield Chunk(self._modality, *map(np.array, zip(*samples, strict=True)))
-
-
-def decode(
-    job: Job, sizes: dict[str, int], *, threads: int = 0, alive: Callable[[], None] = lambda: None
-) -> Iterator[Chunk | Finished]:
-    """Yield a job's chunks, then `Finished`.
+    """Samples and views one stream's frames for one modality, and gathers them into chunks.
 
     Args:
-        sizes: The input size of each modality's encoder.
-        alive: Called at every frame.
+        feed: How the modality's encoder wants its pictures. With none, the view is pooled into rows.
+        stack: Stacks a chunk's pictures.
     """
-    if all(recipe.view == "signal" for recipe in job.recipes.values()):
-        yield from _signal(job)
-        return
-    pictures, times = Pictures(job.stream, threads=threads), []
-    if any(recipe.sampling in PICKS for recipe in job.recipes.values()):
-        for _, seconds, _ in Pictures(job.stream, threads=threads):
-            times.append(seconds)
-            alive()
-    viewers = [Viewer(name, recipe, sizes.get(name), times) for name, recipe in job.recipes.items()]
-    for index, seconds, load in pictures:
-        alive()
-        load_once = functools.cache(load)
+
+    def __init__(
+        self, modality: str, recipe: Recipe, feed: Feed | None, sampler: Sampler, stack: Stack = np.stack
+    ) -> None:
+        view = VIEWS[recipe.view](recipe, feed.size if feed else recipe.size or RAW_SIZE)
+        self._view = view.cells if not feed else view.unresized if feed.resizes else view
+        self._modality, self._feed, self._sampler = modality, feed, sampler
+        self._stack = stack if feed else np.stack
+        self._samples: list[tuple[int, float, np.ndarray, int]] = []
+        self._lead: deque[Frame] = deque(maxlen=LEAD_SAMPLES)
+
+    def skip(self, frame: Frame) -> bool:
+        """Pass over a frame before a section, and tell whether enough have been sampled to begin it."""
+        if self._sampler.rows(*frame[1:]):
+            self._lead.append(frame)
+        return len(self._lead) == LEAD_SAMPLES
+
+    def see(self, index: int, seconds: float, load: Callable[[], np.ndarray]) -> Iterator[Chunk]:
+        """Take the next frame, and yield any chunk that is full."""
+        if self._lead:  # Flow needs the sample before, and `change` pooling the picture before.
+            lead = [(frame[0], frame[1], self._view(frame[2]()), 0) for frame in list(self._lead)[-2:]]
+            self._samples = lead[-1:] if self._feed else []
+            self._lead.clear()
+        if not (repeats := int(self._sampler.rows(seconds, load))):
+            return
+        values = self._view(load())
+        if self._samples and (self._is_full() or values.shape != self._samples[0][2].shape):
+            yield from self.flush()
+        self._samples.append((index, seconds, values, repeats))
+        if self._is_full():
+            yield from self.flush()
+
+    def flush(self) -> Iterator[Chunk]:
+        """Yield what has been gathered."""
+        if self._samples:
+            frames, times, values, repeats = zip(*self._samples, strict=True)
+            self._samples = []
+            yield Chunk(
+                self._modality, np.array(frames), np.array(times), self._stack(values), np.array(repeats)
+            )
+
+    def _is_full(self) -> bool:
+        count, each_bytes = len(self._samples), self._samples[0][2].nbytes
+        if not self._feed:
+            return count * each_bytes >= ROW_CHUNK_BYTES
+        return count >= min(self._feed.chunk_size, BUFFER_BYTES // each_bytes)
+
+
+@dataclasses.dataclass(frozen=True)
+class Reader:
+    """Reads jobs in this process.
+
+    Attributes:
+        feeds: By modality, for those that have an encoder.
+        threads: Of the codec.
+        gpu: The GPU whose NVDEC may be used.
+        stack: Stacks a chunk's pictures, perhaps into shared memory.
+        alive: Is called at every frame.
+    """
+
+    feeds: Mapping[str, Feed]
+    threads: int = 0
+    gpu: int | None = None
+    stack: Stack = np.stack
+    alive: Callable[[], None] = lambda: None
+
+    def read(self, job: Job) -> Iterator[Chunk | Finished | SectionFinished]:
+        """Yield a job's chunks, and then how it ended."""
+        if all(recipe.view == "signal" for recipe in job.recipes.values()):
+            return _signal(job)
+        return self._section(job) if job.section else self._whole(job)
+
+    def _whole(self, job: Job) -> Iterator[Chunk | Finished]:
+        times = []
+        if any(recipe.sampling in PICKS for recipe in job.recipes.values()):
+            times = [seconds for _, seconds, _ in self._frames(self._pictures(job, job.stream.start))]
+        pictures, viewers = self._pictures(job, job.stream.start), self._viewers(job, times=times)
+        for frame in self._frames(pictures):
+            for viewer in viewers:
+                yield from viewer.see(*frame)
         for viewer in viewers:
-            viewer.see(index, seconds, load_once)
-            yield from viewer.chunks(CHUNK_BYTES)
-    for viewer in viewers:
-        yield from viewer.chunks()
-    yield Finished(pictures.extent, tuple(pictures.remarks))
+            yield from viewer.flush()
+        yield _finished(pictures)
+
+    def _section(self, job: Job) -> Iterator[Chunk | SectionFinished]:
+        if not (bounds := section_bounds(job)):
+            yield SectionFinished()
+            return
+        pictures, frames, viewers = self._lead_in(job, bounds.start, bounds.lead_seconds)
+        first, count = None, 0
+        following: Seam | None = None
+        for frame in frames:
+            first = first or _seam(frame)
+            if frame[1] >= bounds.end:
+                following = _seam(frame)
+                break
+            count += 1
+            for viewer in viewers:
+                yield from viewer.see(*frame)
+        for viewer in viewers:
+            yield from viewer.flush()
+        yield SectionFinished(first, count, following or _finished(pictures), pictures.decoder_note)
+
+    def _lead_in(
+        self, job: Job, start: float, lead_seconds: float
+    ) -> tuple[Pictures, Iterable[Frame], list[Viewer]]:
+        """Return the frames from `start` on, and viewers in the state that the earlier frames would leave."""
+        origin = 0.0 if start > job.stream.start else None
+        if origin is not None and job.stream.start:
+            with contextlib.closing(iter(Pictures(job.stream, threads=1))) as opening:
+                origin = next(opening)[1]
+        while True:
+            pictures = self._pictures(job, max(job.stream.start, start - lead_seconds))
+            frames, viewers, ready = self._frames(pictures), self._viewers(job, origin=origin), []
+            for frame in frames:
+                if origin is None or frame[1] >= start:
+                    break
+                ready = [viewer.skip(frame) for viewer in viewers]
+            else:
+                return pictures, (), viewers
+            if (ready and all(ready)) or pictures.stream.start == job.stream.start:
+                return pictures, itertools.chain([frame], frames), viewers
+            lead_seconds *= 8  # At a variable rate, the lead-in can fall into a gap.
+
+    def _pictures(self, job: Job, start: float) -> Pictures:
+        return Pictures(dataclasses.replace(job.stream, start=start), threads=self.threads, gpu=self.gpu)
+
+    def _frames(self, pictures: Pictures) -> Iterator[Frame]:
+        """Yield frames that are converted once, however many modalities look at them."""
+        for index, seconds, load in pictures:
+            self.alive()
+            yield index, seconds, functools.cache(load)
+
+    def _viewers(self, job: Job, *, times: Sequence[float] = (), origin: float | None = None) -> list[Viewer]:
+        return [
+            Viewer(name, recipe, self.feeds.get(name), Sampler(recipe, times, origin), self.stack)
+            for name, recipe in job.recipes.items()
+        ]
+
+
+def _finished(pictures: Pictures) -> Finished:
+    return Finished(pictures.extent, tuple(pictures.remarks), pictures.decoder_note)
+
+
+def _seam(frame: Frame) -> Seam:
+    index, seconds, load = frame
+    return Seam(index, seconds, zlib.crc32(load().data))
 
 
 def _signal(job: Job) -> Iterator[Chunk | Finished]:

@@ -1,10 +1,11 @@
-"""Runs `decode` in worker processes, so that a video that crashes or hangs the decoder fails alone.
+"""Reads jobs in worker processes, so that a video that crashes or hangs the decoder fails alone.
 
 The workers are plain subprocesses. A pool's workers could not be killed one at a time, could not be
 started from a Dask worker, and would import the user's script again.
 """
 
 import contextlib
+import dataclasses
 import os
 import pickle
 import queue
@@ -12,54 +13,78 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Generator, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from typing import Any, TypeVar
 
+import av
 import cv2
+import numpy as np
 
 from kinesic.errors import KinesicError
-from kinesic.extract.decode import Chunk, Failed, Job, Message, decode
+from kinesic.extract.decode import Reader
+from kinesic.extract.jobs import Chunk, Failed, Feed, Job
+from kinesic.extract.shared_memory import SharedBuffer
 from kinesic.machine import QUIET_LIBRARIES, exit_with
 
-LULL_SECONDS = 0.5
+Task = TypeVar("Task")
+Result = TypeVar("Result")
+
+POLL_SECONDS = 0.5
+# glibc is to reuse the memory of frames, and not return it to the system after each. Dask's workers
+# ask for the opposite, which halves a decoder's speed.
+WORKER_VARIABLES = {
+    "MALLOC_TRIM_THRESHOLD_": str(1 << 28),
+    "MALLOC_MMAP_THRESHOLD_": str(1 << 25),
+    "OPENBLAS_NUM_THREADS": "1",
+}
 
 
 class Decoder:
     """One worker process, started again whenever it dies.
 
     Attributes:
+        number: Its place among the decoders, from 0.
         silent_seconds: How long its next message has been waited for; None while it is not.
     """
 
-    def __init__(self, threads: int) -> None:
+    def __init__(self, number: int, threads: int) -> None:
+        self.number = number
         self.silent_seconds: float | None = None
         self._threads, self._hung, self._clock = threads, False, threading.Lock()
+        self._buffer = SharedBuffer()
         self._process = self._start()
 
     def _start(self) -> Any:
-        paths = {"PYTHONPATH": os.pathsep.join(sys.path), "OPENBLAS_NUM_THREADS": "1"}
         return subprocess.Popen(
-            [sys.executable, "-P", "-m", __name__, str(os.getpid()), str(self._threads)],
+            [sys.executable, "-P", "-m", __name__, str(os.getpid()), self._buffer.handle],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            env=QUIET_LIBRARIES | os.environ | paths,
-            start_new_session=True,  # Ctrl-C goes to the parent, which ends its workers itself.
+            pass_fds=self._buffer.descriptors,
+            env=QUIET_LIBRARIES | os.environ | WORKER_VARIABLES | {"PYTHONPATH": os.pathsep.join(sys.path)},
+            # Ctrl-C goes to the parent, which ends its workers itself.
+            start_new_session=True,
+            creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
         )
 
-    def run(self, job: Job, sizes: dict[str, int]) -> Iterator[Message]:
-        """Yield a job's messages, of which the last is `Finished` or `Failed`."""
+    def read(self, job: Job, feeds: Mapping[str, Feed], gpu: int | None = None) -> Iterator[Any]:
+        """Yield what `Reader.read` does, or end with `Failed`.
+
+        A chunk's pictures lie in shared memory, and last only until the next message is asked for.
+        """
         if self._process.poll() is not None:
-            self.close()
+            self._end_process()
             self._process, self._hung = self._start(), False
         try:
             self._reset_clock(waiting=True)
-            pickle.dump((job, sizes), self._process.stdin)
-            self._process.stdin.flush()
+            self._send((job, feeds, self._threads, gpu))
             while True:
                 self._reset_clock(waiting=True)
-                message = pickle.load(self._process.stdout)
+                message, shape = pickle.load(self._process.stdout)
                 self._reset_clock(waiting=False)
-                if message:
+                if shape:
+                    yield dataclasses.replace(message, values=self._buffer.array(shape))
+                    self._send("the buffer is free")
+                elif message:
                     yield message
                     if not isinstance(message, Chunk):
                         return
@@ -81,11 +106,19 @@ class Decoder:
     def kill(self) -> None:
         self._process.kill()
 
+    def close(self) -> None:
+        self._end_process()
+        self._buffer.close()
+
+    def _send(self, request: object) -> None:
+        pickle.dump(request, self._process.stdin)
+        self._process.stdin.flush()
+
     def _reset_clock(self, *, waiting: bool) -> None:
         with self._clock:
             self.silent_seconds = 0.0 if waiting else None
 
-    def close(self) -> None:
+    def _end_process(self) -> None:
         self._process.kill()
         with contextlib.suppress(OSError), self._process:
             pass
@@ -95,83 +128,126 @@ class Decoders:
     """A set of workers. They start at once, and so get ready while the encoder loads."""
 
     def __init__(self, count: int, *, threads: int, timeout_seconds: float) -> None:
-        self._decoders = [Decoder(threads) for _ in range(count)]
+        self._decoders = [Decoder(number, threads) for number in range(count)]
         self._timeout_seconds = timeout_seconds
 
-    def run(self, jobs: Sequence[Job], sizes: dict[str, int]) -> Generator[tuple[Job, Message]]:
-        """Yield the messages of all jobs, interleaved. Workers wait while the caller is busy."""
-        with contextlib.closing(self.listen(jobs, sizes)) as messages:
-            yield from filter(None, messages)
+    def pictures(self, jobs: Sequence[Job], size: int) -> Generator[tuple[Job, Any]]:
+        """Yield the messages of all jobs, interleaved, with every modality's pictures at one size."""
 
-    def listen(self, jobs: Sequence[Job], sizes: dict[str, int]) -> Generator[tuple[Job, Message] | None]:
-        """Do as `run` does, and yield None in each lull."""
-        todo, stopping = iter(jobs), threading.Event()
-        messages: queue.Queue[tuple[Job, Message] | Exception] = queue.Queue(2 * len(self._decoders))
+        def copied(decoder: Decoder, job: Job) -> Iterator[tuple[Job, Any]]:
+            for message in decoder.read(job, dict.fromkeys(job.recipes, Feed(size))):
+                if isinstance(message, Chunk):
+                    message = dataclasses.replace(message, values=message.values.copy())
+                yield job, message
+
+        return self.map(copied, jobs)
+
+    def map(
+        self, work: Callable[[Decoder, Task], Iterator[Result]], tasks: Sequence[Task]
+    ) -> Generator[Result]:
+        """Yield all that `work` yields for the tasks, interleaved. It waits while the caller is busy.
+
+        `work` runs in one thread for each decoder.
+        """
+        todo, stopping = iter(tasks), threading.Event()
+        results: queue.Queue[Result | Exception | None] = queue.Queue(2 * len(self._decoders))
 
         def relay(decoder: Decoder) -> None:
             try:
-                while not stopping.is_set() and (job := next(todo, None)):
-                    for message in decoder.run(job, sizes):
-                        messages.put((job, message))
+                while not stopping.is_set() and (task := next(todo, None)):
+                    for result in work(decoder, task):
+                        results.put(result)
+                        if stopping.is_set():
+                            return
+                results.put(None)
             except Exception as error:
-                messages.put(error)
+                results.put(error)
 
         threads = [threading.Thread(target=relay, args=[each], daemon=True) for each in self._decoders]
         for thread in threads:
             thread.start()
-        left, checked = len(jobs), time.monotonic()
+        working, checked = len(threads), time.monotonic()
         try:
-            while left:
-                # A long step means that this process was suspended or busy: no decoder's fault.
-                before, checked = checked, time.monotonic()
-                for decoder in self._decoders:
-                    decoder.wait_more(min(checked - before, 2 * LULL_SECONDS), self._timeout_seconds)
+            while working:
+                if (passed := time.monotonic() - checked) >= POLL_SECONDS / 2:
+                    checked += passed
+                    # A long step means that this process was suspended or busy: no decoder's fault.
+                    for decoder in self._decoders:
+                        decoder.wait_more(min(passed, 2 * POLL_SECONDS), self._timeout_seconds)
                 try:
-                    item = messages.get(timeout=LULL_SECONDS)
+                    item = results.get(timeout=POLL_SECONDS)
                 except queue.Empty:
-                    yield None
                     continue
                 if isinstance(item, Exception):
                     raise item
-                left -= not isinstance(item[1], Chunk)
-                yield item
+                if item is None:
+                    working -= 1
+                else:
+                    yield item
         finally:
             stopping.set()
             while any(thread.is_alive() for thread in threads):
-                for decoder in self._decoders if left else ():
+                for decoder in self._decoders if working else ():
                     decoder.kill()
                 with contextlib.suppress(queue.Empty):
-                    messages.get(timeout=0.002)
+                    results.get(timeout=0.002)
 
     def close(self) -> None:
+        for decoder in self._decoders:  # All at once, since one that used a GPU is slow to end.
+            decoder.kill()
         for decoder in self._decoders:
             decoder.close()
 
 
-def _serve(parent: int, threads: int) -> None:
-    """Answer jobs from stdin, on stdout. `None` says that a long stretch of skipped frames is no hang."""
-    exit_with(parent)
-    cv2.setNumThreads(1)
-    replies, last_sent = os.fdopen(os.dup(1), "wb"), 0.0
-    os.dup2(2, 1)  # What a codec prints must not get among the replies.
+class _Worker:
+    """Answers jobs from stdin, on stdout."""
 
-    def send(message: Message | None) -> None:
-        nonlocal last_sent
-        if message or time.monotonic() - last_sent > 0.25:
-            pickle.dump(message, replies, protocol=5)
-            replies.flush()
-            last_sent = time.monotonic()
+    def __init__(self, buffer: SharedBuffer) -> None:
+        self._buffer, self._lent, self._last_sent = buffer, False, 0.0
+        self._requests: Any = sys.stdin.buffer
+        self._replies = os.fdopen(os.dup(1), "wb")
+        os.dup2(2, 1)  # What a codec prints must not get among the replies.
 
-    while sys.stdin.buffer.peek(1):  # type: ignore[union-attr]
-        job, sizes = pickle.load(sys.stdin.buffer)
-        try:
-            for message in decode(job, sizes, threads=threads, alive=lambda: send(None)):
-                send(message)
-        except BrokenPipeError:
-            os._exit(1)
-        except (KinesicError, OSError, MemoryError, cv2.error) as error:
-            send(Failed(str(error).strip()))
+    def serve(self) -> None:
+        while self._requests.peek(1):
+            job, feeds, threads, gpu = pickle.load(self._requests)
+            try:
+                for message in Reader(feeds, threads, gpu, self._stack, self._alive).read(job):
+                    if isinstance(message, Chunk) and message.modality in feeds:
+                        self._send(dataclasses.replace(message, values=np.empty(0)), message.values.shape)
+                        self._lent = True
+                    else:
+                        self._send(message)
+            except BrokenPipeError:
+                raise
+            except (KinesicError, OSError, MemoryError, av.FFmpegError, cv2.error) as error:
+                self._send(Failed(str(error).strip()))
+            self._reclaim()
+
+    def _stack(self, pictures: Sequence[np.ndarray]) -> np.ndarray:
+        self._reclaim()
+        return np.stack(pictures, out=self._buffer.array((len(pictures), *pictures[0].shape)))
+
+    def _reclaim(self) -> None:
+        """Wait until the parent is done with the pictures in the buffer."""
+        if self._lent:
+            pickle.load(self._requests)
+            self._lent = False
+
+    def _alive(self) -> None:
+        """Say that a long stretch of skipped frames is no hang."""
+        if time.monotonic() - self._last_sent > 0.25:
+            self._send(None)
+
+    def _send(self, message: object, shape: tuple[int, ...] = ()) -> None:
+        pickle.dump((message, shape), self._replies, protocol=5)
+        self._replies.flush()
+        self._last_sent = time.monotonic()
 
 
 if __name__ == "__main__":
-    _serve(*map(int, sys.argv[1:]))
+    exit_with(int(sys.argv[1]))
+    cv2.setNumThreads(1)
+    with contextlib.suppress(BrokenPipeError, EOFError):  # The parent is gone.
+        _Worker(SharedBuffer(sys.argv[2])).serve()
+    os._exit(0)

@@ -2,23 +2,27 @@
 
 import contextlib
 import dataclasses
-from collections import defaultdict, deque
-from collections.abc import Generator, Iterator, Sequence
+import logging
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
 
-import joblib
 import numpy as np
 
 from kinesic.data.recipe import Recipe
-from kinesic.extract.batching import Batcher, Runtime
 from kinesic.extract.changes import Changes
-from kinesic.extract.decode import Chunk, Job, Message
-from kinesic.extract.decoders import Decoders
-from kinesic.extract.runtimes import load_runtime, network_of
+from kinesic.extract.decoders import Decoder, Decoders
+from kinesic.extract.jobs import Chunk, Finished, Job, Message
+from kinesic.extract.runtime import Runtime
+from kinesic.extract.runtimes import load_runtimes
+from kinesic.extract.sections import SplitJob, section_counts
 from kinesic.extract.settings import ExtractSettings
+from kinesic.extract.weights import network_of
+from kinesic.machine import cores
+
+log = logging.getLogger(__name__)
 
 MAX_DECODERS = 64
-# A half-filled batch holds up at most this many messages before it runs as it is.
-MAX_BACKLOG = 256
 
 
 class Engine:
@@ -26,78 +30,93 @@ class Engine:
 
     def __init__(self, settings: ExtractSettings, device: str = "auto") -> None:
         self.settings, self.device = settings, device
-        self._runtimes: dict[str, Runtime] = {}
+        self._runtimes: dict[str, list[Runtime]] = {}
+        self._logged = {""}
 
-    def runtime(self, recipe: Recipe) -> Runtime:
-        """Return a recipe's encoder. Recipes that differ only in what it is shown share one."""
+    def runtimes(self, recipe: Recipe) -> list[Runtime]:
+        """Return a recipe's encoder on each device. Recipes that differ only in what it is shown share it."""
         if (key := network_of(recipe)) not in self._runtimes:
-            self._runtimes[key] = load_runtime(recipe, self.settings, self.device)
+            self._runtimes[key] = load_runtimes(recipe, self.settings, self.device)
         return self._runtimes[key]
 
-    def decoders(self, jobs: int) -> contextlib.closing[Decoders]:
-        """Start as many decoders as `jobs` can keep busy."""
-        cores = joblib.cpu_count()
-        count = min(self.settings.decoders or min(cores, MAX_DECODERS), jobs)
-        threads = max(1, cores // count)
+    @property
+    def most_decoders(self) -> int:
+        return self.settings.decoders or min(cores(), MAX_DECODERS)
+
+    def decoders(self, tasks: int) -> contextlib.closing[Decoders]:
+        """Start as many decoders as `tasks` can keep busy."""
+        count = min(self.most_decoders, tasks)
+        threads = max(1, cores() // count)
         return contextlib.closing(Decoders(count, threads=threads, timeout_seconds=self.settings.timeout))
 
-    def run(self, jobs: Sequence[Job]) -> Generator[tuple[Job, Message]]:
-        """Yield each job's chunks of rows, in the dtype that they are stored in, and then how it ended."""
+    def run(self, jobs: Sequence[Job], scratch: Path | None = None) -> Generator[tuple[Job, Message]]:
+        """Yield each job's chunks of rows, in the dtype that they are stored in, and then how it ended.
+
+        Args:
+            scratch: Where the rows of a split video wait. By default, in the system's temporary folder.
+        """
         if not jobs:
             return
-        recipes = {name: recipe for job in jobs for name, recipe in job.recipes.items()}
-        with self.decoders(len(jobs)) as decoders, contextlib.ExitStack() as stack:
-            runtimes = {name: self.runtime(recipe) for name, recipe in recipes.items() if recipe.encoder}
-            shared = {id(runtime): Batcher(runtime) for runtime in runtimes.values()}
-            for batcher in shared.values():
-                stack.callback(batcher.close)
-            batchers = {name: shared[id(runtime)] for name, runtime in runtimes.items()}
-            backlog: deque[tuple[Job, Message]] = deque()
-            finishers: dict[int, Finisher] = defaultdict(Finisher)
+        with contextlib.ExitStack() as stack:
+            tasks: list[tuple[Job, SplitJob | None]] = []
+            for job, count in section_counts(jobs, self.most_decoders):
+                split = (
+                    stack.enter_context(contextlib.closing(SplitJob(job, count, scratch)))
+                    if count > 1
+                    else None
+                )
+                tasks += [(each, split) for each in (split.sections if split else [job])]
+            decoders = stack.enter_context(self.decoders(len(tasks)))
+            recipes = {name: recipe for job in jobs for name, recipe in job.recipes.items() if recipe.encoder}
+            runtimes = {name: self.runtimes(recipe) for name, recipe in recipes.items()}
+            results = decoders.map(lambda decoder, task: self._work(decoder, *task, runtimes), tasks)
+            for job, message in stack.enter_context(contextlib.closing(results)):
+                if isinstance(message, Finished) and message.decoder_note not in self._logged:
+                    self._logged.add(message.decoder_note)
+                    log.info("%s", message.decoder_note)
+                yield job, message
 
-            def release(down_to: int) -> Iterator[tuple[Job, Message]]:
-                """Yield, in order, the messages whose rows are ready; wait for those past `down_to`."""
-                while backlog:
-                    job, message = backlog[0]
-                    if isinstance(message, Chunk):
-                        rows: np.ndarray | None = message.values
-                        if message.modality in batchers:
-                            waiting = len(backlog) > down_to
-                            rows = batchers[message.modality].take(len(message.times), wait=waiting)
-                        if rows is None:
-                            return
-                        message = finishers[id(job)](message, rows, recipes[message.modality])
-                    else:
-                        finishers.pop(id(job), None)
-                    backlog.popleft()
-                    yield job, message
+    def _work(
+        self, decoder: Decoder, job: Job, split: SplitJob | None, runtimes: Mapping[str, list[Runtime]]
+    ) -> Iterator[tuple[Job, Message]]:
+        """Extract a whole job, or a section. The section that ends last gives the whole job's messages."""
+        if not split:
+            yield from ((job, message) for message in self._rows(decoder, job, runtimes))
+        elif split.keep(job, self._rows(decoder, job, runtimes)):
+            with contextlib.closing(split):
+                messages = split.joined() or self._rows(decoder, split.job, runtimes)
+                yield from ((split.job, message) for message in messages)
 
-            messages = decoders.listen(jobs, {name: runtime.size for name, runtime in runtimes.items()})
-            stack.callback(messages.close)
-            for item in messages:
-                if item:
-                    if isinstance(chunk := item[1], Chunk) and chunk.modality in batchers:
-                        batchers[chunk.modality].put(chunk.values)
-                    backlog.append(item)
-                # In a lull, finished recordings are not kept waiting for a full batch.
-                yield from release(MAX_BACKLOG if item else 0)
-            yield from release(0)
+    def _rows(self, decoder: Decoder, job: Job, runtimes: Mapping[str, list[Runtime]]) -> Iterator[Any]:
+        """Decode and encode a job. The decoders are dealt out to the GPUs, and the first few use NVDEC."""
+        own, gpu = {}, None
+        for name in job.recipes.keys() & runtimes.keys():
+            turn, place = divmod(decoder.number, len(runtimes[name]))
+            own[name] = runtime = runtimes[name][place]
+            if runtime.device.startswith("cuda") and turn < self.settings.nvdec:
+                gpu = int(runtime.device.partition(":")[2])
+        encoder = StreamEncoder(job.recipes, own)
+        for message in decoder.read(job, {name: runtime.feed for name, runtime in own.items()}, gpu):
+            yield encoder(message) if isinstance(message, Chunk) else message
 
 
-class Finisher:
-    """Turns what one stream's chunks were encoded to into the rows that are stored."""
+class StreamEncoder:
+    """Turns one stream's chunks, in order, into the rows that are stored."""
 
-    def __init__(self) -> None:
-        self._changes: dict[str, Changes] = defaultdict(Changes)
+    def __init__(self, recipes: Mapping[str, Recipe], runtimes: Mapping[str, Runtime]) -> None:
+        self._recipes, self._runtimes = recipes, runtimes
+        self._changes = {name: Changes() for name, recipe in recipes.items() if recipe.pooling == "change"}
 
-    def __call__(self, chunk: Chunk, encoded: np.ndarray, recipe: Recipe) -> Chunk:
-        rows = self._changes[chunk.modality](encoded) if recipe.pooling == "change" else encoded
-        return dataclasses.replace(chunk, values=as_stored(rows, recipe))
+    def __call__(self, chunk: Chunk) -> Chunk:
+        name, rows = chunk.modality, chunk.values
+        if name in self._runtimes:
+            rows = self._runtimes[name].encode(rows, self._changes.get(name))
+        return dataclasses.replace(chunk, values=as_stored(rows, self._recipes[name]))
 
 
 def as_stored(rows: np.ndarray, recipe: Recipe) -> np.ndarray:
     """Return rows in float16, unless a feature overflows it or a signal would lose digits."""
-    with np.errstate(over="ignore"):
-        half = rows.astype(np.float16)
-    fits = np.array_equal(half, rows) if recipe.view == "signal" else np.isfinite(half).all()
-    return half if fits else rows
+    if not abs(rows).max() <= np.finfo(np.float16).max:
+        return rows
+    half = rows.astype(np.float16)
+    return half if recipe.view != "signal" or np.array_equal(half, rows) else rows

@@ -10,8 +10,8 @@ import numpy as np
 from kinesic.data.segments import Extent
 from kinesic.data.store import Features, rows_covering
 from kinesic.errors import Failure
-from kinesic.extract.decode import Chunk, Failed, Job
 from kinesic.extract.engine import Engine
+from kinesic.extract.jobs import Chunk, Failed, Job
 from kinesic.extract.work import NOT_FINITE
 
 

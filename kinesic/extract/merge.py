@@ -73,12 +73,26 @@ def merge(target: Target) -> dict[str, str]:
         try:
             return _merge_into(draft, target)
         except OSError as error:
-            if draft.exists():
-                error.filename = error.filename or str(target.path)
+            error.filename = error.filename or str(target.path)
+            if not draft.exists():
+                pass  # A rival has deleted it.
+            elif not _is_in_use(error):
                 raise
+            elif Path(error.filename) in set(drafts_of(target.path)) - {draft}:
+                draft.unlink(missing_ok=True)  # A rival is writing its own, and goes first.
+            else:
+                raise KinesicError(
+                    f"{target.path} cannot be replaced while a program has it open. Close it, and repeat "
+                    "the command: the new rows are kept."
+                ) from error
             _wait_for_rivals(target.path)
         finally:
             draft.unlink(missing_ok=True)
+
+
+def _is_in_use(error: OSError) -> bool:
+    """Windows neither deletes nor replaces an open file: it denies access (5) or sharing (32)."""
+    return getattr(error, "winerror", None) in (5, 32)
 
 
 def _merge_into(draft: Path, target: Target) -> dict[str, str]:

@@ -2,26 +2,30 @@
 
 import contextlib
 import dataclasses
+import platform
+import queue
 import shutil
 import warnings
-from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-import joblib
 import numpy as np
 
 import kinesic
 from kinesic.data.files import draft_of
 from kinesic.data.recipe import Recipe
 from kinesic.extract._openvino import ov, ovc_logger
-from kinesic.extract.batching import Lane, Runtime
+from kinesic.extract.changes import Changes
+from kinesic.extract.jobs import Feed
 from kinesic.extract.quantise import quantise
-from kinesic.extract.runtimes import ConversionError, load_encoder, network_of
-from kinesic.machine import cache_folder
+from kinesic.extract.runtime import ConversionError
+from kinesic.extract.weights import network_of
+from kinesic.machine import cache_folder, cores
 from kinesic.models.sources import CUSTOM_ENCODERS
 
 PRECISIONS = {"fp32": "f32", "bf16": "bf16", "fp16": "f16"}
+MOST_STREAMS = 32
 
 
 def float_model(recipe: Recipe) -> Any:
@@ -43,6 +47,8 @@ def float_model(recipe: Recipe) -> Any:
 def _convert(recipe: Recipe) -> Any:
     import torch
 
+    from kinesic.extract.loading import load_encoder
+
     encoder = load_encoder(recipe)
     example = torch.zeros(2, encoder.size, encoder.size, 3, dtype=torch.uint8)
     logging_state = ovc_logger.get_logger_state()
@@ -51,7 +57,7 @@ def _convert(recipe: Recipe) -> Any:
             return ov.convert_model(encoder, example_input=example, input=[-1, *example.shape[1:]])
     except Exception as error:
         raise ConversionError(
-            f"OpenVINO cannot convert {recipe.encoder} ({error!s:.200}). Use the torch runtime, without int8."
+            f"OpenVINO cannot convert {recipe.encoder} ({error!s:.200}). Use the torch runtime."
         ) from error
     finally:  # A failed conversion leaves every logger in the process silenced.
         ovc_logger.restore_logger_state(logging_state)
@@ -67,50 +73,70 @@ def _keep(model: Any, folder: Path) -> None:
     shutil.rmtree(draft, ignore_errors=True)
 
 
-def openvino_runtime(recipe: Recipe, batch_size: int | None) -> Runtime:
+def openvino_runtime(recipe: Recipe, batch_size: int | None) -> "OpenVinoRuntime":
     """Compile a recipe's encoder, in int8 if the recipe has a calibration."""
     model = float_model(recipe)
-    precision = PRECISIONS.get(recipe.precision, "bf16" if has_bf16() else "f32")
     if recipe.calibration is not None:
-        model, precision = quantise(model, recipe.calibration), "f32"
-    return compiled(model, precision, batch_size or (4 if precision == "bf16" else 2))
+        return OpenVinoRuntime(quantise(model, recipe.calibration), "int8", batch_size or 1)
+    precision = recipe.precision if recipe.precision in PRECISIONS else native_precision()
+    return OpenVinoRuntime(model, precision, batch_size or (2 if precision == "bf16" else 1))
 
 
-def has_bf16() -> bool:
-    """Tell whether OpenVINO multiplies bfloat16 in hardware here."""
-    return bool(ov.Core().get_property("CPU", "INFERENCE_PRECISION_HINT") == ov.Type.bf16)
+def native_precision() -> str:
+    """Return the fastest floating-point format that this CPU has in hardware: fp16 is Arm's."""
+    hint = ov.Core().get_property("CPU", "INFERENCE_PRECISION_HINT")
+    return "bf16" if hint == ov.Type.bf16 else "fp16" if hint == ov.Type.f16 else "fp32"
 
 
-def compiled(model: Any, precision: str, batch_size: int) -> Runtime:
-    """Compile a graph for a fixed batch. Each lane is one core's, so no core waits for another."""
-    size, cores = model.input().partial_shape[1].get_length(), joblib.cpu_count()
-    model.reshape([batch_size, size, size, 3])
-    options = {
-        "INFERENCE_PRECISION_HINT": precision,
-        "INFERENCE_NUM_THREADS": cores,
-        "NUM_STREAMS": min(cores, 32),
-        "ENABLE_CPU_PINNING": False,  # The decoders need the same cores.
-        "DYNAMIC_QUANTIZATION_GROUP_SIZE": 0,
-    }
-    try:
-        network = ov.Core().compile_model(model, "CPU", options)
-    except RuntimeError as error:
-        reason = str(error).strip().splitlines()[-1]
-        raise ConversionError(
-            f"OpenVINO cannot compile the encoder here ({reason:.200}). Use the torch runtime, without int8."
-        ) from error
+def gains_from_int8() -> bool:
+    """Tell whether int8 doubles this CPU's speed, as it does on x86 without bf16."""
+    return platform.machine().lower() in ("x86_64", "amd64") and native_precision() == "fp32"
 
-    def lane() -> Lane:
-        request = network.create_infer_request()
-        staging = request.get_input_tensor().data
-        staging[:] = 0
 
-        def encode(pictures: Sequence[np.ndarray]) -> np.ndarray:
-            np.stack(pictures, out=staging[: len(pictures)])
+class OpenVinoRuntime:
+    """A `Runtime`. Each core works on a batch of its own, so that no core waits for another."""
+
+    device = "cpu"
+
+    def __init__(self, model: Any, precision: str, batch_size: int) -> None:
+        size = model.input().partial_shape[1].get_length()
+        model.reshape([batch_size, size, size, 3])
+        options = {
+            "INFERENCE_PRECISION_HINT": PRECISIONS.get(precision, "f32"),
+            "INFERENCE_NUM_THREADS": cores(),
+            "NUM_STREAMS": min(cores(), MOST_STREAMS),
+            "ENABLE_CPU_PINNING": False,  # The decoders need the same cores.
+            "DYNAMIC_QUANTIZATION_GROUP_SIZE": 0,
+        }
+        try:
+            network = ov.Core().compile_model(model, "CPU", options)
+        except RuntimeError as error:
+            reason = str(error).strip().splitlines()[-1]
+            raise ConversionError(
+                f"OpenVINO cannot compile the encoder here ({reason:.200}). Use the torch runtime."
+            ) from error
+        streams = network.get_property("NUM_STREAMS")
+        self.description, self._batch_size = f"OpenVINO in {precision}", batch_size
+        self.feed = Feed(size, batch_size * min(8 * streams, 2 * MOST_STREAMS))
+        self._threads = ThreadPoolExecutor(streams)
+        self._idle: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        for _ in range(streams):
+            request = network.create_infer_request()
+            request.get_input_tensor().data[:] = 0
+            self._idle.put(request)
+
+    def encode(self, pictures: np.ndarray, changes: Changes | None = None) -> np.ndarray:
+        batches = np.split(pictures, range(self._batch_size, len(pictures), self._batch_size))
+        return np.concatenate(
+            [changes(maps) if changes else maps for maps in self._threads.map(self._infer, batches)]
+        )
+
+    def _infer(self, pictures: np.ndarray) -> np.ndarray:
+        request = self._idle.get()
+        try:
+            request.get_input_tensor().data[: len(pictures)] = pictures
             request.start_async()
             request.wait()
             return np.array(request.get_output_tensor().data[: len(pictures)])
-
-        return encode
-
-    return Runtime([lane() for _ in range(network.get_property("NUM_STREAMS"))], size, batch_size)
+        finally:
+            self._idle.put(request)

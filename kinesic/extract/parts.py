@@ -20,7 +20,7 @@ from kinesic.data.publish import Entry
 from kinesic.data.recipe import Recipe
 from kinesic.data.segments import Extent
 from kinesic.data.store import BLOCK_BYTES
-from kinesic.extract.decode import Chunk
+from kinesic.extract.jobs import Chunk
 
 
 def parts_folder(features: Path, modality: str, recipe: Recipe) -> Path:

@@ -10,6 +10,7 @@ import numpy as np
 
 from kinesic.errors import KinesicError
 from kinesic.extract._openvino import ops, ov
+from kinesic.models.int8 import Int8Grid
 
 MODULE_PREFIX = "__module.backbone."
 
@@ -56,23 +57,16 @@ def quantise(model: Any, ranges: Ranges) -> Any:
     if convolutions.keys() != ranges.keys():
         raise KinesicError("The int8 calibration does not fit this encoder. Extract into a new folder.")
     for name, node in convolutions.items():
-        source, (low, high) = node.input_value(0), ranges[name]
-        signed = low < 0
+        source, grid = node.input_value(0), Int8Grid.of(*ranges[name])
         if source.get_node().get_type_name() != "FakeQuantize":
-            reach = max(-low, high, 1e-6)
-            bounds = np.array([-reach * 128 / 127 if signed else 0, reach], np.float32)
+            bounds = np.array([grid.low, grid.high], np.float32)
             # A skip connection reads the rounded tensor too, so that the sum stays in int8.
             readers = source.get_target_inputs()
             rounded = ops.fake_quantize(source, *bounds, *bounds, 256)
             for reader in readers:
                 reader.replace_source_output(rounded.output(0))
-        weights = node.input_value(1).get_node().get_data()
-        # Without VNNI, products are summed in pairs into 16 bits. A signed input is shifted up by 128,
-        # and would overflow them with weights of all 8 bits.
-        steps = 63 if signed else 127
-        scale = np.maximum(abs(weights).max(axis=(1, 2, 3), keepdims=True), 1e-12) / np.float32(steps)
-        integers = ops.constant(np.round(weights / scale).astype(np.int8))
-        restored = ops.multiply(ops.convert(integers, np.float32), ops.constant(scale))
+        integers, scale = grid.rounded_weights(node.input_value(1).get_node().get_data())
+        restored = ops.multiply(ops.convert(ops.constant(integers), np.float32), ops.constant(scale))
         node.input(1).replace_source_output(restored.output(0))
     model.validate_nodes_and_infer_types()
     return model

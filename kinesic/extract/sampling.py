@@ -32,12 +32,10 @@ PICKS: dict[str, Callable[[int, Recipe], np.ndarray]] = {"count": _spread, "pape
 
 
 class Ticks:
-    """Passes the first frame at or after each multiple of 1 / fps."""
+    """Passes the first frame at or after each multiple of 1 / fps from `origin`, or else the first frame."""
 
-    def __init__(self, fps: float | str) -> None:
-        self._fps = fps
-        self._origin: float | None = None
-        self._next = 0
+    def __init__(self, fps: float | str, origin: float | None = None) -> None:
+        self._fps, self._origin, self._next = fps, origin, 0
 
     def due(self, seconds: float) -> bool:
         if isinstance(self._fps, str):
@@ -53,10 +51,11 @@ class Sampler:
 
     Args:
         times: The time of every frame. Only the samplings in `PICKS` need it.
+        origin: The time of the stream's first frame, if that is not the first to be shown here.
     """
 
-    def __init__(self, recipe: Recipe, times: Sequence[float] = ()) -> None:
-        self._recipe, self._ticks, self._seen = recipe, Ticks(recipe.fps), 0
+    def __init__(self, recipe: Recipe, times: Sequence[float] = (), origin: float | None = None) -> None:
+        self._recipe, self._ticks, self._seen = recipe, Ticks(recipe.fps, origin), 0
         self._kept: np.ndarray | None = None
         if recipe.sampling in PICKS:
             count = sum(map(Ticks(recipe.fps).due, times))

@@ -1,9 +1,9 @@
 """How extraction runs. What it computes is in each modality's `Recipe`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
-from kinesic.data.schema import Count, Positive
+from kinesic.data.schema import Count, Positive, Whole
 
 
 @dataclass(frozen=True)
@@ -15,9 +15,11 @@ class ExtractSettings:
         batch_size: Frames per call of the encoder. By default, what suits the runtime.
         decoders: Decoding processes. By default, one per core.
         timeout: Seconds without a frame after which a video counts as having hung the decoder.
+        nvdec: How many of each GPU's decoding processes use its NVDEC for large videos.
     """
 
     runtime: Literal["auto", "torch", "openvino"] = "auto"
     batch_size: Count | None = None
     decoders: Count | None = None
     timeout: Positive = 120.0
+    nvdec: Whole = field(default=8, repr=False)  # A sweep's folders are named after the repr.

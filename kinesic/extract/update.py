@@ -9,14 +9,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kinesic.data.fingerprints import fingerprints
-from kinesic.data.frames import files_of
+from kinesic.data.frames import bytes_of
 from kinesic.data.recipe import Recipe
 from kinesic.data.recordings import Manifest, Recording, Stream
 from kinesic.data.store import DamagedStoreError, Store
 from kinesic.errors import Failure, listing
-from kinesic.extract.calibration import calibrated
-from kinesic.extract.decode import Failed, Job
+from kinesic.extract.calibration import calibrated, fastest
 from kinesic.extract.engine import Engine
+from kinesic.extract.jobs import Failed, Job
 from kinesic.extract.merge import Target, merge, sweep_parts
 from kinesic.extract.parts import is_whole
 from kinesic.extract.weights import identified
@@ -62,7 +62,8 @@ def update_stores(
     worker: Worker = write_parts,
 ) -> Extraction:
     """Fill `folder/<modality>.h5` for each recipe. A shard leaves its parts for a later call to merge."""
-    targets = {name: _target(folder / f"{name}.h5", recipe, overwrite) for name, recipe in recipes.items()}
+    here = engine if worker is write_parts else None
+    targets = {name: _target(folder / f"{name}.h5", each, overwrite, here) for name, each in recipes.items()}
     folder.mkdir(parents=True, exist_ok=True)
     recordings = share_of(manifest.recordings, *shard) if shard else manifest.recordings
     columns = {recipe.stream for recipe in recipes.values()}
@@ -127,15 +128,23 @@ def _work(jobs: list[Job], targets: dict[str, Target], engine: Engine, worker: W
     return reasons
 
 
-def _target(path: Path, recipe: Recipe, overwrite: bool) -> Target:
-    """Complete a recipe from its weights and the published store, and refuse a store of another recipe."""
+def _target(path: Path, recipe: Recipe, overwrite: bool, engine: Engine | None) -> Target:
+    """Complete a recipe from its weights and the published store, and refuse a store of another recipe.
+
+    Args:
+        engine: The one that will do the work, if that is on this machine.
+    """
     stored = None
     if path.exists():
         with contextlib.suppress(DamagedStoreError), Store(path) as store:
             stored = store.recipe
     recipe = identified(recipe, None if overwrite else stored)
-    if stored and recipe.precision == "auto" and not overwrite:
-        recipe = dataclasses.replace(recipe, precision=stored.precision)
+    if stored and recipe.precision in ("auto", "fastest"):
+        kept = dataclasses.replace(recipe, precision=stored.precision)
+        if not overwrite or (recipe.precision == "fastest" and not stored.differences(kept)):
+            recipe = kept
+    if recipe.precision == "fastest":
+        recipe = fastest(recipe, path, engine)
     if stored and not stored.differences(recipe):
         recipe = dataclasses.replace(recipe, calibration=stored.calibration)
     target = Target(path, recipe, overwrite)
@@ -172,9 +181,7 @@ def share_of(recordings: Sequence[Recording], index: int, count: int) -> tuple[R
     """Return one of `count` shares of about equal bytes. Every shard works out the same shares."""
 
     def size(recording: Recording) -> int:
-        # Sizing every frame of every folder would take each shard longer than its share of the work.
-        frames = [files_of(stream.path) for stream in recording.streams.values()]
-        return 1 + sum(len(files) * files[0].stat().st_size for files in frames if files)
+        return 1 + sum(bytes_of(stream.path) for stream in recording.streams.values())
 
     loads, ours = [(0, share) for share in range(count)], []
     for weight, position in sorted(

@@ -18,12 +18,16 @@ RAW_SIZE = 128
 def resize(picture: np.ndarray, size: int) -> np.ndarray:
     """Resize to a square with torchvision's antialiased bilinear filter, which the encoders learnt on.
 
-    OpenCV's own filters move ResNet-50's features to a cosine of 0.995 or less. Large frames are first
-    halved by averaging, which is quick and changes next to nothing.
+    OpenCV's and FFmpeg's own filters move ResNet-50's features to a cosine of 0.999 or less.
     """
+    return np.asarray(Image.fromarray(halved(picture, size)).resize((size, size), Image.Resampling.BILINEAR))
+
+
+def halved(picture: np.ndarray, size: int) -> np.ndarray:
+    """Halve each side until it is under four times `size`, which is quick and changes next to nothing."""
     while max(sides := picture.shape[1::-1]) >= 4 * size:
         picture = cv2.resize(picture, [side // 2 if side >= 4 * size else side for side in sides])
-    return np.asarray(Image.fromarray(picture).resize((size, size), Image.Resampling.BILINEAR))
+    return picture
 
 
 class Colour:
@@ -34,6 +38,12 @@ class Colour:
 
     def __call__(self, picture: np.ndarray) -> np.ndarray:
         return cv2.cvtColor(resize(self._cropped(picture), self.size), cv2.COLOR_BGR2RGB)
+
+    def unresized(self, picture: np.ndarray) -> np.ndarray:
+        """Return the view before its last resizing, which is left to a GPU."""
+        if type(self).__call__ is not Colour.__call__:  # That view is worked out at the final size.
+            return self(picture)
+        return cv2.cvtColor(halved(self._cropped(picture), self.size), cv2.COLOR_BGR2RGB)
 
     def cells(self, picture: np.ndarray) -> np.ndarray:
         """Return the row of a modality that has no encoder: the view, averaged over a grid."""

@@ -8,6 +8,7 @@ import os
 import re
 from pathlib import Path
 
+from kinesic.data.files import version_of
 from kinesic.data.recipe import Recipe
 from kinesic.errors import KinesicError, command, unknown
 from kinesic.machine import cache_folder
@@ -87,7 +88,7 @@ def _hub_file(name: str) -> Path:
 def digest(source: Source) -> str:
     """Return the SHA-256 of an encoder's weights."""
     if source.file:
-        return _file_digest(source.file, source.file.stat().st_ctime_ns)
+        return _file_digest(source.file, version_of(source.file))
     from safetensors.torch import save
 
     custom = CUSTOM_ENCODERS[source.name or ""]
@@ -99,7 +100,7 @@ def digest(source: Source) -> str:
 
 
 @functools.lru_cache(16)
-def _file_digest(path: Path, _changed_ns: int) -> str:
+def _file_digest(path: Path, _version: object) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
@@ -119,6 +120,13 @@ def identified(recipe: Recipe, stored: Recipe | None = None) -> Recipe:
     source = locate(name)
     seen = {kind: tuple(names) for kind, names in source.card["trained_on"].items()} if source.card else None
     return dataclasses.replace(recipe, encoder=name, weights=digest(source), trained_on=seen)
+
+
+def network_of(recipe: Recipe) -> str:
+    """Return a digest of all that decides the function from pictures to rows."""
+    shape = recipe.weights, recipe.size, recipe.stage, recipe.pooling, recipe.grid
+    parts = (*shape, recipe.precision, sorted((recipe.calibration or {}).items()))
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:24]
 
 
 def checked_source(recipe: Recipe) -> Source:

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from kinesic.extract.decode import Chunk, Failed, Finished, Job
 from kinesic.extract.engine import Engine
+from kinesic.extract.jobs import Chunk, Failed, Finished, Job
 from kinesic.extract.parts import PartWriter
 
 NOT_FINITE = "its features are not finite. If the encoder overflows, use --precision bf16 or fp32"
@@ -21,13 +21,13 @@ def write_parts(engine: Engine, jobs: Sequence[Job], folders: dict[str, Path]) -
     writers: dict[tuple[int, str], PartWriter] = {}
     spoilt: set[int] = set()
     try:
-        with contextlib.closing(engine.run(jobs)) as messages:
+        with contextlib.closing(engine.run(jobs, next(iter(folders.values())).parents[1])) as messages:
             for job, message in messages:
                 if isinstance(message, Chunk):
                     if (key := (id(job), message.modality)) not in writers:
                         writers[key] = PartWriter(folders[message.modality] / job.fingerprint)
                     writers[key].add(message)
-                    if not np.isfinite(message.values).all():
+                    if message.values.dtype != np.float16 and not np.isfinite(message.values).all():
                         spoilt.add(id(job))
                     continue
                 end = Failed(NOT_FINITE) if id(job) in spoilt else message

@@ -1,12 +1,16 @@
 """A frozen encoder as one module: pictures in, rows out."""
 
-from typing import Any
+import functools
+from collections.abc import Mapping
+from typing import Any, cast
 
 import torch
 from torch import Tensor, fx, nn
 from torch.nn import functional as F
 from torch.nn.utils import fuse_conv_bn_weights
 
+from kinesic.errors import KinesicError
+from kinesic.models.int8 import Int8Grid
 from kinesic.models.sources import Backbone
 
 
@@ -37,15 +41,46 @@ class Encoder(nn.Module):
         self.backbone.to(dtype=dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
         return self.to(device)
 
+    def fits(self, dtype: torch.dtype) -> bool:
+        """Tell whether `dtype` can hold every weight and statistic. An infinite variance would give zeros."""
+        tensors = (each for each in self.backbone.state_dict().values() if each.is_floating_point())
+        return all(torch.equal(each.to(dtype).isfinite(), each.isfinite()) for each in tensors)
+
+    def round_to_int8(self, ranges: Mapping[str, tuple[float, float]]) -> None:
+        """Round each convolution's weights and input as int8 does, but go on computing in floating point.
+
+        That gains no speed. It gives the features of an int8 store where there is no int8 runtime.
+        """
+        modules = dict(self.backbone.named_modules())
+        if not all(isinstance(modules.get(name), nn.Conv2d) for name in ranges):
+            raise KinesicError("This encoder runs in int8 only through OpenVINO. Add --device cpu.")
+        for name, extremes in ranges.items():
+            conv, grid = cast(nn.Conv2d, modules[name]), Int8Grid.of(*extremes)
+            integers, scale = grid.rounded_weights(conv.weight.numpy())
+            conv.weight.copy_(torch.from_numpy(integers * scale))
+            conv.register_forward_pre_hook(functools.partial(_round_input, grid))
+
     def forward(self, pictures: Tensor) -> Tensor:
         # (N, size, size, 3) uint8 is already the memory order of a channels-last (N, 3, size, size).
         scaled = (pictures.permute(0, 3, 1, 2).float() - self.mean) / self.std
         maps: Tensor = self.backbone(scaled.to(self.dtype)).float()  # (N, C, H, W)
         if maps.ndim == 4 and self.cells:
-            maps = F.adaptive_avg_pool2d(maps, self.cells)
+            maps = _pooled(maps, self.cells)
         if not self.flat:
             return maps.unsqueeze(2).flatten(2).transpose(1, 2)
         return maps.flatten(1)  # (N, C × cells × cells)
+
+
+def _round_input(grid: Int8Grid, _conv: nn.Module, inputs: tuple[Tensor]) -> None:
+    """Round in place, since a skip connection reads the rounded tensor too."""
+    inputs[0].clamp_(grid.low, grid.high).div_(grid.step).round_().mul_(grid.step)
+
+
+def _pooled(maps: Tensor, cells: int) -> Tensor:
+    """Average over a grid. Apple's GPU can do that only where the cells divide the map."""
+    if maps.device.type == "mps":
+        return F.adaptive_avg_pool2d(maps.cpu(), cells).to(maps.device)
+    return F.adaptive_avg_pool2d(maps, cells)
 
 
 class _Tracer(fx.Tracer):

@@ -1,12 +1,12 @@
 """Trains a stack of dilated layers as one node of autograd, with its backward pass written out.
 
-The layers are small, so torch's own work for each operation would cost more than the arithmetic. Here
-all layers also multiply matrices of the same few shapes, which matters in bfloat16: a CPU takes about a
-millisecond to compile the product of a shape that is new to it.
+The layers are small, so torch's own work for each operation would cost more than the arithmetic. They
+work on a (T, B, C) tensor as T × B rows, in which a shift in time is a slice. Each `to_name` is the
+gradient of `name`.
 """
 
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -16,6 +16,8 @@ from kinesic.models.steps import Steps
 
 _through_relu = torch.ops.aten.threshold_backward.grad_input
 
+Shifts = tuple[int, ...]
+
 
 def fused(layers: Sequence[Any], x: Tensor, steps: Steps) -> Tensor:
     """Pass (T, B, C), whose padding is zero, through `DilatedLayer`s."""
@@ -23,63 +25,126 @@ def fused(layers: Sequence[Any], x: Tensor, steps: Steps) -> Tensor:
     return _Fused.apply(x, layers, steps, *(each for part in parts for each in (part.weight, part.bias)))
 
 
-class _Line:
-    """A (T, B, C) tensor as T × B rows with zeros on both sides, so that a shift in time is a slice."""
+class SlicedConvolution:
+    """One product for each tap, over just the rows that it reaches. Nothing is copied, as suits a CPU."""
+
+    def __init__(self, x: Tensor, _reach: int) -> None:
+        self._length, self._batch, _ = x.shape
+
+    def forward(self, rows: Tensor, shifts: Shifts, weight: Tensor, bias: Tensor) -> Tensor:
+        result = torch.addmm(bias, rows, weight[shifts.index(0)])
+        for tap, source, target, count in _overlaps(self._length, self._batch, shifts):
+            result.narrow(0, target, count).addmm_(rows.narrow(0, source, count), weight[tap])
+        return result
+
+    def backward(
+        self, rows: Tensor, shifts: Shifts, weight: Tensor, to_result: Tensor, to_rows: Tensor
+    ) -> Tensor:
+        """Add to `to_rows`, and return the weight's gradient."""
+        to_weight, mirrored, present = torch.zeros_like(weight), weight.mT, shifts.index(0)
+        to_rows.addmm_(to_result, mirrored[present])
+        torch.mm(rows.T, to_result, out=to_weight[present])
+        for tap, source, target, count in _overlaps(self._length, self._batch, shifts):
+            part = to_result.narrow(0, target, count)
+            to_rows.narrow(0, source, count).addmm_(part, mirrored[tap])
+            torch.mm(rows.narrow(0, source, count).T, part, out=to_weight[tap])
+        return to_weight
+
+
+@functools.lru_cache(1024)
+def _overlaps(length: int, batch: int, shifts: Shifts) -> list[tuple[int, int, int, int]]:
+    """Return each shifted tap that reads any step: its number, first source and target rows, and rows."""
+    return [
+        (tap, max(shift, 0) * batch, max(-shift, 0) * batch, (length - abs(shift)) * batch)
+        for tap, shift in enumerate(shifts)
+        if 0 < abs(shift) < length
+    ]
+
+
+class StackedConvolution:
+    """One product for all taps, which are copied side by side from between zeros.
+
+    That suits a GPU, which has fewer kernels to launch. It also suits bfloat16, as all layers multiply
+    the same few shapes, and a CPU takes about a millisecond to compile one that is new to it.
+    """
 
     def __init__(self, x: Tensor, reach: int) -> None:
         length, self._batch, channels = x.shape
         self._reach, self._count = min(reach, length), length * self._batch
-        self._all = x.new_zeros(self._count + 2 * self._reach * self._batch, channels)
-        self.rows = self._shifted(0)
+        self._padded = x.new_zeros(self._count + 2 * self._reach * self._batch, channels)
+
+    def forward(self, rows: Tensor, shifts: Shifts, weight: Tensor, bias: Tensor) -> Tensor:
+        return torch.addmm(bias, self._taps(rows, shifts), weight.flatten(0, 1))
+
+    def backward(
+        self, rows: Tensor, shifts: Shifts, weight: Tensor, to_result: Tensor, to_rows: Tensor
+    ) -> Tensor:
+        """Add to `to_rows`, and return the weight's gradient."""
+        taps = self._taps(to_result, tuple(-shift for shift in shifts))
+        to_rows.addmm_(taps, weight.mT.flatten(0, 1))
+        return (taps.T @ rows).unflatten(0, (3, -1)).mT
+
+    def _taps(self, rows: Tensor, shifts: Shifts) -> Tensor:
+        self._shifted(0).copy_(rows)
+        return torch.cat([self._shifted(shift) for shift in shifts], dim=1)
 
     def _shifted(self, shift: int) -> Tensor:
         first = (self._reach + max(-self._reach, min(shift, self._reach))) * self._batch
-        return self._all[first : first + self._count]
+        return self._padded[first : first + self._count]
 
-    def taps(self, shifts: Iterable[int]) -> Tensor:
-        return torch.cat([self._shifted(shift) for shift in shifts], dim=1)
+
+def convolution_for(x: Tensor) -> type[SlicedConvolution | StackedConvolution]:
+    """Return the faster way to convolve a tensor."""
+    return SlicedConvolution if x.is_cpu and x.dtype != torch.bfloat16 else StackedConvolution
 
 
 class _Fused(torch.autograd.Function):
-    """Each `to_name` is the gradient of `name`. Parameters come in the order that they are applied."""
+    """Parameters come in the order that they are applied."""
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, layers: Sequence[Any], steps: Steps, *parameters: Tensor) -> Tensor:
-        each = len(parameters) // len(layers)
-        dilated, dilated_bias, pointwise, pointwise_bias = (
-            torch.stack(parameters[kind::each]).to(x.dtype) for kind in range(4)
-        )
-        ctx.reach, ctx.pointwise, ctx.saved = -layers[-1].dilated.shifts[0], pointwise, []
-        # The gradient of a convolution is the mirrored convolution of the gradient.
-        ctx.mirrored = dilated.mT.flatten(1, 2)
-        rows, line = x.flatten(0, 1), _Line(x, ctx.reach)
-        weights = zip(dilated.flatten(1, 2), dilated_bias, pointwise.mT, pointwise_bias, strict=True)
-        for layer, (first, first_bias, second, second_bias) in zip(layers, weights, strict=True):
-            line.rows.copy_(rows)
-            hidden = torch.addmm(first_bias, line.taps(layer.dilated.shifts), first).relu_()
-            change, norm = torch.addmm(second_bias, hidden, second), None
+        each, ctx.dtype = len(parameters) // len(layers), parameters[0].dtype
+        kinds = (_cast(parameters[kind::each], x.dtype) for kind in range(4))
+        ctx.convolution, ctx.saved = convolution_for(x)(x, -layers[-1].dilated.shifts[0]), []
+        rows = x.flatten(0, 1)
+        for layer, dilated, dilated_bias, pointwise, pointwise_bias in zip(layers, *kinds, strict=True):
+            shifts = layer.dilated.shifts
+            hidden = ctx.convolution.forward(rows, shifts, dilated, dilated_bias).relu_()
+            change, norm = torch.addmm(pointwise_bias, hidden, pointwise.T), None
             if layer.norm:
                 with torch.enable_grad():  # A small graph of its own gives the norm's gradient.
                     leaves = change.requires_grad_(), layer.norm.weight, layer.norm.bias
                     change = layer.norm(change, steps).relu_()
                 norm = functools.partial(torch.autograd.grad, change, leaves)
             kept = steps.kept(x, layer.dropout)
-            ctx.saved.append((layer.dilated.shifts, rows, hidden, norm, kept))
-            rows = rows + change if kept is None else torch.addcmul(rows, change, kept)
+            ctx.saved.append((shifts, dilated, pointwise, rows, hidden, norm, kept))
+            into = None if norm else change  # It is still in the cache.
+            rows = (
+                torch.add(rows, change, out=into)
+                if kept is None
+                else torch.addcmul(rows, change, kept, out=into)
+            )
         return rows.view_as(x)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        to_rows, line, found = gradient.flatten(0, 1).clone(), _Line(gradient, ctx.reach), []
-        for mirrored, pointwise in reversed(list(zip(ctx.mirrored, ctx.pointwise, strict=True))):
-            shifts, rows, hidden, norm, kept = ctx.saved.pop()
-            to_change = to_rows if kept is None else to_rows * kept
+        to_rows, found = gradient.flatten(0, 1).clone(), []
+        masked, to_hidden = torch.empty_like(to_rows), torch.empty_like(to_rows)
+        while ctx.saved:
+            shifts, dilated, pointwise, rows, hidden, norm, kept = ctx.saved.pop()
+            to_change = to_rows if kept is None else torch.mul(to_rows, kept, out=masked)
             to_change, *to_norm = norm(to_change) if norm else [to_change]
-            to_hidden = _through_relu(to_change @ pointwise, hidden, 0, grad_input=line.rows)
-            taps = line.taps(-shift for shift in shifts)
-            found.append([taps.T @ rows, to_hidden.sum(0), to_change.T @ hidden, to_change.sum(0), *to_norm])
-            to_rows.addmm_(taps, mirrored)
-        dtype = torch.promote_types(gradient.dtype, torch.float32)
-        to_dilated, *others = (torch.stack(kind[::-1]).to(dtype) for kind in zip(*found, strict=True))
-        by_layer = zip(to_dilated.unflatten(1, (3, -1)).mT.contiguous(), *others, strict=True)
+            to_pointwise = to_change.sum(0), to_change.T @ hidden
+            _through_relu(torch.mm(to_change, pointwise, out=to_hidden), hidden, 0, grad_input=to_hidden)
+            to_bias = to_hidden.sum(0)
+            to_dilated = ctx.convolution.backward(rows, shifts, dilated, to_hidden, to_rows)
+            found.append([to_dilated, to_bias, to_pointwise[1], to_pointwise[0], *to_norm])
+        by_layer = zip(*(_cast(kind[::-1], ctx.dtype) for kind in zip(*found, strict=True)), strict=True)
         return to_rows.view_as(gradient), None, None, *(each for layer in by_layer for each in layer)
+
+
+def _cast(tensors: Sequence[Tensor], dtype: torch.dtype) -> Sequence[Tensor]:
+    """Give like tensors a dtype and a plain layout, in one operation for all."""
+    if tensors[0].dtype == dtype and tensors[0].is_contiguous():
+        return tensors
+    return torch.stack(list(tensors)).to(dtype).unbind()

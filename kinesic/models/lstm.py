@@ -4,6 +4,7 @@
 paper takes the mean over time before its last layer; that layer is linear, so taking it after is the same.
 """
 
+import contextlib
 from collections.abc import Sequence
 
 import torch
@@ -30,7 +31,10 @@ class LSTM(nn.Module):
 
     def forward(self, inputs: list[Tensor], steps: Steps) -> list[Tensor]:
         x = torch.cat(inputs, dim=2) if len(inputs) > 1 else inputs[0]
-        hidden, state = self.lstm(self.gates(x), None if steps.memory is None else steps.memory.get(self))
+        gates, state = self.gates(x), None if steps.memory is None else steps.memory.get(self)
+        # cuDNN's autocast is always to fp16, in which small gradients would round to zero.
+        with torch.autocast("cuda", enabled=False) if x.is_cuda else contextlib.nullcontext():
+            hidden, state = self.lstm(gates.float() if x.is_cuda else gates, state)
         if steps.memory is not None:
             steps.memory[self] = state
         return [self.classifier(steps.dropped(self.dense(hidden).relu(), self.dropout))]  # (T, B, classes)

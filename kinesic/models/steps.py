@@ -11,6 +11,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from kinesic.transfers import upload
+
 
 class Noise:
     """Dropout masks, cut at random places from a pool that is drawn once.
@@ -29,7 +31,9 @@ class Noise:
         count, key = like.numel(), (rate, like.dtype)
         if key not in self._pools or len(self._pools[key]) < count + self.PLACES:
             draws = np.random.default_rng(0).integers(1 << 16, size=count * 5 // 4 + self.PLACES, dtype="u2")
-            self._pools[key] = torch.from_numpy(draws >= int(rate * (1 << 16))).to(like).div_(1 - rate)
+            self._pools[key] = (
+                upload(torch.from_numpy(draws >= int(rate * (1 << 16))), like.device).to(like).div_(1 - rate)
+            )
         first = int(self.chance.integers(self.PLACES))
         return self._pools[key][first : first + count].view(like.shape)
 
@@ -43,12 +47,14 @@ class Steps:
         present: For each modality, the same for the steps that it covers. None if it covers all.
         noise: Set while training.
         memory: Set while a causal head is fed a piece at a time: what each layer carries over.
+        valid_on_host: A copy of `valid`, which can be read without waiting for a GPU.
     """
 
     valid: Tensor | None = None
     present: list[Tensor | None] = field(default_factory=list)
     noise: Noise | None = None
     memory: dict[nn.Module, Any] | None = None
+    valid_on_host: Tensor | None = None
 
     def masked(self, x: Tensor) -> Tensor:
         """Zero the padding, so that it looks to a convolution like the end of the recording."""
@@ -72,7 +78,10 @@ class Steps:
     @functools.cached_property
     def real(self) -> Tensor | None:
         """The numbers of the T × B rows that are no padding. None if all are real."""
-        return None if self.valid is None else self.valid.flatten().nonzero()[:, 0]
+        if self.valid is None:
+            return None
+        flags = self.valid if self.valid_on_host is None else self.valid_on_host
+        return upload(flags.flatten().nonzero()[:, 0], self.valid.device)
 
     def padded(self, owner: nn.Module, x: Tensor, before: int, after: int) -> Tensor:
         """Extend `x` in time with zeros; or, before it, with what `owner` saw in the previous piece."""

@@ -1,32 +1,43 @@
 """Runs work on a Dask cluster whose workers see the same files under the same paths."""
 
+import contextlib
 import dataclasses
 import functools
 import logging
+import math
+import multiprocessing
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
+from kinesic.data.frames import bytes_of
 from kinesic.errors import KinesicError, require
-from kinesic.extract.decode import Finished, Job
 from kinesic.extract.engine import Engine
+from kinesic.extract.jobs import Finished, Job
 from kinesic.extract.parts import is_whole, read_part
 from kinesic.extract.settings import ExtractSettings
 from kinesic.extract.update import Worker
 from kinesic.extract.work import Ending, write_parts
+from kinesic.machine import cores
+from kinesic.progress import logged
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
+Item = TypeVar("Item")
 
-MOST_TASKS = 256
+# A task keeps all of a worker's cores busy, and starts its decoders anew. So there are only enough tasks
+# for workers that join late, and for a steady count of progress.
+TASKS, TASK_BYTES = (16, 256), 1 << 28
+LEAST_WORKER_BYTES = 4 << 30
 
 
-def on_cluster(address: str, calls: Sequence[Callable[[], T]]) -> Iterator[T]:
-    """Yield the result of each call as it ends. Dask repeats the calls of a worker that dies."""
+@contextlib.contextmanager
+def _connected(address: str) -> Iterator[Any]:
+    """Yield a client, once the cluster has a worker."""
     require("distributed", extra="dask", purpose="--scheduler")
-    from distributed import Client, KilledWorker, as_completed
+    from distributed import Client, KilledWorker
 
     try:
         client = Client(address, set_as_default=False, timeout=20)
@@ -35,14 +46,37 @@ def on_cluster(address: str, calls: Sequence[Callable[[], T]]) -> Iterator[T]:
     with client:
         if not client.nthreads():
             log.warning("The scheduler at %s has no workers yet; waiting for one.", address)
-        futures = [client.submit(_alone, call, pure=False) for call in calls]
+            client.wait_for_workers(1)
+        limits = [each["memory_limit"] for each in client.scheduler_info()["workers"].values()]
+        if (least := min(filter(None, limits), default=LEAST_WORKER_BYTES)) < LEAST_WORKER_BYTES:
+            log.warning(
+                "Dask kills a worker at %.1f GiB. Start workers with --memory-limit 0.", least / 2**30
+            )
         try:
-            for future in as_completed(futures, loop=client.loop):
-                yield future.result()
+            yield client
         except KilledWorker as error:
             raise KinesicError(
-                "One task kept killing its workers. Give them more memory, and rerun."
+                "One task kept killing its workers. Start them with --memory-limit 0, and rerun."
             ) from error
+
+
+def _results(
+    client: Any, work: Callable[[Sequence[Item]], list[T]], items: Sequence[Item], tasks: int
+) -> Iterator[T]:
+    """Deal items out to tasks, and yield results as they come. Dask repeats a dead worker's task."""
+    from distributed import as_completed
+
+    calls = [functools.partial(work, items[first::tasks]) for first in range(min(tasks, len(items)))]
+    for future in as_completed([client.submit(_alone, call, pure=False) for call in calls], loop=client.loop):
+        yield from future.result()
+
+
+def in_bundles(address: str, work: Callable[[Sequence[Item]], list[T]], items: Sequence[Item]) -> list[T]:
+    """Give `work` the items on a cluster: to every worker some, and at most one for each core at a time."""
+    with _connected(address) as client:
+        offered = client.run(cores).values()
+        tasks = max(len(offered), math.ceil(len(items) / max(offered, default=1)))
+        return list(logged(_results(client, work, items, tasks), "training", total=len(items)))
 
 
 _TURN = threading.Lock()
@@ -50,6 +84,8 @@ _TURN = threading.Lock()
 
 def _alone(call: Callable[[], Any]) -> Any:
     """Run one call at a time in a worker: each uses all of its cores, and they share one model."""
+    # Dask makes its workers daemons, which may start no pool. kinesic's pools end with their parent anyway.
+    multiprocessing.current_process().daemon = False
     with _TURN:
         return call()
 
@@ -64,13 +100,14 @@ def extracting_on(address: str) -> Worker:
             dataclasses.replace(job, stream=dataclasses.replace(job.stream, path=job.stream.path.absolute()))
             for job in jobs
         ]
-        count = min(MOST_TASKS, -(-len(jobs) // 2))
-        calls = [
-            functools.partial(_extract, engine.settings, engine.device, jobs[first::count], places)
-            for first in range(count)
-        ]
-        for ends in on_cluster(address, calls) if calls else ():
-            yield from ends
+        if not jobs:
+            return
+        wanted = sum(bytes_of(job.stream.path) for job in jobs) // TASK_BYTES
+        extract = functools.partial(_extract, engine.settings, engine.device, places)
+        with _connected(address) as client:
+            yield from _results(
+                client, extract, jobs, max(min(wanted, TASKS[1]), TASKS[0], len(client.nthreads()))
+            )
 
     return work
 
@@ -79,7 +116,7 @@ _engine = functools.lru_cache(1)(Engine)
 
 
 def _extract(
-    settings: ExtractSettings, device: str, jobs: Sequence[Job], folders: dict[str, Path]
+    settings: ExtractSettings, device: str, folders: dict[str, Path], jobs: Sequence[Job]
 ) -> list[Ending]:
     """Extract on a worker, which keeps its encoders, and skips what a dead worker had finished."""
     endings: list[Ending] = []

@@ -12,6 +12,7 @@ import yaml
 from kinesic.data.recipe import Recipe
 from kinesic.data.schema import build
 from kinesic.data.segments import BACKGROUND
+from kinesic.data.store import stored_recipes
 from kinesic.errors import KinesicError, unknown
 from kinesic.extract.settings import ExtractSettings
 from kinesic.models.settings import HeadSettings
@@ -22,8 +23,14 @@ from kinesic.train.settings import TrainSettings
 PRESETS = {path.stem: path for path in sorted(Path(__file__).with_name("presets").glob("*.yaml"))}
 
 DEFAULT_MODALITIES: dict[str, dict[str, Any]] = {
-    "picture": {"encoder": "resnet50.tv_in1k", "stage": 3, "pooling": "change"},
+    "picture": {"encoder": "resnet50.tv_in1k", "size": 128, "stage": 3, "pooling": "change"},
     "flow": {"view": "flow", "fps": 10, "pooling": "directions", "grid": 6},
+}
+
+# What makes the defaults quick on a laptop. It is for them alone: another encoder keeps its own size.
+ECONOMIES: dict[str, dict[str, Any]] = {
+    "picture": {"size": 128, "precision": "fastest"},
+    "flow": {"size": 64},
 }
 
 # The options that stand for one key each.
@@ -92,8 +99,12 @@ class Config:
         return dict(yaml.safe_load(yaml.safe_dump(dataclasses.asdict(self), sort_keys=False)))
 
 
-def resolve(options: Options) -> Config:
-    """Work out the configuration that a command's options ask for."""
+def resolve(options: Options, features: Path | None = None) -> Config:
+    """Work out the configuration that a command's options ask for.
+
+    Args:
+        features: A folder of stores. The default modalities keep the sizes that they have there.
+    """
     for name in options.keys() - Options.__annotations__.keys():
         raise unknown("option", name, Options.__annotations__)
     given: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
@@ -103,7 +114,7 @@ def resolve(options: Options) -> Config:
         _merge(values, source if isinstance(source, Mapping) else read_config(source))
 
     classic: dict[str, Any] = {"picture": {"encoder": str(given.get("encoder"))}}
-    if not values.get("modalities"):
+    if unnamed := not values.get("modalities"):
         _merge(values, {"modalities": classic if "encoder" in given else DEFAULT_MODALITIES})
     for recipe in _recipes(values):
         if "fps" in given:
@@ -120,7 +131,32 @@ def resolve(options: Options) -> Config:
         values["modalities"] = {name: each for name, each in values["modalities"].items() if each is not None}
     for recipe in _recipes(values):
         _show_as_trained(recipe)
-    return build(Config, values)
+    config = build(Config, values)
+    if unnamed and "encoder" not in given and not config.finetune.model:
+        _economise(config.modalities, values["modalities"], features)
+    return config
+
+
+def _economise(recipes: dict[str, Recipe], given: Mapping[str, Any], features: Path | None) -> None:
+    """Apply `ECONOMIES` to the default recipes, in the keys that were not `given`."""
+    stored = list(stored_recipes(features)) if features else []
+    for name, recipe in recipes.items():
+        if name in ECONOMIES and recipe.encoder == DEFAULT_MODALITIES[name].get("encoder"):
+            wanted = ECONOMIES[name] | _stored_size(recipe, stored)
+            recipes[name] = dataclasses.replace(
+                recipe, **{k: v for k, v in wanted.items() if k not in given[name]}
+            )
+
+
+def _stored_size(recipe: Recipe, stored: Sequence[Recipe]) -> dict[str, int | None]:
+    """Return the size of the stored recipe that is most like this one, if any has its encoder and view."""
+    like = [
+        each
+        for each in stored
+        if each.encoder == recipe.encoder and (each.encoder or each.view == recipe.view)
+    ]
+    like.sort(key=lambda each: (each.stage, each.pooling) != (recipe.stage, recipe.pooling))
+    return {"size": like[0].size} if like else {}
 
 
 def _show_as_trained(recipe: dict[str, Any]) -> None:

@@ -10,14 +10,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import cv2
-import joblib
 import numpy as np
 
 import kinesic
-from kinesic.data.video import open_video
+from kinesic.data.video_file import VideoFile
 from kinesic.errors import KinesicError, command
 from kinesic.extract.weights import local_weights, weights_folder
-from kinesic.machine import cache_folder, devices, has_bf16, has_nvidia_driver
+from kinesic.machine import cache_folder, cores, has_bf16, has_nvidia_driver, usable_gpus
 from kinesic.models.sources import SHORT_NAMES
 from kinesic.pipeline.fetch import encoders_of
 
@@ -28,7 +27,7 @@ EXTRAS = {
     "onnx": ("onnx", "export"),
     "mars": ("scipy", "importing MARS"),
 }
-# One black frame in each codec, in base 64. OpenCV cannot list its decoders, so each is tried.
+# One black frame in each codec, in base 64. A decoder can be listed and still not work, so each is tried.
 SAMPLES = {
     "H.264": (
         "AAABZ2QACqzZRCaEAAADAAQAAAMA8DxIllgAAAABaO+DvLAAAAFliIQAJ//o/8JVP7vA3XBP/73yf6yrpf6dG5Ft"
@@ -91,8 +90,8 @@ def doctor() -> Checkup:
     import torch
 
     extras = {name: bool(importlib.util.find_spec(module)) for name, (module, _) in EXTRAS.items()}
-    gpus = [name for name in devices("auto") if name != "cpu"]
-    found = {"cpu": f"{joblib.cpu_count()} cores, {torch.backends.cpu.get_cpu_capability()}"}
+    gpus, gpu_fault = usable_gpus() if has_nvidia_driver() else ((), "")
+    found = {"cpu": f"{cores()} cores, {torch.backends.cpu.get_cpu_capability()}"}
     precisions = {"cpu": ("fp32", *["bf16"] * has_bf16(), *["int8"] * extras["cpu"])}
     for name in gpus:
         gpu = torch.cuda.get_device_properties(name)
@@ -108,12 +107,13 @@ def doctor() -> Checkup:
     )
 
     problems = {
-        "torch cannot use this machine's NVIDIA driver. Check CUDA_VISIBLE_DEVICES, and install a build of "
-        "torch for a CUDA version that nvidia-smi allows.": has_nvidia_driver() and not gpus,
+        gpu_fault: bool(gpu_fault),
         "Extraction on a CPU is faster with OpenVINO. In kinesic's folder, run: pip install '.[cpu]'": (
             not gpus and not extras["cpu"]
         ),
-        "OpenCV lacks a codec. Run: pip install --upgrade opencv-python-headless": not all(codecs.values()),
+        "PyAV lacks a codec. Run: pip install --force-reinstall --only-binary av av": not all(
+            codecs.values()
+        ),
         f"The default weights are not here. Where there is a network, run: {command('fetch')}": (
             not all(map(local_weights, encoders_of(None)))
         ),
@@ -123,7 +123,7 @@ def doctor() -> Checkup:
     }
     return Checkup(
         {"kinesic": kinesic.__version__, "Python": platform.python_version(), "OpenCV": cv2.__version__}
-        | {name: importlib.metadata.version(name) for name in ("torch", "timm", "h5py")},
+        | {name: importlib.metadata.version(name) for name in ("torch", "timm", "av", "h5py")},
         found,
         precisions,
         codecs,
@@ -137,9 +137,7 @@ def _decodes(sample: bytes) -> bool:
     with tempfile.TemporaryDirectory() as folder:
         (path := Path(folder, "sample")).write_bytes(sample)
         try:
-            capture = open_video(path)
+            with VideoFile(path) as video:
+                return any(video.frames(1.0))
         except KinesicError:
             return False
-        decoded = capture.grab()
-        capture.release()
-    return decoded

@@ -36,7 +36,7 @@ def extract(
         shard: `i/N`: do share i, counted from 0, of N, and leave the merge to a later plain call.
         scheduler: The address of a Dask scheduler whose workers see the same files.
     """
-    config = resolve(options)
+    config = resolve(options, Path(output))
     manifest = read_manifest(*([inputs] if isinstance(inputs, str | Path) else inputs), labels=False)
     return fill_stores(manifest, Path(output), config, overwrite=overwrite, shard=shard, scheduler=scheduler)
 

@@ -9,9 +9,11 @@ from torch import nn
 from kinesic.data.recipe import Recipe
 from kinesic.data.segments import SLACK_SECONDS, Extent, Segment
 from kinesic.errors import KinesicError
-from kinesic.extract.decode import Chunk, Viewer
-from kinesic.extract.engine import Engine, Finisher
+from kinesic.extract.decode import Viewer
+from kinesic.extract.engine import Engine, StreamEncoder
 from kinesic.extract.gathering import HeldRows
+from kinesic.extract.jobs import Chunk
+from kinesic.extract.sampling import Sampler
 from kinesic.extract.work import NOT_FINITE
 from kinesic.train.loop import isolated
 from kinesic.train.model import Model
@@ -28,16 +30,15 @@ class Follower:
     """
 
     def __init__(self, model: Model, recipes: dict[str, Recipe], engine: Engine) -> None:
-        self._model, self._recipes = model, recipes
-        self._runtimes = {name: engine.runtime(recipe) for name, recipe in recipes.items() if recipe.encoder}
-        sizes = {name: runtime.size for name, runtime in self._runtimes.items()}
-        self._viewers = {name: Viewer(name, recipe, sizes.get(name), []) for name, recipe in recipes.items()}
+        runtimes = {name: engine.runtimes(recipe)[0] for name, recipe in recipes.items() if recipe.encoder}
+        feeds = {name: runtime.feed for name, runtime in runtimes.items()}
+        self._model, self._encoder, self._steps = model, StreamEncoder(recipes, runtimes), 0
+        self._viewers = [Viewer(name, each, feeds.get(name), Sampler(each)) for name, each in recipes.items()]
         self._chunks: dict[str, list[Chunk]] = {name: [] for name in recipes}
         self._memory: dict[nn.Module, object] = {}
-        self._steps, self._finish = 0, Finisher()
         # A first call is slow, and should not be made while frames wait.
-        for runtime in self._runtimes.values():
-            runtime.lanes[0]([np.zeros((runtime.size, runtime.size, 3), np.uint8)])
+        for name, feed in feeds.items():
+            runtimes[name].encode(np.zeros((1, feed.size, feed.size, 3), np.uint8))
         with isolated(0, threads=1):
             model.run([model.plan.layout.window("", {}, np.arange(2.0))], {})
 
@@ -48,17 +49,11 @@ class Follower:
             stop += 1
         if stop > self._steps:
             yield from self._label(np.arange(self._steps, stop + 1) / rate)
-        for name, viewer in self._viewers.items():
-            viewer.see(index, seconds, load)
-            for chunk in viewer.chunks():
-                rows = (
-                    self._runtimes[name].lanes[0](list(chunk.values))
-                    if name in self._runtimes
-                    else chunk.values
-                )
-                if not np.isfinite(rows).all():
+        for viewer in self._viewers:
+            for chunk in map(self._encoder, [*viewer.see(index, seconds, load), *viewer.flush()]):
+                if not np.isfinite(chunk.values).all():
                     raise KinesicError(NOT_FINITE)
-                self._chunks[name].append(self._finish(chunk, rows, self._recipes[name]))
+                self._chunks[chunk.modality].append(chunk)
 
     def finish(self, end: float) -> Iterator[Segment]:
         """Yield the steps that are left when the stream ends at `end` seconds."""

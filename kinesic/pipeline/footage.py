@@ -16,8 +16,8 @@ from kinesic.data.recordings import Recording, Stream
 from kinesic.data.segments import Extent
 from kinesic.data.video import Pictures
 from kinesic.errors import Failure, KinesicError, raise_faults
-from kinesic.extract.decode import Chunk, Finished, Job
 from kinesic.extract.engine import Engine
+from kinesic.extract.jobs import Chunk, Finished, Job
 from kinesic.progress import progress
 from kinesic.train.pixels.footage import Footage, Item
 from kinesic.train.pixels.masks import Shade
@@ -73,7 +73,7 @@ def cached_footage(
 ) -> tuple[dict[str, Footage], list[Failure]]:
     """Return the frames of streams, given by id with their fingerprints. It decodes what `folder` lacks."""
     size = recipe.size or 0
-    # A recipe with an encoder gives pictures, where one without gives rows.
+    # The cache serves any encoder.
     recipe = dataclasses.replace(recipe, encoder="pictures", weights=None, trained_on=None)
     folder /= hashlib.sha256(repr((recipe, most)).encode()).hexdigest()[:16]
     folder.mkdir(parents=True, exist_ok=True)
@@ -87,9 +87,9 @@ def cached_footage(
     with contextlib.ExitStack() as stack:
         decoders = stack.enter_context(engine.decoders(len(jobs))) if jobs else None
         messages = decoders and stack.enter_context(
-            contextlib.closing(decoders.run(list(jobs.values()), {"": size}))
+            contextlib.closing(decoders.pictures(list(jobs.values()), size))
         )
-        for job, message in progress(filter(None, messages or ()), "decoding"):
+        for job, message in progress(messages or (), "decoding"):
             if (digest := job.fingerprint) not in reels:
                 reels[digest] = _Reel(folder / f"{digest}.rgb", most)
             if isinstance(message, Chunk):

@@ -55,7 +55,7 @@ class Labeller(abc.ABC):
     def __init__(self, folder: Path, run: Run, device: str | None) -> None:
         self.folder, self.run = folder, run
         self.engine = Engine(build(ExtractSettings, run.config.get("extract", {})), device or "auto")
-        self._place = devices(self.engine.device)[0]
+        devices(self.engine.device)  # A device that is not there is refused at once.
 
     @abc.abstractmethod
     def _label(self, manifest: Manifest) -> Prediction: ...

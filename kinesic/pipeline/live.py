@@ -17,7 +17,8 @@ from kinesic.data.camera import Camera
 from kinesic.data.columns import URL
 from kinesic.data.recordings import Stream
 from kinesic.data.segments import Segment
-from kinesic.data.video import Frame, Pictures
+from kinesic.data.video import Pictures
+from kinesic.data.video_file import Frame
 from kinesic.errors import KinesicError, command, listing
 from kinesic.evaluate.window import Window
 from kinesic.extract.engine import Engine

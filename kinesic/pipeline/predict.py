@@ -15,8 +15,8 @@ from kinesic.data.recipe import Recipe
 from kinesic.data.recordings import Manifest, Stream
 from kinesic.data.runs import Run, encoder_folder, fold_folder, read_run
 from kinesic.errors import Failure, KinesicError, command, listing
-from kinesic.extract.decode import Job
 from kinesic.extract.gathering import Gathered, gather
+from kinesic.extract.jobs import Job
 from kinesic.models.sources import read_card
 from kinesic.pipeline.inputs import columns_of
 from kinesic.pipeline.labeller import Inputs, Labeller, Prediction
@@ -41,11 +41,11 @@ class Predictor(Labeller):
 
     @functools.cached_property
     def models(self) -> list["Model"]:
-        """Each fold's model."""
+        """Each fold's model. A head is small, so it stays on the CPU, and leaves a GPU to the encoder."""
         from kinesic.train.model import load_model
 
         folds = range(len(self.run.splits))
-        return [load_model(fold_folder(self.folder, fold)).to(self._place) for fold in folds]
+        return [load_model(fold_folder(self.folder, fold)) for fold in folds]
 
     def recipes(self, fold: int = 0) -> dict[str, Recipe]:
         """Return what a fold's model reads, with local encoders taken from the run's own copies."""
@@ -120,7 +120,7 @@ def load(run: str | Path, *, device: str | None = None) -> Predictor:
     predictor = Predictor(run, device=device)
     for recipe in predictor.recipes().values():
         if recipe.encoder:
-            predictor.engine.runtime(recipe)
+            predictor.engine.runtimes(recipe)
     _ = predictor.models
     return predictor
 

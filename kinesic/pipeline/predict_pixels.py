@@ -10,6 +10,7 @@ from kinesic.data.runs import fold_folder, read_run
 from kinesic.data.schema import build
 from kinesic.errors import Failure
 from kinesic.extract.weights import locate
+from kinesic.machine import devices
 from kinesic.models.backbones import load_network
 from kinesic.pipeline.footage import cached_footage, frames_allowed
 from kinesic.pipeline.labeller import Labeller, Prediction
@@ -42,7 +43,7 @@ class PixelPredictor(Labeller):
                 by_fold[self._unseen_by(id, [streams[id]])[0]].append(id)
             for fold, ids in by_fold.items():
                 network = load_network(locate(str(fold_folder(self.folder, fold))))
-                classifier = Classifier(network, settings, self._place)
+                classifier = Classifier(network, settings, devices(self.engine.device)[0])
                 for id, (logs, _) in zip(ids, classifier.outputs([footage[id] for id in ids]), strict=True):
                     labels[id] = classifier.label(footage[id], logs, clip=self.run.task == "classify")
         return Prediction(

@@ -59,12 +59,13 @@ def run(
         overwrite: Replace a run, and stores, that were made with other settings.
         scheduler: The address of a Dask scheduler whose workers see the same files.
     """
-    config, folder = resolve(options), Path(output)
+    folder = Path(output)
+    config = resolve(options, stores := Path(features or folder / "features"))
     if config.finetune.model and (backbone := options.get("encoder")):
         config = dataclasses.replace(
             config, finetune=dataclasses.replace(config.finetune, encoder=str(backbone))
         )
-    described, stores = read_manifest(manifest), Path(features or folder / "features")
+    described = read_manifest(manifest)
     splits = plan_splits(described, config)
     check_free(folder)
     if not overwrite:

@@ -2,15 +2,11 @@
 
 import contextlib
 import dataclasses
-import functools
 import statistics
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Unpack
-
-import joblib
-import torch
 
 from kinesic.data.manifest import read_manifest
 from kinesic.data.names import safe_name
@@ -23,7 +19,6 @@ from kinesic.data.tables import write_table
 from kinesic.errors import KinesicError
 from kinesic.evaluate.metrics import score
 from kinesic.evaluate.pages import write_page
-from kinesic.machine import devices
 from kinesic.models.heads import HeadFactory, add_head, head_factory
 from kinesic.pipeline.config import Config, Options, Seed
 from kinesic.pipeline.extract import fill_stores
@@ -31,8 +26,10 @@ from kinesic.pipeline.modalities import recipes_for
 from kinesic.pipeline.run import without_failures
 from kinesic.pipeline.train import fit_heads, plan_splits
 from kinesic.pipeline.variants import configured, read_plan, variants_of
-from kinesic.pipeline.workers import side_by_side, workers_for
+from kinesic.pipeline.workers import train_all
+from kinesic.train.corpus import open_stores
 from kinesic.train.folder import data_digest
+from kinesic.train.workload import Workload
 
 # Variants are ranked by the mean of these on the validation recordings.
 RANKED_BY = {"segment": ("accuracy", "edit", "f1@10"), "classify": ("accuracy",)}
@@ -90,9 +87,10 @@ def sweep(
     if folder.is_file():
         raise KinesicError(f"{output} is a file. Name a folder with -o.")
     chosen = read_plan(plan, vary or {}, one_at_a_time=one_at_a_time)
-    base = configured(chosen, options, {})
-    names = list(store_paths(Path(features)) if features else recipes_for(described, base))
-    variants = variants_of(chosen, options, base.train.modalities or names)
+    given = Path(features) if features else None
+    base = configured(chosen, options, {}, given)
+    names = list(store_paths(given) if given else recipes_for(described, base))
+    variants = variants_of(chosen, options, base.train.modalities or names, given)
     seeds = build(tuple[Seed, ...], list(dict.fromkeys(seeds)), "seeds")
     _check(described, variants.values(), seeds)
 
@@ -162,8 +160,14 @@ class _Trial:
     config: Config
     factory: HeadFactory
 
-    def scores(self, device: str, threads: int | None) -> tuple[Path, Ending]:
-        """Train, with torch's own number of threads unless told, and return the run and how it ended."""
+    def workload(self) -> Workload:
+        with contextlib.ExitStack() as stack:
+            stores = open_stores(self.features, self.manifest, self.modalities).values()
+            one = Workload.of([*map(stack.enter_context, stores)], self.config.head, self.config.train)
+        return one.times(len(plan_splits(self.manifest, self.config)) * self.config.train.members)
+
+    def scores(self, device: str, threads: int) -> tuple[Path, Ending]:
+        """Train, and return the run and how it ended."""
         add_head(self.config.head.name, self.factory)  # A worker knows nothing of a user's own head.
         try:
             fit_heads(
@@ -172,7 +176,7 @@ class _Trial:
                 self.run,
                 dataclasses.replace(self.config, device=device),
                 modalities=self.modalities,
-                threads=threads or torch.get_num_threads(),
+                threads=threads,
             )
         except KinesicError as error:
             return self.run, str(error)
@@ -187,13 +191,13 @@ class _Trial:
 
 
 def _train(trials: Sequence[_Trial], device: str, scheduler: str | None) -> dict[Path, Ending]:
-    places = [device] if scheduler else devices(device)
-    workers = workers_for(len(trials), places)
-    threads = None if scheduler else max(1, joblib.cpu_count() // workers)
-    calls = [
-        functools.partial(each.scores, places[at % len(places)], threads) for at, each in enumerate(trials)
-    ]
-    return dict(side_by_side(calls, workers=workers, scheduler=scheduler))
+    workloads = [Workload(0, 0)]
+    for trial in {each.name: each for each in trials}.values():
+        with contextlib.suppress(KinesicError):  # It fails by name when it is trained.
+            workloads.append(trial.workload())
+    return dict(
+        train_all([each.scores for each in trials], device, max(workloads, key=Workload.seconds), scheduler)
+    )
 
 
 def _ranked(trials: Sequence[_Trial], endings: Mapping[Path, Ending]) -> tuple[list[Variant], list[str]]:

@@ -2,13 +2,13 @@
 
 import contextlib
 import dataclasses
+import functools
+import logging
 import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Unpack
-
-import joblib
 
 from kinesic.data.annotations import undeclared_labels
 from kinesic.data.files import replacing
@@ -18,20 +18,19 @@ from kinesic.data.recordings import Manifest
 from kinesic.data.runs import Run, Split, encoder_folder, fold_folder, read_results, unfinished_folds
 from kinesic.data.segments import BACKGROUND, UNLABELLED
 from kinesic.errors import KinesicError, command, raise_faults, unknown
-from kinesic.machine import devices
-from kinesic.models.heads import head_factory
+from kinesic.models.heads import HeadFactory, add_head, head_factory
 from kinesic.models.sources import ENCODER_CARD, ENCODER_WEIGHTS
 from kinesic.pipeline.config import Config, Options, resolve
-from kinesic.pipeline.workers import side_by_side, workers_for
+from kinesic.pipeline.workers import Placement, place, side_by_side, train_all
 from kinesic.train.corpus import Example, examples_of, open_stores
 from kinesic.train.fold import Fold
 from kinesic.train.folder import data_digest, open_run, refuse_leaks, sole_writer
-from kinesic.train.member import EPOCHS, NO_LABELLED_TIME
+from kinesic.train.loop import isolated
+from kinesic.train.member import NO_LABELLED_TIME
 from kinesic.train.splits import classes_in, make_splits
+from kinesic.train.workload import Workload
 
-# A worker process takes seconds to start, which pays only once about this many rows are to be passed over.
-PARALLEL_FROM_ROWS = 200_000
-THREADS_FROM_ROWS, MOST_THREADS = 2000, 4
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -77,7 +76,7 @@ def train(
         overwrite: Replace a run that `output` already holds.
         scheduler: The address of a Dask scheduler whose workers see the same files.
     """
-    config = resolve(options)
+    config = resolve(options, Path(features))
     described = read_manifest(manifest, sources=False)
     return fit_heads(
         described, Path(features), Path(output), config, overwrite=overwrite, scheduler=scheduler
@@ -119,7 +118,7 @@ def fit_heads(
 
     Args:
         splits: They may name recordings that have no features.
-        threads: Stay in this process, with this many threads: the caller is itself one of several workers.
+        threads: Stay in this process, with this many threads on `config.device`, as a sweep's worker does.
     """
     splits = splits or plan_splits(manifest, config)
     assert manifest.task
@@ -155,21 +154,28 @@ def fit_heads(
 def _train_folds(
     folds: list[Fold], unfinished: list[int], config: Config, threads: int | None, scheduler: str | None
 ) -> None:
-    """Train the members side by side, with a process for each core or GPU, and then finish each fold."""
-    # A cluster's workers find their own devices, which this machine need not have.
-    places, workers = [config.device] if scheduler else devices(config.device), 1
-    if not (threads or scheduler):
-        networks = len(folds) * config.train.members
-        rows = max(int(store.offsets[-1]) for store in folds[0].stores.values())
-        if rows * networks * (config.train.epochs or EPOCHS) >= PARALLEL_FROM_ROWS:
-            workers = workers_for(networks, places)
-        threads = min(MOST_THREADS, max(1, joblib.cpu_count() // workers)) if rows >= THREADS_FROM_ROWS else 1
+    """Train the members side by side, and then finish each fold."""
     waiting = [folds[number] for number in unfinished]
-    jobs = [job for fold in waiting for job in fold.jobs(config.device, threads)]
-    jobs = [dataclasses.replace(job, device=places[at % len(places)]) for at, job in enumerate(jobs)]
-    side_by_side(jobs, workers=workers, scheduler=scheduler)
-    for fold in waiting:
-        fold.finish("cpu" if scheduler else places[0])
+    jobs = [job for fold in waiting for job in fold.jobs()]
+    if threads:
+        placement = Placement((config.device,), 1, threads)
+    else:
+        workload = Workload.of(folds[0].stores.values(), config.head, config.train)
+        # Finished networks count too, so that a resumed run is placed as it began.
+        placement = place("cpu" if scheduler else config.device, workload, len(folds) * config.train.members)
+    if scheduler:
+        train_all(jobs, config.device, workload, scheduler)
+    elif jobs:
+        log.log(logging.DEBUG if threads else logging.INFO, "Training on %s.", placement)
+        side_by_side(jobs, placement)
+    finishing = [functools.partial(_finish, fold, head_factory(config.head.name)) for fold in waiting]
+    side_by_side(finishing, Placement(("cpu",), 1 if scheduler else placement.workers, 1))
+
+
+def _finish(fold: Fold, factory: HeadFactory, _device: str, threads: int) -> None:
+    add_head(fold.head.name, factory)  # A worker knows nothing of a user's own head.
+    with isolated(0, threads=threads):
+        fold.finish()
 
 
 def _classes(examples: Sequence[Example], *, background: bool) -> tuple[str, ...]:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import logging
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,7 @@ from kinesic.data.runs import (
 from kinesic.errors import Failure, KinesicError
 from kinesic.evaluate.ranking import rank_scores
 from kinesic.extract.weights import checked_source
+from kinesic.machine import describe
 from kinesic.models.sources import ENCODER_CARD, ENCODER_WEIGHTS, SHOWN
 from kinesic.pipeline.footage import shade_of
 from kinesic.pipeline.material import Material, prepare
@@ -31,6 +33,8 @@ from kinesic.train.pixels.classifier import ClassifierLearner
 from kinesic.train.pixels.course import Course
 from kinesic.train.pixels.masks import MaskLearner
 from kinesic.train.pixels.team import Team
+
+log = logging.getLogger(__name__)
 
 SHEETS = ("masks.png", "activations.png")
 
@@ -42,7 +46,9 @@ def tune(
     material, config = team.lead(lambda: prepare(syllabus, folder, cache, overwrite)), syllabus.config
     for number in team.lead(lambda: unfinished_folds(folder, material.run)):
         course = Course(fold_folder(folder, number), config.finetune, config.seed, team)
-        with isolated(config.seed):
+        if team.rank == 0:
+            log.info("Fine-tuning %s on %s.", course.folder.name, describe(team.device))
+        with isolated(config.seed, device=team.device):
             train = _train_masks if config.finetune.kind == "pix2pix" else _train_classifier
             train(syllabus, material, material.run.splits[number], course)
     team.lead(lambda: _publish(folder))

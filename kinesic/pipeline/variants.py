@@ -44,7 +44,9 @@ def read_plan(source: str | Path | None, vary: Mapping[str, Sequence[Any]], *, o
     return dataclasses.replace(plan, vary=keys, one_at_a_time=one_at_a_time or plan.one_at_a_time)
 
 
-def configured(plan: Plan, options: Options, changes: Mapping[str, Any]) -> Config:
+def configured(
+    plan: Plan, options: Options, changes: Mapping[str, Any], features: Path | None = None
+) -> Config:
     """Return the configuration of one variant."""
     own = options.get("config") or []
     merged: dict[str, Any] = {**options, "set": dict(options.get("set") or {})}
@@ -57,14 +59,16 @@ def configured(plan: Plan, options: Options, changes: Mapping[str, Any]) -> Conf
             merged[key] = value.split("+") if key == "modalities" and isinstance(value, str) else value
         else:
             merged["set"][key] = value
-    return resolve(cast(Options, merged))
+    return resolve(cast(Options, merged), features)
 
 
-def variants_of(plan: Plan, options: Options, stores: Sequence[str]) -> dict[str, Config]:
+def variants_of(
+    plan: Plan, options: Options, stores: Sequence[str], features: Path | None = None
+) -> dict[str, Config]:
     """Return each distinct variant by name."""
     found: dict[str, tuple[str, Config]] = {}
     for name, changes in _changes(plan, stores):
-        config = configured(plan, options, changes)
+        config = configured(plan, options, changes, features)
         found.setdefault(repr(config), (name, config))
         if len(found) > MOST_VARIANTS:
             raise KinesicError(f"The sweep has over {MOST_VARIANTS:,} variants. Try --one-at-a-time.")

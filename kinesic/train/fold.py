@@ -50,7 +50,7 @@ class Fold:
     seed: int
     spare_val: bool
 
-    def jobs(self, device: str, threads: int | None) -> list[MemberJob]:
+    def jobs(self) -> list[MemberJob]:
         """Return the members that are still to be trained."""
         train, val = self._side(self.split.train), self._side(self.split.val)
         plan, factory = self._plan, head_factory(self.head.name)
@@ -69,14 +69,12 @@ class Fold:
                 [] if self._learns_val(member) else val,
                 self.settings,
                 self.seed * 1000 + member,
-                device,
-                threads,
             )
             for member, path in enumerate(self._member_paths())
             if not path.exists()
         ]
 
-    def finish(self, device: str) -> None:
+    def finish(self) -> None:
         """Write the fold's model and result."""
         plan, saved = self._plan, [read_tensors(path) for path in self._member_paths()]
         with isolated(0):
@@ -96,8 +94,8 @@ class Fold:
             first.lengths = model.lengths = torch.from_numpy(habits.lengths).float()
 
         # Only the first member is sure never to have seen the validation recordings.
-        first, model = first.eval().to(device), model.eval().to(device)
-        first.temperature = model.temperature = self._temperature(first, numbers).to(device)
+        first, model = first.eval(), model.eval()
+        first.temperature = model.temperature = self._temperature(first, numbers)
         model.save(self.folder)
         fitted = saved[0][1]
         result = FoldResult(

@@ -18,6 +18,7 @@ from kinesic.train.corpus import Example
 from kinesic.train.model import Blueprint, Model
 from kinesic.train.settings import TrainSettings
 from kinesic.train.windows import Window, batch_of, padded, tiles
+from kinesic.transfers import upload
 
 # The scalers are fitted on about this many values of the widest modality.
 SCALING_VALUES = 1 << 26
@@ -153,4 +154,4 @@ class Lessons:
         length = max(map(len, windows))
         length = rounded_up(length) if rounding else length
         inputs, steps = batch_of(windows, self._plan.layout.inputs, device, length=length, dtype=self.dtype)
-        return inputs, steps, padded(labels, length, UNSCORED).to(device)
+        return inputs, steps, upload(padded(labels, length, UNSCORED), device)

@@ -43,6 +43,7 @@ def fit(
     select: str,
     checkpoint: Path,
     saves: bool = True,
+    scaler: torch.GradScaler | None = None,
     description: str = "training",
 ) -> Fitted:
     """Train to the end, from the checkpoint if there is one.
@@ -53,8 +54,9 @@ def fit(
         validate: Returns `loss` and, if the network classifies, `accuracy`, on validation data.
         select: `best` keeps the epoch with the highest validation accuracy, then the lowest loss.
         saves: False on all but one of several processes that train the same network.
+        scaler: The loss scaling of fp16, whose state is checkpointed too.
     """
-    history, best = _resume(checkpoint, network, optimisers) if checkpoint.exists() else ([], {})
+    history, best = _resume(checkpoint, network, optimisers, scaler) if checkpoint.exists() else ([], {})
     for draft in drafts_of(checkpoint) if saves else ():
         draft.unlink(missing_ok=True)
     choosing, saved_at = select == "best" and validate is not None, -math.inf
@@ -74,7 +76,7 @@ def fit(
         if choosing and _best_epoch(history) == len(history):
             best = copy.deepcopy(network.state_dict())
         if saves and (time.monotonic() - saved_at > CHECKPOINT_SECONDS or epoch + 1 == epochs):
-            _save(checkpoint, network, optimisers, history, best)
+            _save(checkpoint, network, optimisers, scaler, history, best)
             saved_at = time.monotonic()
     network.eval()
     if not choosing:
@@ -98,22 +100,37 @@ def one_cycle(done: float) -> float:
     )
 
 
-@contextlib.contextmanager
-def isolated(seed: int, *, threads: int | None = None) -> Iterator[None]:
-    """Seed torch's CPU generator, set its threads and flush denormals; then put all back as it was.
+def seed_device(seed: int, device: str) -> None:
+    """Seed torch's generators of the CPU and of one device. `torch.manual_seed` would seed every GPU's."""
+    torch.default_generator.manual_seed(seed)
+    if device.startswith("cuda"):
+        with torch.cuda.device(device):
+            torch.cuda.manual_seed(seed)
+    elif device == "mps":
+        torch.mps.manual_seed(seed)
 
-    Tiny gradients become denormal numbers, on which many CPUs are a hundred times slower.
+
+@contextlib.contextmanager
+def isolated(seed: int, *, threads: int | None = None, device: str = "cpu") -> Iterator[None]:
+    """Seed torch, set its threads and flush denormals; then put all back as it was.
+
+    Tiny gradients become denormal numbers, on which many CPUs are a hundred times slower. A GPU becomes
+    the current one, and cuDNN keeps to its deterministic algorithms, so that resuming changes nothing.
     """
-    before, flushed = torch.get_num_threads(), bool(torch.tensor(1e-30) * 1e-10 == 0)
-    with torch.random.fork_rng(devices=[]), torch.enable_grad():
-        torch.default_generator.manual_seed(seed)
-        torch.set_num_threads(threads or before)
+    with contextlib.ExitStack() as stack:
+        gpus = [torch.device(device)] if device.startswith("cuda") else []
+        if gpus:
+            torch.cuda.set_device(device)  # Switching back would make a context on the first GPU.
+            stack.callback(setattr, torch.backends.cudnn, "deterministic", torch.backends.cudnn.deterministic)
+            torch.backends.cudnn.deterministic = True
+        stack.enter_context(torch.random.fork_rng(devices=gpus))
+        stack.enter_context(torch.enable_grad())
+        stack.callback(torch.set_num_threads, torch.get_num_threads())
+        stack.callback(torch.set_flush_denormal, bool(torch.tensor(1e-30) * 1e-10 == 0))
+        seed_device(seed, device)
+        torch.set_num_threads(threads or torch.get_num_threads())
         torch.set_flush_denormal(True)
-        try:
-            yield
-        finally:
-            torch.set_flush_denormal(flushed)
-            torch.set_num_threads(before)
+        yield
 
 
 def write_tensors(path: Path, tensors: dict[str, Tensor], note: Any) -> None:
@@ -141,10 +158,13 @@ def _save(
     path: Path,
     network: nn.Module,
     optimisers: Sequence[torch.optim.Optimizer],
+    scaler: torch.GradScaler | None,
     history: list[Scores],
     best: dict[str, Tensor],
 ) -> None:
     parts = {"network": network.state_dict(), "best": best}
+    if scaler:
+        parts["scaler"] = {name: torch.tensor(value) for name, value in scaler.state_dict().items()}
     for number, optimiser in enumerate(optimisers):
         parts |= {f"{number}:{index}": state for index, state in optimiser.state_dict()["state"].items()}
     write_tensors(
@@ -153,7 +173,10 @@ def _save(
 
 
 def _resume(
-    path: Path, network: nn.Module, optimisers: Sequence[torch.optim.Optimizer]
+    path: Path,
+    network: nn.Module,
+    optimisers: Sequence[torch.optim.Optimizer],
+    scaler: torch.GradScaler | None,
 ) -> tuple[list[Scores], dict[str, Tensor]]:
     tensors, history = read_tensors(path)
     parts: dict[str, dict[str, Tensor]] = {}
@@ -164,4 +187,6 @@ def _resume(
     for number, optimiser in enumerate(optimisers):
         state = {int(part.split(":")[1]): parts[part] for part in parts if part.startswith(f"{number}:")}
         optimiser.load_state_dict({**optimiser.state_dict(), "state": state})
+    if scaler and "scaler" in parts:
+        scaler.load_state_dict({name: value.item() for name, value in parts["scaler"].items()})
     return history, parts.get("best", {})

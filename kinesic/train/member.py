@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import functools
-import math
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,19 +12,16 @@ from torch import Tensor
 
 from kinesic.data.store import Store
 from kinesic.errors import KinesicError
-from kinesic.machine import devices, has_bf16
+from kinesic.machine import has_bf16
 from kinesic.models import losses
 from kinesic.models.heads import HEADS, HeadFactory, clip_scores
 from kinesic.models.steps import Noise, Steps
 from kinesic.train.corpus import Example
 from kinesic.train.lessons import Lessons
-from kinesic.train.loop import Fitted, Scores, fit, isolated, one_cycle, write_tensors
+from kinesic.train.loop import Fitted, Scores, fit, isolated, one_cycle, seed_device, write_tensors
 from kinesic.train.model import Blueprint, Model
 from kinesic.train.settings import TrainSettings
-
-# What `batch_size` and `epochs` aim for when they are left open.
-UPDATES_PER_EPOCH, BATCH_STEPS = 13, (64, 4096)
-EPOCHS, UPDATES = 30, (300, 20_000)
+from kinesic.train.workload import BATCH_STEPS, Schedule
 
 NO_LABELLED_TIME = "The training recordings have no labelled time: all of it is marked `?`."
 
@@ -48,14 +44,12 @@ class MemberJob:
     val: list[Example]
     settings: TrainSettings
     seed: int
-    device: str
-    threads: int | None
 
-    def __call__(self) -> None:
+    def __call__(self, device: str, threads: int) -> None:
         HEADS[self.plan.head.name] = self.factory
-        with isolated(self.seed, threads=self.threads):
+        with isolated(self.seed, threads=threads, device=device):
             model = Model(dataclasses.replace(self.plan, members=1))
-            fitted = self._fit(model)
+            fitted = self._fit(model, device)
         write_tensors(self.path, model.state_dict(), dataclasses.asdict(fitted))
         self._checkpoint.unlink(missing_ok=True)
 
@@ -63,9 +57,12 @@ class MemberJob:
     def _checkpoint(self) -> Path:
         return self.path.with_name(f"checkpoint-{self.path.name}")
 
-    def _fit(self, model: Model) -> Fitted:
-        settings, device = self.settings, devices(self.device)[0]
-        bf16 = settings.precision == "bf16" or (settings.precision == "auto" and has_bf16(device))
+    def _fit(self, model: Model, device: str) -> Fitted:
+        # A GPU waits for a head's kernels to be launched, and bf16 would only add to their number.
+        settings = self.settings
+        bf16 = settings.precision == "bf16" or (
+            settings.precision == "auto" and device == "cpu" and has_bf16()
+        )
         dtype = torch.bfloat16 if bf16 else torch.float32
         lessons = Lessons(self.train, self.stores, model, settings.cache_mb, dtype)
         if not len(lessons):
@@ -97,12 +94,7 @@ class _Learner:
         self, model: Model, lessons: Lessons, settings: TrainSettings, seed: int, device: str
     ) -> None:
         self._lessons, self._settings, self._seed, self._device = lessons, settings, seed, device
-        typical, total = lessons.lengths.mean(), lessons.lengths.sum()
-        self._size = settings.batch_size or max(
-            1, round(np.clip(total / UPDATES_PER_EPOCH, *BATCH_STEPS) / typical)
-        )
-        self._updates = updates = math.ceil(len(lessons) / self._size)
-        self.epochs = settings.epochs or max(8, round(np.clip(EPOCHS * updates, *UPDATES) / updates))
+        self._size, self._updates, self.epochs = dataclasses.astuple(Schedule.of(lessons.lengths, settings))
         self.network = model.members[0].to(device)
         self.optimiser = torch.optim.AdamW(
             self.network.parameters(), weight_decay=settings.weight_decay, fused=True
@@ -114,7 +106,7 @@ class _Learner:
     def train_epoch(self, epoch: int) -> Scores:
         settings, tally = self._settings, torch.zeros(3, device=self._device)
         chance = self._noise.chance = np.random.default_rng([self._seed, epoch])
-        torch.default_generator.manual_seed(int(chance.integers(1 << 62)))  # For a user's own head.
+        seed_device(int(chance.integers(1 << 62)), self._device)  # For a user's own head.
         for update, batch in enumerate(self._lessons.shuffled(self._size, self._device, settings, chance)):
             done = (epoch + update / self._updates) / self.epochs
             share = one_cycle(done) if settings.schedule == "cycle" else 1

@@ -99,22 +99,20 @@ class Model(nn.Module):
 
     @torch.inference_mode()
     def run(self, windows: list[Window], memory: dict[nn.Module, object] | None = None) -> Tensor:
-        """Return (T, B, classes) scores on the CPU. `memory` carries a causal head from call to call."""
-        inputs, steps = batch_of(windows, self.plan.layout.inputs, str(self.temperature.device))
+        """Return (T, B, classes) scores. `memory` carries a causal head from call to call."""
+        inputs, steps = batch_of(windows, self.plan.layout.inputs, "cpu")
         steps.memory = memory
-        return self(inputs, steps).cpu()
+        return self(inputs, steps)
 
     @property
     def habits(self) -> Habits:
-        return Habits(self.orders.cpu().numpy(), self.lengths.cpu().numpy())
+        return Habits(self.orders.numpy(), self.lengths.numpy())
 
     def path(self, scores: Tensor, habits: Habits | None = None) -> np.ndarray:
         """Return a class for each step. The temperature is undone first: it is for confidences alone."""
         if self.plan.decoding == "argmax":
             return scores.argmax(dim=1).numpy()
-        return likeliest_path(
-            (scores * self.temperature.cpu()).log_softmax(dim=1).numpy(), habits or self.habits
-        )
+        return likeliest_path((scores * self.temperature).log_softmax(dim=1).numpy(), habits or self.habits)
 
     def label(
         self, edges: np.ndarray, scores: Tensor, extent: Extent, habits: Habits | None = None

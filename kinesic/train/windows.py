@@ -13,6 +13,7 @@ from kinesic.data.recipe import Recipe
 from kinesic.data.segments import SLACK_SECONDS, Extent
 from kinesic.data.store import Features
 from kinesic.models.steps import Steps
+from kinesic.transfers import upload
 
 STEPS_PER_GESTURE = 24
 
@@ -146,13 +147,13 @@ def batch_of(
     length = length or max(map(len, windows))
 
     def mask(flags: Tensor) -> Tensor | None:
-        return None if flags.all() else flags.to(device)
+        return None if flags.all() else upload(flags, device)
 
     inputs = []
     for index, width in enumerate(widths):
         nothing = torch.empty(0, width, dtype=dtype)
         rows = [nothing if (x := each.values[index]) is None else x for each in windows]
-        inputs.append(padded(rows, length).to(device, non_blocking=True))
+        inputs.append(upload(padded(rows, length), device))
     valid = (torch.arange(length)[:, None, None] < torch.tensor([[len(each)] for each in windows])).float()
     present = padded([each.present for each in windows], length).split(1, dim=2)
-    return inputs, Steps(mask(valid), [mask(flags) for flags in present])
+    return inputs, Steps(mask(valid), [mask(flags) for flags in present], valid_on_host=valid)

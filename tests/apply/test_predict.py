@@ -21,8 +21,8 @@ from kinesic.data.segments import Segment
 from kinesic.data.sources import extent_of
 from kinesic.errors import KinesicError
 from kinesic.evaluate import overlay
-from kinesic.extract.decode import Job
 from kinesic.extract.gathering import gather
+from kinesic.extract.jobs import Job
 from kinesic.train.jointly import label_jointly
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from kinesic import KinesicError
-from kinesic.data import video
+from kinesic.data import video_file
 from kinesic.data.containers import flaw_in
 from kinesic.data.recordings import Stream
 from kinesic.data.sources import extent_of
@@ -99,7 +99,7 @@ def test_a_part_is_the_same_frames_as_that_stretch_of_the_whole(tmp_path, name, 
 @pytest.mark.parametrize("name", ["h264.mp4", "vp9.webm", "mjpeg.avi"])
 def test_a_late_part_is_reached_by_seeking(tmp_path, name):
     path = write_video(tmp_path / name, numbered(120), rate=10, **KINDS[name])
-    assert [index for index, *_ in Pictures(Stream(path, start=10.0))._video()] == [0, *range(81, 120)]
+    assert [index for index, *_ in Pictures(Stream(path, start=10.0))._video()] == list(range(100, 120))
 
 
 def test_a_part_past_the_end_says_where_the_end_is(tmp_path):
@@ -163,14 +163,14 @@ def test_files_that_are_no_videos_are_named_with_a_reason(tmp_path):
             extent_of(Stream(tmp_path / f"{name}.mp4"))
 
 
-def test_a_name_that_opencv_cannot_take_is_refused(tmp_path):
-    path = write_video(tmp_path / "a.mp4", numbered(2)).rename(tmp_path / os.fsdecode(b"\xd6l.mp4"))
-    with pytest.raises(KinesicError, match="not UTF-8"):
-        read(path)
+def test_a_name_and_tags_that_are_not_utf_8_are_read(tmp_path):
+    data = write_video(tmp_path / "a.avi", numbered(2)).read_bytes()
+    (path := tmp_path / os.fsdecode(b"\xd6l.avi")).write_bytes(data.replace(b"Lavf", b"L\xe4vf"))
+    assert read(path)[2] == [0, 1]
 
 
 def test_frames_past_the_size_limit_are_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(video, "MAX_PIXELS", 1000)
+    monkeypatch.setattr(video_file, "MAX_PIXELS", 1000)
     for path in (write_video(tmp_path / "a.mp4", numbered(1)), write_frames(tmp_path / "b", numbered(1))):
         with pytest.raises(KinesicError, match="64 × 64, past the limit"):
             read(path)

@@ -34,12 +34,12 @@ def test_dask_equals_a_single_run_through_a_killed_worker_and_loads_one_model_ea
     def note_loads(log=tmp_path / "loads"):
         from kinesic.extract import engine
 
-        def load(*arguments, real=engine.load_runtime):
+        def load(*arguments, real=engine.load_runtimes):
             with log.open("a") as file:
                 print(os.getpid(), file=file)
             return real(*arguments)
 
-        engine.load_runtime = load
+        engine.load_runtimes = load
 
     def kill_a_worker():
         wait_for(lambda: list(tmp_path.glob("out/.parts/*/[!.]*")))

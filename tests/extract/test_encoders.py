@@ -1,4 +1,3 @@
-import copy
 import logging
 import os
 import subprocess
@@ -18,8 +17,8 @@ from torchvision.transforms import v2
 import kinesic
 from kinesic import KinesicError, machine
 from kinesic.data.recipe import Recipe
-from kinesic.extract.runtimes import load_encoder
-from kinesic.extract.torch_runtime import TorchLane, torch_runtime
+from kinesic.extract.loading import load_encoder
+from kinesic.extract.torch_runtime import torch_runtime
 from kinesic.extract.weights import identified, locate
 from kinesic.models.encoder import Encoder, fold_batch_norms
 from kinesic.models.sources import CUSTOM_ENCODERS, IMAGENET_MEAN, IMAGENET_STD, Backbone
@@ -104,9 +103,9 @@ def test_resnet50_matches_the_usual_loop(frames, tmp_path, resnet50_rows, runtim
 def test_bf16_is_close_to_fp32():
     encoder = encoder_of(encoder="resnet18", size=64)
     exact = encoder(PICTURES)
-    (lane,) = torch_runtime(encoder, ["cpu"], "bf16", None).lanes
-    assert {parameter.dtype for parameter in lane.encoder.parameters()} == {torch.bfloat16}
-    assert cosines(lane(list(PICTURES.numpy())), exact).min() >= 0.999
+    runtime = torch_runtime(encoder, "cpu", "bf16", None)
+    assert {parameter.dtype for parameter in runtime.encoder.parameters()} == {torch.bfloat16}
+    assert cosines(runtime.encode(PICTURES.numpy()), exact).min() >= 0.999
 
 
 def test_a_capped_instruction_set_has_no_bf16(monkeypatch):
@@ -210,7 +209,7 @@ def test_what_openvino_cannot_convert_runs_in_torch(frames, tmp_path):
     rows = rows_of(frames, tmp_path / "out", encoder="unusual", runtime="auto")
     assert np.allclose(rows, Unusual()(usual_input(32)).mean((2, 3)), atol=5e-3)
     assert logging.root.level == level
-    with pytest.raises(KinesicError, match=r"cannot run in torch\.bfloat16 on cpu"):
+    with pytest.raises(KinesicError, match="cannot run in bf16 on cpu"):
         rows_of(frames, tmp_path / "bf16", encoder="unusual", precision="bf16")
 
 
@@ -245,26 +244,27 @@ def test_features_past_float16_are_kept_and_infinite_ones_fail(frames, tmp_path)
     assert not result.stores
 
 
-def test_every_tensor_reaches_each_device():
-    encoder = Encoder(Backbone(small_network(), 64), 2)
-    first, second = torch_runtime(encoder, ["meta", "meta"], "auto", None).lanes
-    assert first.encoder is not second.encoder
-    assert {tensor.device.type for tensor in first.encoder.state_dict().values()} == {"meta"}
-    rows = first.encode(PICTURES)
-    assert (rows.device.type, rows.shape, rows.dtype) == ("meta", (3, 20), torch.float32)
-
-
 def test_the_batch_halves_until_it_fits():
     encoder, room = Encoder(Backbone(small_network(), 64), 1), [2]
+    exact = encoder(PICTURES)
 
     def limit(_, inputs):
         if len(inputs[0]) > room[0]:
-            raise torch.OutOfMemoryError
+            raise torch.OutOfMemoryError("CUDA out of memory.")
 
-    lane = TorchLane(copy.deepcopy(encoder), "cpu", 8)
-    lane.encoder.register_forward_pre_hook(limit)
-    assert np.allclose(lane(list(PICTURES.numpy())), encoder(PICTURES), atol=1e-6)
-    assert lane.batch_size == 2
+    encoder.register_forward_pre_hook(limit)
+    runtime = torch_runtime(encoder, "cpu", "fp32", 8)
+    assert np.allclose(runtime.encode(PICTURES.numpy()), exact, atol=1e-6)
+    assert runtime.feed.chunk_size == 2
     room[0] = 0
-    with pytest.raises(KinesicError, match="even one frame"):
-        lane(list(PICTURES.numpy()))
+    with pytest.raises(KinesicError, match="cpu ran out of memory"):
+        runtime.encode(PICTURES.numpy())
+    with pytest.raises(KinesicError, match="cpu is full or taken"):
+        torch_runtime(encoder, "cpu", "auto", 8)
+
+
+def test_a_variance_past_fp16_is_noticed():
+    network = nn.Sequential(nn.BatchNorm2d(3))  # No convolution comes before it, to fold it into.
+    assert Encoder(Backbone(network, 16), 1).fits(torch.float16)
+    network[0].running_var[1] = 1e6
+    assert not Encoder(Backbone(network, 16), 1).fits(torch.float16)

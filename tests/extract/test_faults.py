@@ -16,8 +16,8 @@ from kinesic.data.files import draft_of
 from kinesic.data.recipe import Recipe
 from kinesic.data.recordings import Stream
 from kinesic.extract import merge as merging
-from kinesic.extract.decode import Chunk, Job
 from kinesic.extract.engine import Engine
+from kinesic.extract.jobs import Chunk, Job
 from kinesic.extract.merge import Target, merge
 from kinesic.extract.settings import ExtractSettings
 from tests.extract.common import (

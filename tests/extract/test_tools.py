@@ -7,7 +7,7 @@ import kinesic
 from kinesic import KinesicError
 from kinesic.cli.main import cli
 from kinesic.data.recipe import Recipe
-from kinesic.extract.runtimes import load_encoder
+from kinesic.extract.loading import load_encoder
 from kinesic.extract.views import VIEWS
 from kinesic.extract.weights import identified
 from kinesic.pipeline import doctor
@@ -63,5 +63,5 @@ def test_doctor_tries_codecs_and_says_what_to_fix(monkeypatch):
     monkeypatch.setitem(doctor.SAMPLES, "AV1", "AAAA")
     monkeypatch.setattr(doctor, "local_weights", lambda name: None)
     said = CliRunner().invoke(cli, ["doctor"]).output
-    for words in ("no AV1", "opencv-python-headless", "run: kinesic fetch"):
+    for words in ("no AV1", "PyAV lacks a codec", "run: kinesic fetch"):
         assert words in said

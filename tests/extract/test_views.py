@@ -6,7 +6,8 @@ import pytest
 from kinesic.data import video
 from kinesic.data.recipe import Recipe
 from kinesic.data.recordings import Stream
-from kinesic.extract.decode import Chunk, Job, decode
+from kinesic.extract.decode import Reader
+from kinesic.extract.jobs import Chunk, Job
 from kinesic.extract.views import VIEWS
 from tests.videos import numbered, numbers_in, textured, write_frames, write_video
 
@@ -23,7 +24,7 @@ TAKEN = {
 def sample(path, **recipe):
     """Return the times and drawn numbers of the rows that a recipe takes."""
     recipe = Recipe(**{"pooling": "grid", "grid": 8, "size": 32, "fps": "native", "frames": 4} | recipe)
-    (chunk, _) = decode(Job("a", Stream(path), {"m": recipe}), {})
+    (chunk, _) = Reader({}).read(Job("a", Stream(path), {"m": recipe}))
     assert numbers_in(chunk.values) == chunk.frames.tolist()
     return chunk.times.repeat(chunk.repeats), chunk.frames.repeat(chunk.repeats).tolist()
 
@@ -86,7 +87,7 @@ def test_motion_sampling_skips_still_frames(tmp_path):
         Stream(write_frames(tmp_path, [one, one, two, two, one])),
         {"m": Recipe(fps="native", sampling="motion")},
     )
-    assert next(decode(job, {})).frames.tolist() == [0, 2, 4]
+    assert next(Reader({}).read(job)).frames.tolist() == [0, 2, 4]
 
 
 def test_sparse_times_rise_to_the_end_through_b_frames(tmp_path):
@@ -96,12 +97,12 @@ def test_sparse_times_rise_to_the_end_through_b_frames(tmp_path):
 
 
 def test_one_decode_feeds_every_modality(tmp_path, monkeypatch):
-    opened, real = [], video.open_video
+    opened, real = [], video.VideoFile
     monkeypatch.setattr(
-        video, "open_video", lambda path, **options: opened.append(path) or real(path, **options)
+        video, "VideoFile", lambda path, **options: opened.append(path) or real(path, **options)
     )
     recipes = {name: Recipe(view=name, fps=5 * (1 + n), size=32) for n, name in enumerate(VIEWS)}
     job = Job("a", Stream(write_video(tmp_path / "a.mp4", textured(30))), recipes)
-    rows = {chunk.modality: len(chunk.times) for chunk in decode(job, {}) if isinstance(chunk, Chunk)}
+    rows = {chunk.modality: len(chunk.times) for chunk in Reader({}).read(job) if isinstance(chunk, Chunk)}
     assert rows == {name: recipe.fps for name, recipe in recipes.items()}
     assert len(opened) == 1

@@ -5,7 +5,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kinesic.extract.decode import Chunk
+from kinesic.extract.jobs import Chunk
 from kinesic.models import pix2pix
 from kinesic.models.backbones import LastMap
 from kinesic.models.mktb import GRB, MKTB, ClipNetwork, Design
@@ -101,6 +101,6 @@ def test_the_cache_keeps_evenly_spread_frames_within_its_room(tmp_path_factory, 
 def test_a_mirror_turns_flow_around():
     pictures = np.arange(24, dtype=np.uint8).reshape(2, 2, 2, 3)
     mirrored = pictures.copy()
-    Augmentation(0, True, 1, np.random.default_rng(2))(mirrored)
+    Augmentation(0, True, 1, np.random.default_rng(2)).draw(mirrored.shape[1])(mirrored)
     assert (mirrored[1] == pictures[1, :, ::-1]).all()
     assert (mirrored[0, ..., 0] == 255 - pictures[0, :, ::-1, 0]).all()

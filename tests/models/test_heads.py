@@ -1,3 +1,5 @@
+from unittest import mock
+
 import numpy as np
 import pytest
 import torch
@@ -6,6 +8,7 @@ from hypothesis import strategies as st
 from torch import nn
 from torch.nn import functional as F
 
+from kinesic.models import fused
 from kinesic.models.heads import HEADS, Scaler
 from kinesic.models.settings import HeadSettings
 from kinesic.models.steps import Noise, Steps
@@ -27,15 +30,17 @@ def test_dilated_conv_equals_conv1d(length, batch, dilation, causal):
     torch.testing.assert_close(conv(x, Steps()), plain.permute(2, 0, 1))
 
 
+@pytest.mark.parametrize("convolution", [fused.SlicedConvolution, fused.StackedConvolution])
 @given(st.lists(st.integers(1, 20), min_size=1, max_size=3), st.booleans(), st.booleans(), st.booleans())
-def test_a_fused_stack_and_its_gradients_equal_its_layers(lengths, causal, batch_norm, dropout):
+def test_a_fused_stack_and_its_gradients_equal_its_layers(convolution, lengths, causal, batch_norm, dropout):
     torch.manual_seed(len(lengths))
     settings = HeadSettings(channels=4, causal=causal, batch_norm=batch_norm, dropout=0.3 * dropout)
     stack = DilatedStack(3, 5, settings).double()
     x = torch.randn(max(lengths), len(lengths), 3, dtype=torch.float64, requires_grad=True)
     valid = (torch.arange(len(x))[:, None] < torch.tensor(lengths)).double()[..., None]
     one, other = (Steps(None if valid.all() else valid, [], Noise(np.random.default_rng(0))) for _ in "ab")
-    fast, plain = stack(x, one), other.masked(stack.entry(x))
+    with mock.patch.object(fused, "convolution_for", return_value=convolution):
+        fast, plain = stack(x, one), other.masked(stack.entry(x))
     for layer in stack.layers:
         plain = layer(plain, other)
     torch.testing.assert_close(fast, plain)
@@ -88,15 +93,6 @@ def test_a_causal_head_ignores_later_steps(name):
     head, x = HEADS[name]([5, 5], 4, HeadSettings(**SMALL, causal=True)).eval(), torch.randn(20, 1, 5)
     steps = Steps(None, [None, None])
     torch.testing.assert_close(head([x[:9]] * 2, steps)[-1], head([x] * 2, steps)[-1][:9])
-
-
-@pytest.mark.parametrize("name", HEADS)
-def test_a_head_stays_on_its_device(name):
-    head = HEADS[name]([5, 3], 4, HeadSettings(**SMALL)).to("meta")
-    valid = torch.ones(6, 2, 1, device="meta")
-    steps = Steps(valid, [valid, None], Noise(np.random.default_rng(0)))
-    scores = head([torch.zeros(6, 2, width, device="meta") for width in (5, 3)], steps)[-1]
-    assert (scores.device.type, scores.shape) == ("meta", (6, 2, 4))
 
 
 def test_batch_norm_reads_only_real_steps_and_survives_a_lone_one():

@@ -77,12 +77,12 @@ def test_a_varied_option_beats_set_on_class_folders_with_folds(manifest, tmp_pat
 
 
 def test_a_users_own_head_reaches_workers_that_never_added_it(manifest, tmp_path, monkeypatch):
-    def forgetful(calls, **_):
+    def forgetful(calls, *_):
         del HEADS["mine"]
-        return [call() for call in calls]
+        return [call("cpu", 1) for call in calls]
 
     monkeypatch.setitem(HEADS, "mine", HEADS["lstm"])
-    monkeypatch.setattr("kinesic.pipeline.sweep.side_by_side", forgetful)
+    monkeypatch.setattr("kinesic.pipeline.sweep.train_all", forgetful)
     result = kinesic.sweep(manifest, tmp_path / "out", vary={"head": ["mine", "lstm"]}, **OPTIONS)
     mine, lstm = result.variants
     assert mine.scores == lstm.scores

@@ -132,17 +132,13 @@ def from_frames(rows: Iterable[tuple[Any, Any, str]], rate: float) -> tuple[Segm
 
 def header_of(video: Path) -> tuple[float, float]:
     """Return the frame rate and the seconds that a video declares, or zeros if it cannot be opened."""
-    import cv2
-
-    from kinesic.data.video import open_video
+    from kinesic.data.video_file import VideoFile
 
     try:
-        capture = open_video(video)
+        with VideoFile(video) as file:
+            return (file.rate, file.declared_frames / file.rate) if file.rate else (0.0, 0.0)
     except KinesicError:
         return 0.0, 0.0
-    rate, frames = capture.get(cv2.CAP_PROP_FPS), capture.get(cv2.CAP_PROP_FRAME_COUNT)
-    capture.release()
-    return (rate, frames / rate) if rate > 0 else (0.0, 0.0)
 
 
 def linked_file(folder: Path, *links: str) -> Path | None:

@@ -36,6 +36,7 @@ from kinesic.train.pixels.footage import (
     write_sheet,
 )
 from kinesic.train.pixels.settings import FinetuneSettings
+from kinesic.transfers import upload
 
 MAPPED_CLIPS = 6
 
@@ -85,7 +86,9 @@ class Classifier:
         items = [self.items(footage) for footage in footages]
 
         def rows() -> Iterator[tuple[Tensor, Tensor]]:
-            for _, pictures in loaded(in_batches([*itertools.chain(*items)], self.settings.batch_size or 1)):
+            for _, pictures in loaded(
+                in_batches([*itertools.chain(*items)], self.settings.batch_size or 1), device=self.device
+            ):
                 with torch.no_grad(), self.precision.cast():
                     embeddings = self.network.embed(self._inputs(pictures.flatten(0, 1)))
                     logs = self.network.classifier(embeddings).float().log_softmax(dim=1)
@@ -126,24 +129,25 @@ class Classifier:
         """Draw a few clips, each above the strength of its res3 maps."""
         rows = []
         chosen = [self.items(take.footage)[:1] for take in takes[:: -(-len(takes) // MAPPED_CLIPS)]]
-        for _, (frames,) in loaded(chosen):
+        for _, (frames,) in loaded(chosen, device=self.device):
             maps = nn.Sequential(*self.network.layers(3))(self._inputs(frames)).norm(dim=1, keepdim=True)
             maps = F.interpolate(maps - maps.min(), frames.shape[1:3], mode="bilinear")[:, 0].cpu()
             shades = (255 * maps / maps.max().clamp(min=1e-6)).byte().numpy()
             heat = [cv2.applyColorMap(each, cv2.COLORMAP_INFERNO)[..., ::-1] for each in shades]
-            rows += [list(frames.numpy()), heat]
+            rows += [list(frames.cpu().numpy()), heat]
         write_sheet(path, rows)
 
     def _inputs(self, pictures: Tensor) -> Tensor:
         card = self.network.trunk.body.pretrained_cfg
-        return normalised(pictures, card["mean"], card["std"], self.device)
+        return normalised(pictures, card["mean"], card["std"])
 
 
 class ClassifierLearner(Classifier):
     """A classifier in training.
 
     The frozen layers ahead of the first trained one run as a copy with its norms folded away. Where
-    nothing is augmented, their output for each frame is kept, so that later epochs skip them.
+    nothing is augmented, their output for each frame is kept, so that later epochs skip them. A GPU
+    works it out again sooner than it could be sent.
     """
 
     def __init__(self, course: Course, source: Source, size: int, classes: tuple[str, ...]) -> None:
@@ -202,9 +206,12 @@ class ClassifierLearner(Classifier):
     def _loss(
         self, network: nn.Module, batch: Sequence[Item], pictures: Tensor, *, remember: bool
     ) -> tuple[Tensor, Tensor]:
-        labels, frames = torch.tensor([item.label for item in batch]).to(self.device), pictures.flatten(0, 1)
+        labels, frames = (
+            upload(torch.tensor([item.label for item in batch]), self.device),
+            pictures.flatten(0, 1),
+        )
         with self.precision.cast():
-            if remember and self._skip:
+            if remember and self._skip and self.device == "cpu":
                 maps = self._remembered([shot for item in batch for shot in item.shots], frames)
             else:
                 maps = self._prefix(self._inputs(frames))
@@ -216,13 +223,13 @@ class ClassifierLearner(Classifier):
         """Return the frozen layers' output. It is rounded as the memo keeps it, whether kept or not."""
         fresh: dict[Shot, Tensor] = {}
         if missing := [at for at, shot in enumerate(shots) if shot not in self._memo]:
-            maps = self._prefix(self._inputs(frames[missing])).permute(0, 2, 3, 1).bfloat16().cpu()
+            maps = self._prefix(self._inputs(frames[missing])).permute(0, 2, 3, 1).bfloat16()
             fresh = {shots[at]: each for at, each in zip(missing, maps, strict=True)}
             if maps.nbytes <= self._room_bytes:
                 self._room_bytes -= maps.nbytes
                 self._memo |= fresh
         stacked = torch.stack([fresh[shot] if shot in fresh else self._memo[shot] for shot in shots])
-        return stacked.to(self.device, self.precision.dtype).permute(0, 3, 1, 2)
+        return stacked.to(self.precision.dtype).permute(0, 3, 1, 2)
 
 
 def _frozen_layers(network: ClipNetwork, stages: int) -> list[nn.Module]:

@@ -12,17 +12,17 @@ from torch import Tensor, nn
 
 from kinesic.machine import has_bf16
 from kinesic.progress import progress
-from kinesic.train.loop import Fitted, Scores, fit, one_cycle
+from kinesic.train.loop import Fitted, Scores, fit, one_cycle, seed_device
 from kinesic.train.pixels.footage import Augmentation, Item, in_batches, loaded
 from kinesic.train.pixels.settings import FinetuneSettings
 from kinesic.train.pixels.team import Team
+from kinesic.transfers import DTYPES
 
 SCHEDULES: dict[str, Callable[[float], float]] = {
     "cycle": one_cycle,
     "steps": lambda done: 0.1 ** int(3 * done + 1e-9),
     "constant": lambda done: 1.0,
 }
-DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
 
 class Precision:
@@ -33,7 +33,7 @@ class Precision:
         if name == "auto":
             name = "bf16" if has_bf16(device) else "fp16" if self._kind == "cuda" else "fp32"
         self.dtype = DTYPES[name]
-        self._scaler = torch.GradScaler(self._kind, enabled=name == "fp16")
+        self.scaler = torch.GradScaler(self._kind, enabled=name == "fp16")
 
     def cast(self) -> torch.autocast:
         mixed = self.dtype != torch.float32
@@ -41,15 +41,16 @@ class Precision:
 
     def descend(self, optimiser: torch.optim.Optimizer, loss: Tensor) -> None:
         optimiser.zero_grad()
-        self._scaler.scale(loss).backward()
-        self._scaler.step(optimiser)
-        self._scaler.update()
+        self.scaler.scale(loss).backward()
+        self.scaler.step(optimiser)
+        self.scaler.update()
 
 
 class Learner(Protocol):
     """A network and its loss. Both methods return the sums of loss and of merit, and the count."""
 
     network: nn.Module
+    precision: Precision
     optimisers: list[torch.optim.Optimizer]
 
     def learn(self, batch: Sequence[Item], pictures: Tensor) -> Tensor: ...
@@ -81,7 +82,7 @@ class Course:
 
         def train_epoch(epoch: int) -> Scores:
             chance, own = (np.random.default_rng([self.seed, epoch, each]) for each in (0, team.rank + 1))
-            torch.manual_seed(int(own.integers(1 << 62)))
+            seed_device(int(own.integers(1 << 62)), team.device)
             _match_layouts(learner.optimisers)
             items = draw(chance)
             # Batches are of even size, and repeat items if need be, so that no norm layer sees a lone one.
@@ -90,7 +91,9 @@ class Course:
             batches = ([items[index] for index in part[team.rank :: team.size]] for part in filled)
             augment = Augmentation(settings.jitter, settings.flip, flow, own)
             tally = torch.zeros(3, device=team.device)
-            for update, batch in enumerate(progress(loaded(batches, augment), "batches", total=len(parts))):
+            for update, batch in enumerate(
+                progress(loaded(batches, augment, team.device), "batches", total=len(parts))
+            ):
                 for group, peak in zip(_groups(learner), peaks, strict=True):
                     group["lr"] = peak * SCHEDULES[settings.schedule]((epoch + update / len(parts)) / epochs)
                 tally += learner.learn(*batch)
@@ -99,7 +102,7 @@ class Course:
             return self._scores(tally)
 
         def validate() -> Scores:
-            batches = loaded(in_batches(val[team.rank :: team.size], size))
+            batches = loaded(in_batches(val[team.rank :: team.size], size), device=team.device)
             tallies = (learner.check(*batch) for batch in batches)
             return self._scores(sum(tallies, torch.zeros(3, device=team.device)))
 
@@ -111,6 +114,7 @@ class Course:
             validate=validate if val else None,
             select=settings.select,
             checkpoint=self.checkpoint,
+            scaler=learner.precision.scaler,
             saves=team.rank == 0,
             description=f"{self.folder.name} {settings.model}",
         )

@@ -1,7 +1,9 @@
 """Decoded frames on disk, and the batches and contact sheets that are made of them."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+import itertools
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,6 +14,10 @@ from torch import Tensor
 
 from kinesic.data.files import replacing
 from kinesic.data.segments import Extent
+from kinesic.machine import cores
+from kinesic.transfers import is_asynchronous, pinned, upload
+
+MOST_READERS = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,17 +70,21 @@ class Augmentation:
     flow: int
     chance: np.random.Generator
 
-    def __call__(self, pictures: np.ndarray) -> None:
-        """Change an item's (T, size, size, 3) pictures in place."""
-        size = pictures.shape[1]
+    def draw(self, size: int) -> Callable[[np.ndarray], None]:
+        """Return a function that changes one item's (T, size, size, 3) pictures in place, on any thread."""
         if self.jitter:
             height, width = np.ceil(size * (1 - self.jitter * self.chance.random(2))).astype(int)
             top, left = self.chance.integers([size - height + 1, size - width + 1])
-            for picture in pictures:
+        mirrored = self.flip and self.chance.random() < 0.5
+
+        def change(pictures: np.ndarray) -> None:
+            for picture in pictures if self.jitter else ():
                 picture[:] = cv2.resize(picture[top : top + height, left : left + width], (size, size))
-        if self.flip and self.chance.random() < 0.5:
-            pictures[:] = pictures[:, :, ::-1].copy()
-            pictures[: self.flow, ..., 0] = 255 - pictures[: self.flow, ..., 0]
+            if mirrored:
+                pictures[:] = pictures[:, :, ::-1].copy()
+                pictures[: self.flow, ..., 0] = 255 - pictures[: self.flow, ..., 0]
+
+        return change
 
 
 def segment_frames(count: int, segments: int, chance: np.random.Generator | None = None) -> list[int]:
@@ -84,26 +94,28 @@ def segment_frames(count: int, segments: int, chance: np.random.Generator | None
 
 
 def loaded(
-    batches: Iterable[Sequence[Item]], augment: Augmentation | None = None
+    batches: Iterable[Sequence[Item]], augment: Augmentation | None = None, device: str = "cpu"
 ) -> Iterator[tuple[Sequence[Item], Tensor]]:
-    """Yield each batch with its (B, T, size, size, 3) uint8 pictures, while a thread reads the next."""
+    """Yield each batch with its (B, T, size, size, 3) uint8 pictures on `device`. Threads read ahead."""
+    readers, pin = 1 if device == "cpu" else min(cores(), MOST_READERS), is_asynchronous(device)
 
-    def load(batch: Sequence[Item]) -> tuple[Sequence[Item], Tensor]:
+    def load(batch: Sequence[Item], changes: list[Callable[[np.ndarray], None]]) -> Tensor:
+        if device.startswith("cuda"):
+            torch.cuda.set_device(device)  # Pinning would otherwise make a context on the first GPU.
         pictures = np.array([[footage.picture(index) for footage, index in item.shots] for item in batch])
-        if augment:
-            for own in pictures:
-                augment(own)
-        return batch, torch.from_numpy(pictures)
+        for change, own in zip(changes, pictures, strict=False):
+            change(own)
+        return pinned(pictures) if pin else torch.from_numpy(pictures)
 
-    with ThreadPoolExecutor(1) as reader:
-        ready = None
-        for batch in batches:
-            coming = reader.submit(load, batch)
-            if ready:
-                yield ready.result()
-            ready = coming
-        if ready:
-            yield ready.result()
+    with ThreadPoolExecutor(readers) as pool:
+        coming: deque[tuple[Sequence[Item], Future[Tensor]]] = deque()
+        for batch in itertools.chain(batches, [None]):
+            if batch is not None:
+                changes = [augment.draw(item.shots[0][0].size) for item in batch] if augment else []
+                coming.append((batch, pool.submit(load, batch, changes)))
+            while len(coming) > (0 if batch is None else readers):
+                items, pictures = coming.popleft()
+                yield items, upload(pictures.result(), device)
 
 
 def in_batches(items: Sequence[Item], size: int) -> list[Sequence[Item]]:
@@ -111,10 +123,10 @@ def in_batches(items: Sequence[Item], size: int) -> list[Sequence[Item]]:
     return [items[first : first + size] for first in range(0, len(items), size)]
 
 
-def normalised(pictures: Tensor, mean: Sequence[float], std: Sequence[float], device: str) -> Tensor:
+def normalised(pictures: Tensor, mean: Sequence[float], std: Sequence[float]) -> Tensor:
     """Turn (N, size, size, 3) uint8 into (N, 3, size, size) floats, channels last, as `Encoder` does."""
-    centre, spread = (255 * torch.tensor(each, device=device) for each in (mean, std))
-    return pictures.to(device).float().sub_(centre).div_(spread).permute(0, 3, 1, 2)
+    centre, spread = upload(255 * torch.tensor([mean, std]), pictures.device)
+    return pictures.float().sub_(centre).div_(spread).permute(0, 3, 1, 2)
 
 
 def write_sheet(path: Path, rows: Sequence[Sequence[np.ndarray]]) -> None:

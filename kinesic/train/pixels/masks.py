@@ -69,7 +69,7 @@ class MaskLearner:
     @torch.no_grad()
     def scores(self, items: Sequence[Item]) -> dict[str, float]:
         """Return the mean IoU in percent, with the skips and from the bottleneck alone."""
-        batches = loaded(in_batches(items, 16))
+        batches = loaded(in_batches(items, 16), device=self.device)
         tallies = [torch.stack([self.check(*batch, skips) for skips in (1.0, 0.0)]) for batch in batches]
         whole, alone = (100 * torch.stack(tallies).sum(dim=0)[:, 1] / len(items)).tolist()
         return {"mask_iou": whole, "bottleneck_iou": alone}
@@ -77,15 +77,15 @@ class MaskLearner:
     @torch.no_grad()
     def write_sheet(self, path: Path, items: Sequence[Item]) -> None:
         """Draw rows of pictures, true masks, outputs, and outputs from the bottleneck alone."""
-        ((_, pictures),) = loaded([items[:: -(-len(items) // SHEET_PICTURES)]])
+        ((_, pictures),) = loaded([items[:: -(-len(items) // SHEET_PICTURES)]], device=self.device)
         inputs, truth = self._pair(pictures)
         masks = (truth, self.generator(inputs), self.generator(inputs, 0.0))
         grey = [(127.5 * (each + 1)).byte().permute(0, 2, 3, 1).expand(-1, -1, -1, 3) for each in masks]
         write_sheet(path, [list(row.cpu().numpy()) for row in (pictures[:, 0], *grey)])
 
     def _pair(self, pictures: Tensor) -> tuple[Tensor, Tensor]:
-        inputs = normalised(pictures[:, 0], pix2pix.MEAN, pix2pix.STD, self.device)
-        return inputs, 2.0 * self.shade.hands(pictures[:, 1].to(self.device)) - 1
+        inputs = normalised(pictures[:, 0], pix2pix.MEAN, pix2pix.STD)
+        return inputs, 2.0 * self.shade.hands(pictures[:, 1]) - 1
 
 
 def _tally(drawn: Tensor, truth: Tensor) -> Tensor:

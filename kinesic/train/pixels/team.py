@@ -70,6 +70,7 @@ def assembled(device: str) -> Iterator[Team]:
         if cuda:
             torch.cuda.set_device(place)
         if not distributed.is_initialized():
-            distributed.init_process_group("cpu:gloo,cuda:nccl" if cuda else "gloo", timeout=PATIENCE)
+            nccl = cuda and distributed.is_nccl_available()  # Windows has none.
+            distributed.init_process_group("cpu:gloo,cuda:nccl" if nccl else "gloo", timeout=PATIENCE)
             stack.callback(distributed.destroy_process_group)
         yield Team(place, distributed.get_rank(), size)

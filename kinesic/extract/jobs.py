@@ -1,0 +1,105 @@
+"""What a decoder is asked for, and what it answers."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from kinesic.data.recipe import Recipe
+from kinesic.data.recordings import Stream
+from kinesic.data.segments import Extent
+
+
+@dataclass(frozen=True, slots=True)
+class Job:
+    """One stream of one recording, and the recipes to apply to it, by modality.
+
+    Attributes:
+        section: `(i, n)` to read only the i-th, from 0, of at most n stretches of the stream.
+    """
+
+    id: str
+    stream: Stream
+    recipes: dict[str, Recipe]
+    fingerprint: str = ""
+    section: tuple[int, int] | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Feed:
+    """How an encoder wants its pictures.
+
+    Attributes:
+        size: The side of its input.
+        chunk_size: Pictures at a time.
+        resizes: It resizes them itself, as a GPU does at next to no cost.
+    """
+
+    size: int
+    chunk_size: int = 8
+    resizes: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Chunk:
+    """Consecutive samples of one modality.
+
+    Attributes:
+        frames: (n,) the index of each in its source.
+        times: (n,) seconds.
+        values: (n, height, width, 3) uint8 RGB pictures on their way to an encoder, or else (n, width) rows.
+        repeats: (n,) how many rows each stands for, so that a repeated frame is encoded once. It is 0 for
+            a picture that only precedes a section.
+    """
+
+    modality: str
+    frames: np.ndarray
+    times: np.ndarray
+    values: np.ndarray
+    repeats: np.ndarray
+
+
+@dataclass(frozen=True, slots=True)
+class Seam:
+    """The first frame of a section. Its own decoder and that of the section before must agree on it."""
+
+    index: int
+    seconds: float
+    checksum: int
+
+
+@dataclass(frozen=True, slots=True)
+class Finished:
+    """A stream was read to its end.
+
+    Attributes:
+        decoder_note: For the log, as `Pictures` gives it.
+    """
+
+    extent: Extent
+    remarks: tuple[str, ...] = ()
+    decoder_note: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class SectionFinished:
+    """A section of `count` frames was read.
+
+    Attributes:
+        first: None if the section lies past the stream's end.
+        following: The next section's first frame, or else how the stream ended.
+    """
+
+    first: Seam | None = None
+    count: int = 0
+    following: Seam | Finished | None = None
+    decoder_note: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Failed:
+    """A stream could not be read. Its earlier chunks are void."""
+
+    reason: str
+
+
+Message = Chunk | Finished | Failed

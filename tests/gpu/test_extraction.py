@@ -1,0 +1,141 @@
+import dataclasses
+import logging
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+import kinesic
+from kinesic.data.recipe import Recipe
+from kinesic.data.recordings import Stream
+from kinesic.extract import sections
+from kinesic.extract.changes import Changes
+from kinesic.extract.engine import Engine
+from kinesic.extract.jobs import Job
+from kinesic.extract.settings import ExtractSettings
+from kinesic.extract.torch_runtime import torch_runtime
+from kinesic.extract.weights import identified
+from kinesic.models.encoder import Encoder
+from kinesic.models.sources import Backbone
+from tests.gpu.weights import RESNET, TINY
+from tests.videos import textured, write_video
+
+
+def rows_of(video, recipe, device, **settings):
+    engine = Engine(ExtractSettings(runtime="torch", **settings), device)
+    *chunks, (_, end) = engine.run([Job("a", Stream(video), {"m": identified(recipe)})])
+    assert end.extent
+    return np.concatenate([chunk.values.repeat(chunk.repeats, axis=0) for _, chunk in chunks]).astype(
+        np.float32
+    )
+
+
+def cosines(one, other):
+    return torch.cosine_similarity(torch.from_numpy(one), torch.from_numpy(other))
+
+
+def small_runtime(device, precision="fp32", batch_size=4, network=None):
+    torch.manual_seed(0)
+    network = network or nn.Sequential(nn.Conv2d(3, 64, 3), nn.ReLU(), nn.Conv2d(64, 64, 3))
+    encoder = Encoder(Backbone(network, 16), None, flat=False)
+    return encoder, torch_runtime(encoder, device, precision, batch_size)
+
+
+@pytest.mark.parametrize(
+    ("recipe", "least"),
+    [
+        (Recipe(encoder=RESNET), 0.999),
+        (Recipe(encoder=RESNET, size=128, stage=3, pooling="change"), 0.999),
+        (Recipe(encoder=TINY, size=80, pooling="grid", crop=(0.1, 0, 0.9, 1), precision="fp32"), 0.9995),
+        (Recipe(encoder=TINY, size=64, view="flow", precision="bf16"), 0.998),
+    ],
+    ids=["resnet50", "change", "grid", "flow"],
+)
+def test_features_equal_those_of_the_cpu_in_fp32(tmp_path, device, recipe, least):
+    if device.startswith("sim"):  # It has no fast 16-bit arithmetic.
+        recipe = dataclasses.replace(recipe, precision="fp32")
+    video = write_video(tmp_path / "a.mp4", textured(7, size=(640, 360), shift=20), rate=5)
+    exact = rows_of(video, dataclasses.replace(recipe, precision="fp32"), "cpu")
+    assert cosines(rows_of(video, recipe, device, batch_size=4), exact).min() >= least
+
+
+def test_fp32_has_all_of_its_digits(device):
+    encoder, runtime = small_runtime(device)
+    pictures = np.stack([*textured(6, size=(16, 16))])
+    exact = encoder(torch.from_numpy(pictures)).numpy()
+    assert np.linalg.norm(runtime.encode(pictures) - exact) < 1e-5 * np.linalg.norm(exact)  # TF32 gives 3e-4.
+
+
+def test_a_chunk_is_resized_encoded_and_pooled_without_waiting(device, never_waiting):
+    _, runtime = small_runtime(device, "auto")
+    pictures, changes = (
+        np.stack([*textured(6, size=(40, 24) if runtime.feed.resizes else (16, 16))]),
+        Changes(),
+    )
+    with never_waiting():
+        rows = [runtime.encode(pictures, changes) for _ in range(2)]
+    assert rows[1].shape == (6, 128)
+    assert not rows[0][0, 64:].any()
+    assert rows[1][0, 64:].all()
+
+
+def test_a_still_frame_has_no_change_in_a_batch_of_any_filling(device):
+    _, runtime = small_runtime(device, "auto")
+    still, changes = np.stack([*textured(7, size=(16, 16), shift=0)]), Changes()
+    rows = np.vstack([runtime.encode(part, changes) for part in np.split(still, [4, 5])])
+    assert (rows == rows[0]).all()
+
+
+def test_a_network_that_reads_values_back_still_runs(device):
+    class Branching(nn.Module):
+        def forward(self, pictures):
+            return pictures if pictures.abs().sum().item() >= 0 else -pictures
+
+    encoder, runtime = small_runtime(device, network=Branching())
+    pictures = np.stack([*textured(3, size=(16, 16))])
+    np.testing.assert_allclose(runtime.encode(pictures), encoder(torch.from_numpy(pictures)), atol=1e-5)
+
+
+def test_a_split_video_has_exactly_the_rows_of_one_pass(tmp_path, device, monkeypatch):
+    monkeypatch.setattr(sections, "LEAST_BYTES", 1)
+    video = write_video(tmp_path / "a.mp4", textured(300), rate=10)
+    recipe = Recipe(encoder=TINY, size=32, pooling="change")
+    assert np.array_equal(*(rows_of(video, recipe, device, decoders=count) for count in (1, 3)))
+
+
+@pytest.mark.parametrize(
+    ("codec", "pixels"), [("libx264", "yuv420p"), ("libx264", "yuvj420p"), ("libx265", "yuv420p")]
+)
+def test_nvdec_gives_exactly_the_rows_of_software(tmp_path, device, caplog, codec, pixels):
+    if not device.startswith("cuda"):
+        pytest.skip("needs CUDA")
+    video = write_video(
+        tmp_path / "a.mp4", textured(64, size=(1280, 720)), codec=codec, pixels=pixels, rotation=90
+    )
+    with caplog.at_level(logging.INFO, "kinesic"):
+        rows = [
+            rows_of(video, Recipe(encoder=TINY, size=64), device, nvdec=count, decoders=1) for count in (0, 1)
+        ]
+    assert np.array_equal(*rows)
+    if "NVDEC did not start" in caplog.text:
+        pytest.skip("this driver has no NVDEC")
+    assert "decoded by NVDEC" in caplog.text
+
+
+def test_a_full_gpu_halves_the_batch_and_is_then_named(device):
+    if not device.startswith("cuda"):
+        pytest.skip("needs CUDA")
+    wide = Encoder(Backbone(nn.Conv2d(3, 512, 1), 224), 1)  # 150 MB for each picture.
+    torch.cuda.empty_cache()
+    total, held = torch.cuda.get_device_properties(device).total_memory, torch.cuda.memory_reserved(device)
+    try:
+        torch.cuda.set_per_process_memory_fraction((held + 1e8) / total, device)
+        with pytest.raises(kinesic.KinesicError, match=f"{device} is full"):
+            torch_runtime(wide, device, "auto", 32)
+        torch.cuda.set_per_process_memory_fraction((held + 2e9) / total, device)
+        runtime = torch_runtime(wide, device, "auto", 32)
+        assert 1 < runtime.feed.chunk_size < 32
+        assert runtime.encode(np.zeros((40, 224, 224, 3), np.uint8)).shape == (40, 512)
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0, device)
