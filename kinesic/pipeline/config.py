@@ -23,7 +23,7 @@ from kinesic.train.settings import TrainSettings
 PRESETS = {path.stem: path for path in sorted(Path(__file__).with_name("presets").glob("*.yaml"))}
 
 DEFAULT_MODALITIES: dict[str, dict[str, Any]] = {
-    "picture": {"encoder": "resnet50.tv_in1k", "size": 128, "stage": 3, "pooling": "change"},
+    "picture": {"encoder": "resnet50.tv_in1k", "stage": 3, "pooling": "change"},
     "flow": {"view": "flow", "fps": 10, "pooling": "directions", "grid": 6},
 }
 
@@ -148,7 +148,7 @@ def _economise(recipes: dict[str, Recipe], given: Mapping[str, Any], features: P
             )
 
 
-def _stored_size(recipe: Recipe, stored: Sequence[Recipe]) -> dict[str, int | None]:
+def _stored_size(recipe: Recipe, stored: Sequence[Recipe]) -> dict[str, Any]:
     """Return the size of the stored recipe that is most like this one, if any has its encoder and view."""
     like = [
         each

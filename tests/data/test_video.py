@@ -12,7 +12,7 @@ from kinesic.data.containers import flaw_in
 from kinesic.data.recordings import Stream
 from kinesic.data.sources import extent_of
 from kinesic.data.video import Pictures, in_colour, pictures_at
-from tests.videos import number_in, numbered, textured, write_frames, write_sound, write_video
+from tests.videos import QUIET, number_in, numbered, textured, write_frames, write_sound, write_video
 
 KINDS = {
     "h264.mp4": {},
@@ -82,6 +82,30 @@ def test_rotation_is_applied(tmp_path, degrees):
         assert cv2.absdiff(load(), upright).mean() < 2
 
 
+@pytest.mark.parametrize("degrees", [0, 90, 180, 270])
+def test_a_mirrored_video_is_shown_as_ffmpeg_shows_it(tmp_path, degrees):
+    stored = next(textured(1, size=(64, 32)))
+    with av.open(str(path := tmp_path / "a.mov"), "w") as file:
+        stream = file.add_stream("png", rate=30, width=64, height=32, pix_fmt="rgb24")
+        stream.set_display_rotation(degrees, hflip=True)
+        file.mux([*stream.encode(av.VideoFrame.from_ndarray(stored, "bgr24")), *stream.encode()])
+    ((_, _, load),) = Pictures(Stream(path))
+    assert np.array_equal(load(), np.rot90(stored, degrees // 90)[:, ::-1])
+
+
+def test_a_raw_stream_has_the_rate_that_its_codec_states(tmp_path):
+    _, times, numbers, _ = read(write_video(tmp_path / "a.h264", numbered(20), rate=10))
+    assert (numbers, times) == (list(range(20)), pytest.approx(np.arange(20) / 10))
+
+
+def test_the_cpu_decodes_and_says_so_where_nvdec_does_not_start(tmp_path):
+    path = write_video(tmp_path / "a.mp4", numbered(60, size=(1280, 720)))
+    pictures = Pictures(Stream(path), gpu=99)
+    assert [number_in(load()) for _, _, load in pictures] == list(range(60))
+    assert pictures.decoder_note.startswith("NVDEC did not start")
+    assert not pictures.remarks
+
+
 @pytest.mark.parametrize("rate", ["constant", "variable", "dropped"])
 @pytest.mark.parametrize("name", ["h264.mp4", "h264.ts", "vp9.webm", "mjpeg.avi", "h264.avi"])
 def test_a_part_is_the_same_frames_as_that_stretch_of_the_whole(tmp_path, name, rate):
@@ -100,6 +124,17 @@ def test_a_part_is_the_same_frames_as_that_stretch_of_the_whole(tmp_path, name, 
 def test_a_late_part_is_reached_by_seeking(tmp_path, name):
     path = write_video(tmp_path / name, numbered(120), rate=10, **KINDS[name])
     assert [index for index, *_ in Pictures(Stream(path, start=10.0))._video()] == list(range(100, 120))
+
+
+def test_a_part_of_an_avi_with_open_groups_is_exact(tmp_path, monkeypatch):
+    monkeypatch.setitem(QUIET, "mpeg4", {"bf": "2", "g": "12"})
+    path = write_video(tmp_path / "a.avi", textured(90), codec="mpeg4", rate=10)
+    whole = [(index, seconds, load().tobytes()) for index, seconds, load in Pictures(Stream(path))]
+    for first in range(20, 50):
+        part = Pictures(Stream(path, start=first / 10, end=first / 10 + 0.3))
+        assert [(index, seconds, load().tobytes()) for index, seconds, load in part] == whole[
+            first : first + 3
+        ]
 
 
 def test_a_part_past_the_end_says_where_the_end_is(tmp_path):

@@ -143,6 +143,47 @@ def test_two_merges_that_overlap_both_get_in_and_a_dead_writer_blocks_neither(tm
     assert not leftovers(out)
 
 
+def in_use(path, code):
+    """Return the error with which Windows refuses to delete or replace an open file."""
+    error = PermissionError(errno.EACCES, "The file is in use", str(path))
+    error.winerror = code
+    return error
+
+
+def test_a_store_that_windows_will_not_replace_is_named_and_loses_nothing(tmp_path, monkeypatch):
+    first, second = write_clips(tmp_path / "clips", 2)
+    kinesic.extract(first, out := tmp_path / "out", config=PLAIN)
+
+    def replace(draft, path, real=Path.replace):
+        if path.suffix == ".h5":
+            raise in_use(draft, 5)
+        return real(draft, path)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "replace", replace)
+        with pytest.raises(
+            kinesic.KinesicError, match=r"video\.h5 cannot be replaced while a program has it open"
+        ):
+            kinesic.extract(second, out, config=PLAIN)
+    assert kinesic.extract(second, out, config=PLAIN).extracted == 0
+    assert len(contents(out)["video"]["ids"]) == 2
+
+
+def test_a_merge_waits_for_a_rival_whose_draft_windows_will_not_delete(tmp_path, monkeypatch):
+    (clip,) = write_clips(tmp_path / "clips", 1)
+    (rival := draft_of(tmp_path / "video.h5")).touch()
+
+    def unlink(path, missing_ok=False, real=Path.unlink):
+        if path == rival:
+            raise in_use(path, 32)
+        real(path, missing_ok)
+
+    monkeypatch.setattr(Path, "unlink", unlink)
+    monkeypatch.setattr(merging, "_wait_for_rivals", lambda _: os.unlink(rival))  # noqa: PTH108
+    assert kinesic.extract(clip, tmp_path, config=PLAIN).stores
+    assert not leftovers(tmp_path)
+
+
 def test_writers_and_a_reader_side_by_side(tmp_path):
     out = tmp_path / "out"
     code = """import sys, kinesic
