@@ -7,6 +7,7 @@ when the network is loaded. Rates count source frames, sampled or not.
 import json
 import logging
 import math
+import os
 import subprocess
 import sys
 import tempfile
@@ -98,7 +99,11 @@ def as_command(function, *arguments, **options):
     )
     began = time.perf_counter()
     command = [sys.executable, "-c", code, json.dumps([arguments, options], default=str)]
-    done = subprocess.run(command, cwd=Path(__file__).parent, capture_output=True, text=True, check=False)
+    # Importing kinesic sets this, and the usual loop is to have the default.
+    env = {name: value for name, value in os.environ.items() if name != "OMP_WAIT_POLICY"}
+    done = subprocess.run(
+        command, cwd=Path(__file__).parent, env=env, capture_output=True, text=True, check=False
+    )
     if done.returncode:
         raise click.ClickException(done.stderr)
     return json.loads(done.stdout.splitlines()[-1]) | {"whole": time.perf_counter() - began}

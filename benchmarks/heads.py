@@ -1,6 +1,8 @@
 """Epochs of kinesic's heads against the same networks in a plain fp32 torch loop, in frames per second.
 
-kinesic's side is `kinesic.train` itself, on a real store, timed between the ends of its epochs.
+kinesic's side is `kinesic.train` itself, on a real store, in two ways. One network has all cores, and is
+timed between the ends of its epochs. Then each core has a network, as in any run with members or folds, and
+the whole call is timed, with its reading, scaling and saving.
 """
 
 import csv
@@ -14,11 +16,13 @@ import click
 import h5py
 import numpy as np
 import torch
+from joblib.externals.loky import ProcessPoolExecutor
 from timing import compare, seconds
 from torch import nn
 from torch.nn import functional as F
 
 import kinesic
+from kinesic.machine import cores
 from kinesic.train import member
 
 CLASSES = 12
@@ -142,7 +146,10 @@ def plain_epoch(network, folder, labels, batch_size, device):
 
 
 def kinesic_epoch(folder, frames, **options):
-    """Return a function that trains for three epochs, and times the last two."""
+    """Return a function that trains for three epochs, and times the last two.
+
+    It runs in a worker, which loads torch with kinesic's OpenMP settings. This process has the default ones.
+    """
 
     def measure():
         ends, fit = [], member.fit
@@ -163,31 +170,50 @@ def kinesic_epoch(folder, frames, **options):
             )
         return 2 * frames / (ends[2] - ends[0])
 
-    return measure
+    worker = ProcessPoolExecutor(1)
+    return lambda: worker.submit(measure).result()
+
+
+def kinesic_run(folder, frames, epochs, **options):
+    """Return a function that times the whole training of one network on each core."""
+
+    def train(epochs):
+        settings = options["set"] | {"train.members": cores()}
+        places = folder / "manifest.csv", folder / "features", folder / "run"
+        kinesic.train(*places, overwrite=True, epochs=epochs, **options | {"set": settings})
+
+    train(epochs)  # It starts the worker processes.
+    return lambda: cores() * epochs * frames / seconds(partial(train, epochs))
 
 
 @click.command()
 @click.option("--rounds", default=5)
 @click.option("--device", default="cpu")
-def main(rounds, device):
+@click.option("--only", default="", help="Time the cases whose titles contain this.")
+def main(rounds, device, only):
     """Compare head-training loops."""
     mstcn = {"config": {"head": {"name": "mstcn", "dropout": 0.5}, "train.midpoint_loss": 0}}
     cases = [
         *(
-            (f"MS-TCN, {length} × 2,048", PlainMSTCN, mstcn, 12_000 // length, length, 2048, 1)
+            (f"MS-TCN, {length} × 2,048", PlainMSTCN, mstcn, 12_000 // length, length, 2048, 1, 12)
             for length in (300, 1500, 4000)
         ),
-        ("The paper's TMMF, 1500 × 2,048", PAPER_TMMF, {"config": "tmmf-paper"}, 8, 1500, 2048, 1),
-        ("The default TMMF, 1500 × 2,048", DEFAULT_TMMF, {}, 8, 1500, 2048, 1),
-        ("LSTM, clips of 80 × 12,800", PlainLSTM, {"config": "lstm-paper"}, 48, 80, 12_800, 3),
+        ("The paper's TMMF, 1500 × 2,048", PAPER_TMMF, {"config": "tmmf-paper"}, 8, 1500, 2048, 1, 12),
+        ("The default TMMF, 1500 × 2,048", DEFAULT_TMMF, {}, 8, 1500, 2048, 1, 38),
+        ("LSTM, clips of 80 × 12,800", PlainLSTM, {"config": "lstm-paper"}, 48, 80, 12_800, 3, 12),
     ]
-    for title, plain, options, count, length, width, batch_size in cases:
+    for title, plain, options, count, length, width, batch_size, epochs in cases:
+        if only not in title:
+            continue
         with tempfile.TemporaryDirectory() as name:
             labels = make_data(folder := Path(name), count, length, width, clips=plain is PlainLSTM)
-            settings = {**SAME_WORK, "train.batch_size": batch_size}
+            ours = options | {"set": {**SAME_WORK, "train.batch_size": batch_size}, "device": device}
             contenders = {
                 "plain fp32 loop": plain_epoch(plain(width), folder, labels, batch_size, device),
-                "kinesic": kinesic_epoch(folder, count * length, set=settings, device=device, **options),
+                "kinesic, one network": kinesic_epoch(folder, count * length, **ours),
+                "kinesic, a network on each core, whole call": kinesic_run(
+                    folder, count * length, epochs, **ours
+                ),
             }
             compare(title, contenders, rounds)
 

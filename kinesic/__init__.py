@@ -41,11 +41,9 @@ for _stage in ("extract", "train", "evaluate"):
     importlib.import_module(f"kinesic.{_stage}")
     del globals()[_stage]
 
-# By default OpenMP's idle threads spin for milliseconds, which on busy cores makes training several times
-# slower. The libraries read these when they load, so they hold if kinesic is imported before torch.
-if "OMP_WAIT_POLICY" not in os.environ:
-    os.environ.setdefault("GOMP_SPINCOUNT", "3000")
-    os.environ.setdefault("KMP_BLOCKTIME", "0")
+# OpenMP's idle threads spin by default, which on busy cores makes training three times slower, and even a
+# short spin does. OpenMP reads this when it loads, so it holds in workers, and here if torch comes later.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
 logging.getLogger("kinesic").addHandler(logging.NullHandler())
 
