@@ -30,7 +30,7 @@ from kinesic.errors import KinesicError
 from kinesic.machine import cores, describe, devices
 from tests.gpu.weights import write_weights
 
-USUAL_SECONDS = 6
+USUAL_SECONDS, TEST_SECONDS = 6, 360
 # Each is a picture size, a bit rate, a number of videos, and the frames of all for each core beside a GPU.
 FOOTAGE = {"480p": ((854, 480), 1_500_000, 12, 4000), "1080p": ((1920, 1080), 10_000_000, 1, 2000)}
 JOBS = {"no options": [], "ResNet-50, every frame": [f"--encoder={RESNET}", "--fps=native"]}
@@ -40,7 +40,7 @@ SUBJECTS, RECORDINGS, STEPS, WIDTH, MEMBERS = 8, 32, 300, 2048, 2
 def run_tests(device):
     """Return pytest's last line, and whether all passed."""
     words = [sys.executable, "-m", "pytest", "-q", "-rs", "--tb=short", "tests/gpu", f"--device={device}"]
-    done = subprocess.run(words, cwd=ROOT, capture_output=True, text=True, check=False)
+    done = subprocess.run(words, cwd=ROOT, capture_output=True, text=True, check=False, timeout=TEST_SECONDS)
     print(done.stdout, done.stderr, flush=True)
     return done.stdout.strip().splitlines()[-1], done.returncode == 0
 
@@ -114,26 +114,38 @@ def main(device, output):
         device = devices(device)[0]
     except KinesicError as error:
         raise click.ClickException(str(error)) from error
+    versions = ", ".join(f"{name} {importlib.metadata.version(name)}" for name in ("torch", "av"))
+    title = f"# kinesic on {describe(device)} and {cores()} cores, {versions}, {datetime.date.today()}"
+
+    def report():
+        """Write what is known so far, so that a check that breaks off leaves it."""
+        lines = [title, "", *(f"- {note}" for note in dict.fromkeys(notes)), "", *table(rows), ""]
+        output.write_text(text := "\n".join(lines), encoding="utf-8")
+        return text
+
     with tempfile.TemporaryDirectory() as name:
         trained = write_weights((folder := Path(name)) / "weights")
         os.environ["KINESIC_WEIGHTS"] = str(folder / "weights")
         tests, passed = run_tests(device)
+        notes += [
+            f"Tests: {re.sub(' in .*', '', tests)}.",
+            "The weights are trained."
+            if trained
+            else "The weights are untrained, as ResNet-50's are not here.",
+        ]
+        report()
         for part in (extraction_rows(folder, device, notes), training_rows(folder / "heads", device, notes)):
             for row in part:
                 print(table([row])[-1], flush=True)
                 rows.append(row)
+                report()
         rate, ceiling, busy = feed.measure(folder, device)
-    versions = ", ".join(f"{name} {importlib.metadata.version(name)}" for name in ("torch", "av"))
     notes += [
         f"An instant encoder is fed {rate:,.0f} pictures/s from one video, on {busy:.1f} cores. "
         f"The parent process takes a core for every {ceiling:,.0f}.",
-        "The weights are trained." if trained else "The weights are untrained, as ResNet-50's are not here.",
-        f"Tests: {re.sub(' in .*', '', tests)}. The check took {time.perf_counter() - began:.0f} s.",
+        f"The check took {time.perf_counter() - began:.0f} s.",
     ]
-    title = f"# kinesic on {describe(device)} and {cores()} cores, {versions}, {datetime.date.today()}"
-    report = "\n".join([title, "", *(f"- {note}" for note in dict.fromkeys(notes)), "", *table(rows), ""])
-    output.write_text(report, encoding="utf-8")
-    print(f"\n{report}", end="")
+    print(f"\n{report()}", end="")
     raise SystemExit(not passed)
 
 

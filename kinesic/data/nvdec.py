@@ -1,7 +1,5 @@
-"""Decides whether a GPU's NVDEC decodes a video, and falls back to software where it cannot."""
+"""Decides whether a GPU's NVDEC decodes a video, and checks it against software."""
 
-import contextlib
-import itertools
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -22,7 +20,7 @@ _checked: dict[tuple[int, str, str], Any] = {}
 
 
 class NvdecError(Exception):
-    """NVDEC could not start on a video."""
+    """NVDEC could not decode a video."""
 
 
 def suits_nvdec(video: VideoFile) -> bool:
@@ -32,21 +30,22 @@ def suits_nvdec(video: VideoFile) -> bool:
     return large and codec.name in CODECS and codec.pix_fmt in LAYOUTS
 
 
-def nvdec_frames(video: VideoFile, gpu: int, stack: contextlib.ExitStack, **timing: Any) -> Iterator[Frame]:
-    """Open a video again on NVDEC, for as long as `stack` lasts, and return its `frames(**timing)`."""
+def nvdec_frames(video: VideoFile, gpu: int, **timing: Any) -> Iterator[Frame]:
+    """Yield `video.frames(**timing)` from NVDEC. Any fault is left for the software decoder to judge."""
     try:
         if (key := (gpu, video.codec.name, video.codec.pix_fmt)) not in _checked:
             _checked[key] = _checked_decoder(video.path, gpu)
-        frames = stack.enter_context(VideoFile(video.path, gpu=gpu)).frames(**timing)
-        return itertools.chain([next(frames)], frames)
+        if not _checked[key]:
+            raise NvdecError("its pictures differ from the CPU's")
+        with VideoFile(video.path, gpu=gpu) as hardware:
+            yield from hardware.frames(**timing)
+        video.read_error = hardware.read_error
     except (av.FFmpegError, RuntimeError, KinesicError) as error:
         raise NvdecError(getattr(error, "strerror", None) or str(error)) from error
 
 
 def _checked_decoder(path: Path, gpu: int) -> Any:
-    """Return an NVDEC decoder whose first picture of a video has proved to be the software's."""
+    """Return an NVDEC decoder if its first picture of a video is the software's, or else None."""
     with VideoFile(path, gpu=gpu) as hardware, VideoFile(path, threads=1) as software:
         one, other = (next(each.frames(1.0))[2]() for each in (hardware, software))
-        if not np.array_equal(one, other):
-            raise NvdecError("its pictures differ from the CPU's")
-        return hardware.codec
+        return hardware.codec if np.array_equal(one, other) else None

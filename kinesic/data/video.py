@@ -4,7 +4,6 @@ A picture is (height, width, 3) uint8 in BGR order, upright; or (height, width) 
 """
 
 import bisect
-import contextlib
 import functools
 from collections.abc import Generator, Iterator, Sequence
 from pathlib import Path
@@ -79,33 +78,42 @@ class Pictures:
 
     def _video(self) -> Iterator[Frame]:
         stream = self.stream
-        with contextlib.ExitStack() as stack:
-            video = stack.enter_context(VideoFile(stream.path, threads=self.threads))
+        with VideoFile(stream.path, threads=self.threads) as video:
             self._period = 1 / (stream.rate or video.rate or DEFAULT_RATE)
             timing: dict[str, Any] = {
                 "period": self._period,
                 "stamped": not stream.rate,
                 "start": stream.start,
             }
-            frames = video.frames(**timing)
+            frame: Any = None
             if self.gpu is not None and suits_nvdec(video):
                 try:
-                    frames = nvdec_frames(video, self.gpu, stack, **timing)
                     self.decoder_note = "Large videos are decoded by NVDEC."
+                    for frame in nvdec_frames(video, self.gpu, **timing):
+                        yield frame
+                    self._check_end(video, *frame[:2])
+                    return
                 except NvdecError as error:
-                    self.decoder_note = f"NVDEC did not start ({error}), so the CPU decodes in its place."
-            for frame in frames:
-                yield frame
-        self._check_end(frame[0] + 1, frame[1], video.declared_frames)
+                    self.decoder_note = f"NVDEC failed ({error}), so the CPU decodes in its place."
+            given = frame[0] if frame else -1
+            for frame in video.frames(**timing):
+                if frame[0] > given:
+                    yield frame
+            self._check_end(video, *frame[:2])
 
-    def _check_end(self, count: int, seconds: float, declared: int) -> None:
+    def _check_end(self, video: VideoFile, last_index: int, seconds: float) -> None:
         """FFmpeg stops at damage as it does at the end, and skips lost frames: tell them apart."""
+        count, declared = last_index + 1, video.declared_frames
         if flaw := packet_flaw_in(self.stream.path):
             self.remarks.append(f"the file is {flaw}; the {count} frames that it has keep their times")
         elif count != declared and (flaw := flaw_in(self.stream.path)):
             of = f" of {declared}" if declared > count else ""
             raise KinesicError(
                 f"the file is {flaw}: {count}{of} frames decode. Copy it again or re-encode it"
+            )
+        elif video.read_error and count != declared:
+            raise KinesicError(
+                f"it is damaged: reading stopped after {count} frames ({video.read_error}). Copy it again"
             )
         elif declared > max(count, seconds / self._period + 2):
             self.remarks.append(f"its header says {declared} frames; the {count} that it has are used")

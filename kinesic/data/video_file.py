@@ -11,7 +11,7 @@ import av
 import cv2
 import numpy as np
 from av.codec.hwaccel import HWAccel
-from av.video.reformatter import VideoReformatter
+from av.video.reformatter import ColorPrimaries, ColorTrc, VideoReformatter
 
 from kinesic.data.containers import flaw_in
 from kinesic.data.files import version_of
@@ -19,6 +19,9 @@ from kinesic.data.segments import SLACK_SECONDS
 from kinesic.errors import KinesicError
 
 MAX_PIXELS = 8192 * 8192
+HDR_TRANSFERS = ColorTrc.SMPTE2084, ColorTrc.ARIB_STD_B67
+# All from film on, which are BT.2020, XYZ, the two of P3, and EBU 3213.
+WIDE_PRIMARIES = {each for each in ColorPrimaries if each >= ColorPrimaries.FILM}
 
 # A frame's index, its time in seconds, and a function that converts it to a picture.
 Frame = tuple[int, float, Callable[[], np.ndarray]]
@@ -37,17 +40,19 @@ class VideoFile:
 
     Args:
         threads: Of the codec. 0 is one for each core.
-        gpu: Decode on this GPU's NVDEC. What that cannot decode raises `av.FFmpegError` at the first frame.
+        gpu: Decode on this GPU's NVDEC. What that cannot decode raises `av.FFmpegError`.
 
     Attributes:
         rate: The frames per second that the header declares, or 0.
         declared_frames: The header's count, or what its duration implies. It can be wrong.
+        read_error: Why the file could not be read to its end, or "".
     """
 
     def __init__(self, path: Path, *, threads: int = 0, gpu: int | None = None) -> None:
         if not path.is_file() or not path.stat().st_size:
             raise KinesicError("the file is empty" if path.is_file() else "there is no such file")
         self.path, self._threads, self._gpu = path, threads, gpu
+        self.read_error = ""
         self._open()
         track, codec = self._track, self.codec
         check_size(codec.width, codec.height)
@@ -129,13 +134,13 @@ class VideoFile:
     def _decoded(self, *, from_keyframe: bool = False) -> Any:
         """Yield PyAV's frames. A packet that does not decode is damage, unless no frame follows it."""
         count, broken = 0, False
-        for packet in _packets(self._container):
+        for packet in self._packets():
             if from_keyframe := from_keyframe and packet is not None and not packet.is_keyframe:
                 continue
             try:
                 frames = self.codec.decode(packet)
             except av.FFmpegError:
-                if self._gpu is not None and not count:
+                if self._gpu is not None:
                     raise
                 broken = True
                 continue
@@ -146,15 +151,22 @@ class VideoFile:
             count += len(frames)
             yield from frames
 
+    def _packets(self) -> Iterator[Any]:
+        """Yield the packets as far as they can be read, and then None, which drains the decoder."""
+        try:
+            yield from (packet for packet in self._container.demux(video=0) if packet.size)
+        except av.FFmpegError as error:
+            self.read_error = error.strerror or "an unknown error"
+        yield None
+
     def _picture(self, frame: av.VideoFrame) -> np.ndarray:
         try:
             if frame.format.name == "cuda":
                 # From the software decoder's own layout, the conversion gives the very same picture.
                 frame = self._downloader.reformat(frame, format="yuv420p", threads=1)
             layout = "gray16le" if frame.format.name in ("gray16le", "gray16be") else "bgr24"
-            converted = self._converter.reformat(
-                frame, *self._size, layout, interpolation="BICUBIC", threads=1
-            )
+            options = {"interpolation": "BICUBIC", "threads": 1, **_colour_mapping(frame)}
+            converted = self._converter.reformat(frame, *self._size, layout, **options)
         except av.FFmpegError as error:
             raise KinesicError("one of its frames cannot be converted to a picture") from error
         return np.ascontiguousarray(self._upright(converted.to_ndarray()))
@@ -189,18 +201,11 @@ def _open_container(path: Path, nvdec: HWAccel | None = None) -> Any:
     raise KinesicError(f"the file is {flaw}" if flaw else "it has no video track that can be decoded")
 
 
-def _packets(container: Any) -> Iterator[Any]:
-    """Yield the video's packets as far as they can be read, and then None, which drains the decoder."""
-    with contextlib.suppress(av.FFmpegError):
-        yield from (packet for packet in container.demux(video=0) if packet.size)
-    yield None
-
-
 @functools.lru_cache(4)
 def _packet_index(path: Path, _version: object) -> PacketIndex:
     """Read a video's packets without decoding any. Unless their timestamps are sound, the index is empty."""
-    with _open_container(path) as container:
-        packets = [(each.pts, each.dts, each.is_keyframe) for each in _packets(container) if each is not None]
+    with VideoFile(path) as video:
+        packets = [(each.pts, each.dts, each.is_keyframe) for each in video._packets() if each is not None]
     shown, decoded, is_keyframe = np.array(packets, float).reshape(-1, 3).T
     stamps = decoded if np.isnan(shown).any() else shown
     keyframes = stamps[is_keyframe > 0]
@@ -211,6 +216,17 @@ def _packet_index(path: Path, _version: object) -> PacketIndex:
 
 def _stamp(frame: Any) -> Any:
     return frame.dts if frame.pts is None else frame.pts
+
+
+def _colour_mapping(frame: av.VideoFrame) -> dict[str, Any]:
+    """Map HDR and wide-gamut video to the BT.709 that encoders learnt on, as FFmpeg does if not stopped."""
+    hdr, wide = frame.color_trc in HDR_TRANSFERS, frame.color_primaries in WIDE_PRIMARIES
+    transfer, primaries = ColorTrc.BT709 if hdr else frame.color_trc, frame.color_primaries
+    return (
+        {"dst_color_trc": transfer, "dst_color_primaries": ColorPrimaries.BT709 if wide else primaries}
+        if hdr or wide
+        else {}
+    )
 
 
 def _display_transform(frame: Any) -> Callable[[np.ndarray], np.ndarray]:

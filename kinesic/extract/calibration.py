@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import json
 import shutil
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -36,25 +37,38 @@ def fastest(recipe: Recipe, store: Path, engine: Engine | None) -> Recipe:
     stages = table["stages"] if recipe.stage in (None, -1) else table["stages"][: recipe.stage + 1]
     ranges = {name: tuple(pair) for stage in stages for name, pair in stage.items()}
     int8 = dataclasses.replace(recipe, precision="int8", calibration=ranges)
-    for each in (floating, int8):
-        if parts_folder(store.parent, store.stem, each).is_dir():
-            return each
+    choice = parts_folder(store.parent, f"{store.stem}-precision", floating)
+    _write_once(
+        choice, lambda draft: (draft / ("int8" if _int8_gains(engine) else "auto")).mkdir(parents=True)
+    )
+    return int8 if (choice / "int8").is_dir() else floating
+
+
+def _int8_gains(engine: Engine | None) -> bool:
     if not engine or not runs_in_openvino(engine.settings, engine.device):
-        return floating
+        return False
     from kinesic.extract.openvino_runtime import gains_from_int8
 
-    return int8 if gains_from_int8() else floating
+    return gains_from_int8()
+
+
+def _write_once(folder: Path, write: Callable[[Path], None]) -> None:
+    """Fill a folder unless it exists. Of several shards that try at once, the first to finish serves all."""
+    if not folder.is_dir():
+        write(draft := draft_of(folder))
+        with contextlib.suppress(OSError):  # Renaming onto a folder that holds anything fails.
+            draft.rename(folder)
+        shutil.rmtree(draft, ignore_errors=True)
 
 
 def calibrated(recipe: Recipe, recordings: tuple[Recording, ...], engine: Engine, folder: Path) -> Recipe:
     """Add a calibration to a recipe. The first that is saved as `folder` serves every shard."""
     require("openvino", extra="cpu", purpose="Calibrating int8")
-    if not folder.is_dir():
-        ranges, draft = _measure(recipe, recordings, engine), draft_of(folder)
-        write_text(draft / "calibration.json", json.dumps(ranges))
-        with contextlib.suppress(OSError):  # Renaming onto a folder that holds a file fails.
-            draft.rename(folder)
-        shutil.rmtree(draft, ignore_errors=True)
+
+    def write(draft: Path) -> None:
+        write_text(draft / "calibration.json", json.dumps(_measure(recipe, recordings, engine)))
+
+    _write_once(folder, write)
     saved = json.loads((folder / "calibration.json").read_bytes())
     return dataclasses.replace(recipe, calibration={name: tuple(pair) for name, pair in saved.items()})
 

@@ -18,11 +18,13 @@ from kinesic.extract.runtimes import load_runtimes
 from kinesic.extract.sections import SplitJob, section_counts
 from kinesic.extract.settings import ExtractSettings
 from kinesic.extract.weights import network_of
-from kinesic.machine import cores
+from kinesic.machine import cores, processes_on
 
 log = logging.getLogger(__name__)
 
 MAX_DECODERS = 64
+# A process that uses NVDEC has a CUDA context of its own, and most of the memory is left to the encoder.
+MAX_NVDEC_DECODERS, NVDEC_GIB = 8, 4
 
 
 class Engine:
@@ -93,11 +95,15 @@ class Engine:
         for name in job.recipes.keys() & runtimes.keys():
             turn, place = divmod(decoder.number, len(runtimes[name]))
             own[name] = runtime = runtimes[name][place]
-            if runtime.device.startswith("cuda") and turn < self.settings.nvdec:
+            if runtime.device.startswith("cuda") and turn < self._nvdec_decoders(runtime.device):
                 gpu = int(runtime.device.partition(":")[2])
         encoder = StreamEncoder(job.recipes, own)
         for message in decoder.read(job, {name: runtime.feed for name, runtime in own.items()}, gpu):
             yield encoder(message) if isinstance(message, Chunk) else message
+
+    def _nvdec_decoders(self, gpu: str) -> int:
+        asked = self.settings.nvdec
+        return processes_on(gpu, each_gib=NVDEC_GIB, most=MAX_NVDEC_DECODERS) if asked is None else asked
 
 
 class StreamEncoder:

@@ -15,11 +15,12 @@ class ExtractSettings:
         batch_size: Frames per call of the encoder. By default, what suits the runtime.
         decoders: Decoding processes. By default, one per core.
         timeout: Seconds without a frame after which a video counts as having hung the decoder.
-        nvdec: How many of each GPU's decoding processes use its NVDEC for large videos.
+        nvdec: How many of each GPU's decoding processes use its NVDEC for large videos. By default, what
+            its memory has room for.
     """
 
     runtime: Literal["auto", "torch", "openvino"] = "auto"
     batch_size: Count | None = None
     decoders: Count | None = None
     timeout: Positive = 120.0
-    nvdec: Whole = field(default=8, repr=False)  # A sweep's folders are named after the repr.
+    nvdec: Whole | None = field(default=None, repr=False)  # A sweep's folders are named after the repr.

@@ -42,14 +42,15 @@ class TorchRuntime:
         self.feed = Feed(encoder.size, len(self._batch), bool(self._gpu) and encoder.size <= MOST_RESIZED)
 
     def encode(self, pictures: np.ndarray, changes: Changes | None = None) -> np.ndarray:
-        staged = pinned(pictures) if self._gpu else torch.from_numpy(pictures)
-        try:
-            rows, wait = self._thread.submit(self._launch, staged, changes).result()
-        except torch.OutOfMemoryError as error:
-            raise KinesicError(
-                f"{self.device} ran out of memory. Free it, or add --set extract.batch_size=4."
-            ) from error
-        wait()
+        with self._gpu.device(self.device) if self._gpu else contextlib.nullcontext():
+            staged = pinned(pictures) if self._gpu else torch.from_numpy(pictures)
+            try:
+                rows, wait = self._thread.submit(self._launch, staged, changes).result()
+            except torch.OutOfMemoryError as error:
+                raise KinesicError(
+                    f"{self.device} ran out of memory. Free it, or add --set extract.batch_size=4."
+                ) from error
+            wait()
         return rows.numpy()
 
     @torch.inference_mode()

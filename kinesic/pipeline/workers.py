@@ -15,7 +15,7 @@ from typing import TypeVar
 import joblib
 from tqdm import tqdm
 
-from kinesic.machine import ask_driver, cores, describe, devices, exit_with
+from kinesic.machine import ask_driver, cores, describe, devices, exit_with, processes_on
 from kinesic.pipeline.cluster import in_bundles
 from kinesic.progress import SHOW_PROGRESS, logged
 from kinesic.train.workload import Workload
@@ -30,7 +30,7 @@ Call = Callable[[str, int], T]
 WORKERS_FROM_SECONDS, GPU_FROM_SECONDS = 8.0, 30.0
 MOST_THREADS = 4
 # A head is too small to fill a GPU, so several processes share one, as far as its memory goes.
-WORKERS_PER_GPU, WORKER_MIB = 8, 2048
+WORKERS_PER_GPU, WORKER_GIB = 8, 2
 
 
 @dataclass(frozen=True)
@@ -53,16 +53,11 @@ def place(request: str, workload: Workload, calls: int) -> Placement:
     brief = math.ceil(calls / workers) * workload.seconds(threads) < GPU_FROM_SECONDS
     if (chosen := ["cpu"] if request == "auto" and brief else devices(request)) == ["cpu"]:
         return Placement(("cpu",), workers, threads)
-    return Placement(tuple(chosen), min(workers, len(chosen) * _workers_per_gpu(chosen)), 1)
-
-
-def _workers_per_gpu(gpus: Sequence[str]) -> int:
-    if not gpus[0].startswith("cuda") or any("Exclusive" in mode for mode in ask_driver("compute_mode")):
-        return 1
-    import torch
-
-    least_mib = min(torch.cuda.get_device_properties(gpu).total_memory for gpu in gpus) >> 20
-    return max(1, min(WORKERS_PER_GPU, least_mib // WORKER_MIB))
+    # A GPU in exclusive mode admits one process, which may be this one if it has just extracted there.
+    if not chosen[0].startswith("cuda") or any("Exclusive" in mode for mode in ask_driver("compute_mode")):
+        return Placement((chosen[0],), 1, 1)
+    room = min(processes_on(gpu, each_gib=WORKER_GIB, most=WORKERS_PER_GPU) for gpu in chosen)
+    return Placement(tuple(chosen), min(workers, len(chosen) * max(1, room)), 1)
 
 
 def train_all(

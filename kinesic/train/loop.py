@@ -120,7 +120,7 @@ def isolated(seed: int, *, threads: int | None = None, device: str = "cpu") -> I
     with contextlib.ExitStack() as stack:
         gpus = [torch.device(device)] if device.startswith("cuda") else []
         if gpus:
-            torch.cuda.set_device(device)  # Switching back would make a context on the first GPU.
+            stack.enter_context(torch.cuda.device(device))
             stack.callback(setattr, torch.backends.cudnn, "deterministic", torch.backends.cudnn.deterministic)
             torch.backends.cudnn.deterministic = True
         stack.enter_context(torch.random.fork_rng(devices=gpus))

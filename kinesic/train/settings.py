@@ -35,7 +35,7 @@ class TrainSettings:
         members: Networks whose answers are averaged.
         decoding: `durations` finds the likeliest segments, given the lengths and orders seen in
             training. `argmax` takes each step's likeliest class.
-        precision: `auto` is bf16 where hardware has it.
+        precision: `auto` is bf16 on a CPU that has it.
         cache_mb: Memory for aligned features. What does not fit is read from the stores as needed.
     """
 

@@ -1,5 +1,7 @@
+import itertools
 import os
 import struct
+from types import SimpleNamespace
 
 import av
 import cv2
@@ -7,7 +9,7 @@ import numpy as np
 import pytest
 
 from kinesic import KinesicError
-from kinesic.data import video_file
+from kinesic.data import nvdec, video_file
 from kinesic.data.containers import flaw_in
 from kinesic.data.recordings import Stream
 from kinesic.data.sources import extent_of
@@ -102,8 +104,50 @@ def test_the_cpu_decodes_and_says_so_where_nvdec_does_not_start(tmp_path):
     path = write_video(tmp_path / "a.mp4", numbered(60, size=(1280, 720)))
     pictures = Pictures(Stream(path), gpu=99)
     assert [number_in(load()) for _, _, load in pictures] == list(range(60))
-    assert pictures.decoder_note.startswith("NVDEC did not start")
+    assert pictures.decoder_note.startswith("NVDEC failed")
     assert not pictures.remarks
+
+
+def test_the_cpu_goes_on_where_nvdec_breaks_off(tmp_path, monkeypatch):
+    class Failing(video_file.VideoFile):
+        def _open(self):
+            gpu, self._gpu = self._gpu, None
+            super()._open()
+            self._gpu, decode, calls = gpu, self.codec.decode, itertools.count()
+
+            def failing(packet):
+                if gpu is not None and next(calls) > 40:
+                    raise av.error.ExternalError(1, "out of memory")
+                return decode(packet)
+
+            self.codec = SimpleNamespace(decode=failing, width=1280, height=720)
+
+    monkeypatch.setattr(nvdec, "VideoFile", Failing)
+    monkeypatch.setattr(nvdec, "_checked", {})
+    pictures = Pictures(Stream(write_video(tmp_path / "a.mp4", numbered(60, size=(1280, 720)))), gpu=0)
+    assert [(index, number_in(load())) for index, _, load in pictures] == [(n, n) for n in range(60)]
+    assert "out of memory" in pictures.decoder_note
+
+
+@pytest.mark.skipif(int(cv2.__version__[0]) < 5, reason="older releases of OpenCV map no colours")
+@pytest.mark.parametrize(
+    ("primaries", "transfer", "matrix"),
+    [(1, 1, 1), (9, 18, 9), (9, 16, 9), (9, 14, 9), (12, 13, 1), (22, 1, 1)],
+)
+def test_hdr_and_wide_gamuts_give_the_pictures_of_the_first_release(tmp_path, primaries, transfer, matrix):
+    with av.open(str(path := tmp_path / "a.mp4"), "w") as file:
+        stream = file.add_stream("libx264", rate=30, width=96, height=64, pix_fmt="yuv420p10le")
+        codec = stream.codec_context
+        codec.color_primaries, codec.color_trc, codec.colorspace = primaries, transfer, matrix
+        file.mux([*stream.encode(av.VideoFrame.from_ndarray(next(textured(1)), "bgr24")), *stream.encode()])
+    ((_, _, load),) = Pictures(Stream(path))
+    assert cv2.absdiff(load(), cv2.VideoCapture(str(path)).read()[1]).max() <= 1
+
+
+def test_a_file_that_stops_reading_halfway_is_damaged(tmp_path):
+    punch(path := tmp_path / "a.y4m", noisy(path, codec="rawvideo"))
+    with pytest.raises(KinesicError, match=r"damaged: reading stopped after 3\d frames"):
+        read(path)
 
 
 @pytest.mark.parametrize("rate", ["constant", "variable", "dropped"])

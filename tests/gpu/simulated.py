@@ -117,7 +117,7 @@ def install():
     for name in ("set_device", "Stream", "Event", "current_stream"):
         setattr(torch.sim, name, lambda *_, **__: mock.Mock())
     torch.sim.get_amp_supported_dtype = lambda: [torch.float16]
-    torch.sim.stream = lambda _: contextlib.nullcontext()
+    torch.sim.stream = torch.sim.device = lambda _: contextlib.nullcontext()
 
     from kinesic import machine
 

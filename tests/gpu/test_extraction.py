@@ -1,5 +1,7 @@
+import ctypes
 import dataclasses
 import logging
+import sys
 
 import numpy as np
 import pytest
@@ -110,6 +112,10 @@ def test_a_split_video_has_exactly_the_rows_of_one_pass(tmp_path, device, monkey
 def test_nvdec_gives_exactly_the_rows_of_software(tmp_path, device, caplog, codec, pixels):
     if not device.startswith("cuda"):
         pytest.skip("needs CUDA")
+    try:
+        ctypes.CDLL("nvcuvid.dll" if sys.platform == "win32" else "libnvcuvid.so.1")
+    except OSError:
+        pytest.skip("this driver has no NVDEC")
     video = write_video(
         tmp_path / "a.mp4", textured(64, size=(1280, 720)), codec=codec, pixels=pixels, rotation=90
     )
@@ -118,8 +124,6 @@ def test_nvdec_gives_exactly_the_rows_of_software(tmp_path, device, caplog, code
             rows_of(video, Recipe(encoder=TINY, size=64), device, nvdec=count, decoders=1) for count in (0, 1)
         ]
     assert np.array_equal(*rows)
-    if "NVDEC did not start" in caplog.text:
-        pytest.skip("this driver has no NVDEC")
     assert "decoded by NVDEC" in caplog.text
 
 

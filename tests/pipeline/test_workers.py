@@ -79,7 +79,7 @@ def test_small_heads_stay_on_the_cores_and_large_ones_share_the_gpus(monkeypatch
     assert place("cpu", LARGE, 2) == Placement(("cpu",), 2, 4)
     assert place("auto", LARGE, 16) == place("cuda", SMALL, 16) == Placement(gpus, 8, 1)
     monkeypatch.setattr(workers, "ask_driver", lambda _: ["Exclusive_Process"] * 2)
-    assert place("auto", LARGE, 16) == Placement(gpus, 2, 1)
+    assert place("auto", LARGE, 16) == Placement(gpus[:1], 1, 1)
 
 
 def whereabouts():

@@ -170,7 +170,12 @@ class ClassifierLearner(Classifier):
         rate = settings.learning_rate or 0
         groups: Any = [{"params": old, "lr": rate}, {"params": new, "lr": rate * settings.boost}]
         self.optimisers: list[torch.optim.Optimizer] = [
-            torch.optim.SGD(groups, momentum=0.9, weight_decay=settings.weight_decay)
+            torch.optim.SGD(
+                groups,
+                momentum=0.9,
+                weight_decay=settings.weight_decay,
+                fused=self.device.startswith("cuda") or None,
+            )
             if settings.optimiser == "sgd"
             else torch.optim.AdamW(groups, weight_decay=settings.weight_decay, fused=True)
         ]

@@ -100,8 +100,6 @@ def loaded(
     readers, pin = 1 if device == "cpu" else min(cores(), MOST_READERS), is_asynchronous(device)
 
     def load(batch: Sequence[Item], changes: list[Callable[[np.ndarray], None]]) -> Tensor:
-        if device.startswith("cuda"):
-            torch.cuda.set_device(device)  # Pinning would otherwise make a context on the first GPU.
         pictures = np.array([[footage.picture(index) for footage, index in item.shots] for item in batch])
         for change, own in zip(changes, pictures, strict=False):
             change(own)
