@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -25,6 +26,16 @@ WIDE_PRIMARIES = {each for each in ColorPrimaries if each >= ColorPrimaries.FILM
 
 # A frame's index, its time in seconds, and a function that converts it to a picture.
 Frame = tuple[int, float, Callable[[], np.ndarray]]
+
+
+class _Reformatters(threading.local):
+    """They outlast a file, since the table that maps HDR takes about a second to make."""
+
+    def __init__(self) -> None:
+        self.downloader, self.converter = VideoReformatter(), VideoReformatter()
+
+
+_reformatters = _Reformatters()
 
 
 @dataclass(frozen=True)
@@ -62,7 +73,6 @@ class VideoFile:
         seconds = (self._container.duration or 0) / av.time_base
         self.declared_frames: int = track.frames or round(seconds * self.rate)
         self._tick_seconds = float(track.time_base)
-        self._downloader, self._converter = VideoReformatter(), VideoReformatter()
 
     def _open(self) -> None:
         # Frames stay on the GPU, so that only those that are sampled are copied back.
@@ -163,10 +173,10 @@ class VideoFile:
         try:
             if frame.format.name == "cuda":
                 # From the software decoder's own layout, the conversion gives the very same picture.
-                frame = self._downloader.reformat(frame, format="yuv420p", threads=1)
+                frame = _reformatters.downloader.reformat(frame, format="yuv420p", threads=1)
             layout = "gray16le" if frame.format.name in ("gray16le", "gray16be") else "bgr24"
             options = {"interpolation": "BICUBIC", "threads": 1, **_colour_mapping(frame)}
-            converted = self._converter.reformat(frame, *self._size, layout, **options)
+            converted = _reformatters.converter.reformat(frame, *self._size, layout, **options)
         except av.FFmpegError as error:
             raise KinesicError("one of its frames cannot be converted to a picture") from error
         return np.ascontiguousarray(self._upright(converted.to_ndarray()))

@@ -15,7 +15,7 @@ from kinesic.train.settings import TrainSettings
 
 # What `batch_size` and `epochs` aim for when they are left open.
 UPDATES_PER_EPOCH, BATCH_STEPS = 13, (64, 4096)
-EPOCHS, UPDATES = 30, (300, 20_000)
+EPOCHS, EPOCH_LIMITS, UPDATES = 30, (8, 100), (300, 20_000)
 # One core's speed in a head's matrix products, and the time of all else in an update.
 CORE_FLOPS, UPDATE_SECONDS = 5e10, 0.01
 
@@ -34,7 +34,7 @@ class Schedule:
         batch_steps = np.clip(lengths.sum() / UPDATES_PER_EPOCH, *BATCH_STEPS)
         size = settings.batch_size or max(1, round(batch_steps / lengths.mean()))
         updates = math.ceil(len(lengths) / size)
-        epochs = max(8, round(np.clip(EPOCHS * updates, *UPDATES) / updates))
+        epochs = round(np.clip(np.clip(EPOCHS * updates, *UPDATES) / updates, *EPOCH_LIMITS))
         return cls(size, updates, settings.epochs or epochs)
 
 
