@@ -41,7 +41,8 @@ class PartWriter:
         self._frames: list[np.ndarray] = []
 
     def add(self, chunk: Chunk) -> None:
-        rows = chunk.values.repeat(chunk.repeats, axis=0)
+        once = (chunk.repeats == 1).all()
+        rows = np.ascontiguousarray(chunk.values) if once else chunk.values.repeat(chunk.repeats, axis=0)
         self._write(rows.data)
         self._width = rows.shape[1]
         self._blocks.append((len(rows), rows.dtype.str))
