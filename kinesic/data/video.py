@@ -59,8 +59,8 @@ class Pictures:
                 first, count = first if count else seconds, count + 1
                 yield index, seconds, load
         else:
-            # The last frame lasts one period, unless the rate has plainly changed.
-            end = last + (self._period if gap < 1.5 * self._period else gap)
+            # The last frame lasts one period, unless the rate at the end is plainly not the mean.
+            end = last + (self._period if not gap or 0.5 < gap / self._period < 1.5 else gap)
         if not count:
             raise KinesicError(f"it has no frame from {stream.start:g} s on, and ends at {end:.2f} s")
         self.extent = Extent(first, end, count / (end - first))

@@ -95,6 +95,20 @@ def test_a_mirrored_video_is_shown_as_ffmpeg_shows_it(tmp_path, degrees):
     assert np.array_equal(load(), np.rot90(stored, degrees // 90)[:, ::-1])
 
 
+def test_a_long_still_stretch_with_sound_is_no_damage(tmp_path):
+    with av.open(str(path := tmp_path / "a.mp4"), "w") as file:
+        video = file.add_stream("libx264", rate=5, width=64, height=64, options={"bf": "0"})
+        sound = file.add_stream("aac", rate=48_000, layout="mono")
+        for tick, picture in zip([*range(5), *range(505, 510)], numbered(10), strict=True):
+            (frame := av.VideoFrame.from_ndarray(picture, "bgr24")).pts = tick
+            file.mux(video.encode(frame))
+        silence = av.AudioFrame.from_ndarray(np.zeros((1, 102 * 48_000), np.float32), "fltp", "mono")
+        silence.sample_rate = 48_000
+        file.mux([*video.encode(), *sound.encode(silence), *sound.encode()])
+    *_, numbers, pictures = read(path)
+    assert (numbers, pictures.extent.end) == (list(range(10)), pytest.approx(102))
+
+
 def test_a_raw_stream_has_the_rate_that_its_codec_states(tmp_path):
     _, times, numbers, _ = read(write_video(tmp_path / "a.h264", numbered(20), rate=10))
     assert (numbers, times) == (list(range(20)), pytest.approx(np.arange(20) / 10))
