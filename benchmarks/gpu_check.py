@@ -115,7 +115,7 @@ def main(device, output):
     except KinesicError as error:
         raise click.ClickException(str(error)) from error
     versions = ", ".join(f"{name} {importlib.metadata.version(name)}" for name in ("torch", "av"))
-    title = f"# kinesic on {describe(device)} and {cores()} cores, {versions}, {datetime.date.today()}"
+    title = f"# kinesic on {describe(device)}: {cores()} cores, {versions}, {datetime.date.today()}"
 
     def report():
         """Write what is known so far, so that a check that breaks off leaves it."""

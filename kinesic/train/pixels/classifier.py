@@ -233,8 +233,9 @@ class ClassifierLearner(Classifier):
             if maps.nbytes <= self._room_bytes:
                 self._room_bytes -= maps.nbytes
                 self._memo |= fresh
-        stacked = torch.stack([fresh[shot] if shot in fresh else self._memo[shot] for shot in shots])
-        return stacked.to(self.precision.dtype).permute(0, 3, 1, 2)
+        rounded = (fresh[shot] if shot in fresh else self._memo[shot] for shot in shots)
+        # Under autocast to fp16, bf16 cannot be stacked.
+        return torch.stack([each.to(self.precision.dtype) for each in rounded]).permute(0, 3, 1, 2)
 
 
 def _frozen_layers(network: ClipNetwork, stages: int) -> list[nn.Module]:
