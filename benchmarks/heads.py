@@ -215,6 +215,8 @@ def main(rounds, device, only):
                     folder, count * length, epochs, **ours
                 ),
             }
+            for measure in reversed(list(contenders.values())[:2]):
+                measure()  # The plain loop's first epoch after a worker has started is several times slower.
             compare(title, contenders, rounds)
 
 

@@ -16,8 +16,8 @@ from kinesic.train.settings import TrainSettings
 # What `batch_size` and `epochs` aim for when they are left open.
 UPDATES_PER_EPOCH, BATCH_STEPS = 13, (64, 4096)
 EPOCHS, EPOCH_LIMITS, UPDATES = 30, (8, 100), (300, 20_000)
-# One core's speed in a head's matrix products, and the time of all else in an update.
-CORE_FLOPS, UPDATE_SECONDS = 5e10, 0.01
+# One core's speed in a head's matrix products, and the time of all else that updating one tensor takes.
+CORE_FLOPS, UPDATE_SECONDS = 5e10, 1.5e-4
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Schedule:
 
 @dataclass(frozen=True)
 class Workload:
-    """A rough cost of training, which decides only where it runs."""
+    """A rough cost of training, which decides only where it runs. `updates` counts those of each tensor."""
 
     updates: int
     flops: float
@@ -54,7 +54,8 @@ class Workload:
             network = head_factory(head.name)([store.width for store in stores], 2, head)
         # A weight takes a multiplication and an addition going forward, and twice that going back.
         flops = 6.0 * sum(weight.numel() for weight in network.parameters()) * int(lengths.sum())
-        return cls(schedule.updates * schedule.epochs, flops * schedule.epochs)
+        updates = schedule.updates * len(list(network.parameters()))
+        return cls(updates * schedule.epochs, flops * schedule.epochs)
 
     def times(self, networks: int) -> "Workload":
         return dataclasses.replace(self, updates=self.updates * networks, flops=self.flops * networks)
@@ -64,4 +65,5 @@ class Workload:
 
     @property
     def gains_from_threads(self) -> bool:
-        return self.flops / CORE_FLOPS > self.updates * UPDATE_SECONDS
+        """Whether the products are large enough to repay waking threads for each."""
+        return self.flops / CORE_FLOPS > 2 * self.updates * UPDATE_SECONDS

@@ -57,7 +57,7 @@ def test_a_signal_stops_the_workers_quietly(tmp_path, stop, send):
     wait_for(lambda: all(map(is_gone, children)), seconds=10)
 
 
-SMALL, LARGE = Workload(400, 3e11), Workload(1500, 3e13)
+SMALL, LARGE = Workload(30_000, 3e11), Workload(250_000, 3e13)
 
 
 @pytest.fixture
@@ -75,7 +75,7 @@ def node(monkeypatch):
 def test_small_heads_stay_on_the_cores_and_large_ones_share_the_gpus(monkeypatch):
     gpus = ("cuda:0", "cuda:1")
     assert place("auto", SMALL, 16) == Placement(("cpu",), 16, 1)
-    assert place("auto", Workload(300, 1e9), 2) == Placement(("cpu",), 1, 1)
+    assert place("auto", Workload(10_000, 1e9), 2) == Placement(("cpu",), 1, 1)
     assert place("cpu", LARGE, 2) == Placement(("cpu",), 2, 4)
     assert place("auto", LARGE, 16) == place("cuda", SMALL, 16) == Placement(gpus, 8, 1)
     monkeypatch.setattr(workers, "ask_driver", lambda _: ["Exclusive_Process"] * 2)
