@@ -4,7 +4,7 @@ import contextlib
 import os
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 
@@ -40,6 +40,20 @@ def replacing(path: Path) -> Iterator[Path]:
         raise
     finally:
         draft.unlink(missing_ok=True)
+
+
+def write_folder_once(folder: Path, write: Callable[[Path], object]) -> None:
+    """Have `write` fill a draft of `folder`, unless that exists. Of several writers, the first serves all."""
+    if folder.is_dir():
+        return
+    draft = draft_of(folder)
+    try:
+        draft.mkdir(parents=True)
+        write(draft)
+        with contextlib.suppress(OSError):  # Renaming onto a folder that holds anything fails.
+            draft.rename(folder)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
 
 
 def place_copy(source: Path, path: Path) -> None:

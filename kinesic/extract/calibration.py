@@ -1,15 +1,12 @@
 """Calibrates int8: on the user's own frames, once for all who write into a folder, or from a table."""
 
-import contextlib
 import dataclasses
 import json
-import shutil
-from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 
-from kinesic.data.files import draft_of, write_text
+from kinesic.data.files import write_folder_once, write_text
 from kinesic.data.recipe import Recipe
 from kinesic.data.recordings import Recording
 from kinesic.errors import KinesicError, require
@@ -38,9 +35,7 @@ def fastest(recipe: Recipe, store: Path, engine: Engine | None) -> Recipe:
     ranges = {name: tuple(pair) for stage in stages for name, pair in stage.items()}
     int8 = dataclasses.replace(recipe, precision="int8", calibration=ranges)
     choice = parts_folder(store.parent, f"{store.stem}-precision", floating)
-    _write_once(
-        choice, lambda draft: (draft / ("int8" if _int8_gains(engine) else "auto")).mkdir(parents=True)
-    )
+    write_folder_once(choice, lambda draft: (draft / ("int8" if _int8_gains(engine) else "auto")).mkdir())
     return int8 if (choice / "int8").is_dir() else floating
 
 
@@ -52,15 +47,6 @@ def _int8_gains(engine: Engine | None) -> bool:
     return gains_from_int8()
 
 
-def _write_once(folder: Path, write: Callable[[Path], None]) -> None:
-    """Fill a folder unless it exists. Of several shards that try at once, the first to finish serves all."""
-    if not folder.is_dir():
-        write(draft := draft_of(folder))
-        with contextlib.suppress(OSError):  # Renaming onto a folder that holds anything fails.
-            draft.rename(folder)
-        shutil.rmtree(draft, ignore_errors=True)
-
-
 def calibrated(recipe: Recipe, recordings: tuple[Recording, ...], engine: Engine, folder: Path) -> Recipe:
     """Add a calibration to a recipe. The first that is saved as `folder` serves every shard."""
     require("openvino", extra="cpu", purpose="Calibrating int8")
@@ -68,7 +54,7 @@ def calibrated(recipe: Recipe, recordings: tuple[Recording, ...], engine: Engine
     def write(draft: Path) -> None:
         write_text(draft / "calibration.json", json.dumps(_measure(recipe, recordings, engine)))
 
-    _write_once(folder, write)
+    write_folder_once(folder, write)
     saved = json.loads((folder / "calibration.json").read_bytes())
     return dataclasses.replace(recipe, calibration={name: tuple(pair) for name, pair in saved.items()})
 

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 import kinesic
-from kinesic.data.files import draft_of
+from kinesic.data.files import write_folder_once
 from kinesic.data.recipe import Recipe
 from kinesic.extract._openvino import ov, ovc_logger
 from kinesic.extract.changes import Changes
@@ -65,12 +65,10 @@ def _convert(recipe: Recipe) -> Any:
 
 def _keep(model: Any, folder: Path) -> None:
     """Cache a graph. A cache that is full or read-only only costs the next call its time."""
-    draft = draft_of(folder)
     with contextlib.suppress(OSError, RuntimeError):
-        draft.mkdir(parents=True)
-        ov.save_model(model, draft / "model.xml", compress_to_fp16=False)
-        draft.rename(folder)  # Fails if another process was first, and may be reading its copy.
-    shutil.rmtree(draft, ignore_errors=True)
+        write_folder_once(
+            folder, lambda draft: ov.save_model(model, draft / "model.xml", compress_to_fp16=False)
+        )
 
 
 def openvino_runtime(recipe: Recipe, batch_size: int | None) -> "OpenVinoRuntime":
