@@ -54,3 +54,16 @@ def clips(folder, labels, *, lengths=(1, 5, 9, 14), splits=None):
         np.save(folder / f"{index}.npy", _signal(chance, [(0, 9, label)], seconds, 10, 4))
         rows.append([f"{index}.npy", label, splits[index] if splits else ""])
     return write_csv(folder / "manifest.csv", rows)
+
+
+def found_and_false(truth, predicted):
+    """Count gestures of which one prediction of their class covers over half, and all other predictions."""
+    left = [each for each in predicted if each.label != "background"]
+    total = len(left)
+    for true in truth:
+        for guess in left:
+            overlap = min(guess.end, true.end) - max(guess.start, true.start)
+            if guess.label == true.label and overlap > (true.end - true.start) / 2:
+                left.remove(guess)
+                break
+    return total - len(left), len(left)

@@ -23,7 +23,7 @@ from kinesic.cli.options import PATH, finish, shared
     help=".csv, .json, .srt, .vtt, .eaf, .boris, or a video such as .mp4. By default, CSV on stdout.",
 )
 @click.option("--rate", type=float, metavar="N", help="Samples per second of arrays and folders of frames.")
-@shared("device")
+@shared("device", "replace")
 def predict(output: Path | None, **arguments: Any) -> None:
     """Label new videos, folders or a manifest. Needs nothing but the run."""
     if output:
@@ -69,6 +69,7 @@ def live(**arguments: Any) -> None:
 )
 @click.option("--fold", type=int, metavar="N", help="onnx: the fold whose model to write, from 0.")
 @click.option("--manifest", type=PATH, metavar="MANIFEST", help="mstcn: the labels and splits.")
+@shared("replace")
 def export(**arguments: Any) -> None:
     """Write a run's head as ONNX, its test predictions for ELAN or BORIS, or features for MS-TCN."""
     finish(kinesic.export(**arguments))

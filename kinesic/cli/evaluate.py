@@ -1,10 +1,10 @@
 """The `evaluate` command."""
 
-from pathlib import Path
+from typing import Any
 
 import click
 
-from kinesic.cli.options import PATH
+from kinesic.cli.options import PATH, shared
 
 
 @click.command()
@@ -28,9 +28,10 @@ from kinesic.cli.options import PATH
     metavar="CLASS",
     help="A class that is no gesture; repeatable, or '' for none. By default, the run's, or background.",
 )
-def evaluate(target: Path, predictions: Path | None, output: Path | None, ignore: tuple[str, ...]) -> None:
+@shared("replace")
+def evaluate(ignore: tuple[str, ...], **arguments: Any) -> None:
     """Score a run, or any tool's predictions, and write a report."""
     from kinesic.pipeline.evaluate import evaluate
 
     names = [name for name in ignore if name] if ignore else None
-    click.echo(evaluate(target, predictions=predictions, output=output, ignore=names))
+    click.echo(evaluate(ignore=names, **arguments))

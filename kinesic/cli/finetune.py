@@ -31,6 +31,7 @@ def finetune(**arguments: Any) -> None:
 @click.command()
 @click.argument("runs", metavar="RUN...", nargs=-1, required=True, type=PATH)
 @output("DIR", "The folder for the scores and the report.")
+@shared("replace")
 def fuse(**arguments: Any) -> None:
     """Score the mean of several runs' probabilities for each clip."""
     finish(kinesic.fuse(**arguments))

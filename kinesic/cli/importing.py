@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from kinesic.cli.options import PATH
+from kinesic.cli.options import PATH, shared
 
 
 @click.command("import")
@@ -17,6 +17,7 @@ from kinesic.cli.options import PATH
 @click.option("--split", type=int, metavar="N", help="mstcn: the bundles to use. By default, 1.")
 @click.option("--tier", metavar="NAME", help="elan: the tier to read.")
 @click.option("--subject", metavar="NAME", help="boris: the subject whose events to read.")
+@shared("replace")
 def import_(format: str, path: Path, output: Path, classes: str | None, **options: Any) -> None:
     """Write a manifest for a data set or another tool's annotations.
 

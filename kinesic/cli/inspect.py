@@ -1,13 +1,11 @@
 """The `inspect` command."""
 
 import json
-from pathlib import Path
+from typing import Any
 
 import click
 
-from kinesic.cli.options import PATH
-
-PATH = PATH
+from kinesic.cli.options import PATH, shared
 
 
 @click.command()
@@ -17,13 +15,12 @@ PATH = PATH
 @click.option("--html", type=PATH, metavar="FILE", help="Also write a page with heat maps and a probe.")
 @click.option("--verify", is_flag=True, help="Read every row, and check each recording's checksum.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON in place of tables.")
-def inspect(
-    path: Path, manifest: Path | None, features: Path | None, html: Path | None, verify: bool, as_json: bool
-) -> None:
+@shared("replace")
+def inspect(as_json: bool, **arguments: Any) -> None:
     """Explain a store, a features folder, a manifest or a run."""
     from kinesic.pipeline.inspect import inspect
 
-    result = inspect(path, manifest=manifest, features=features, html=html, verify=verify)
+    result = inspect(**arguments)
     click.echo(json.dumps(result.facts, indent=2) if as_json else result)
     if result.failed:
         raise click.exceptions.Exit(1)

@@ -58,6 +58,11 @@ OPTIONS: dict[str, Decorator] = {
     "folds": click.option("--folds", metavar="subject|K", help="Cross-validate by subject, or in K groups."),
     "epochs": click.option("--epochs", type=int, help="Make exactly this many passes."),
     "overwrite": click.option("--overwrite", is_flag=True, help="Replace results made with other settings."),
+    "replace": click.option(
+        "--overwrite",
+        is_flag=True,
+        help="Replace files that this command did not write, or that were edited.",
+    ),
     "scheduler": click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster."),
 }
 COMMON = ("config", "set", "device", "seed")

@@ -39,7 +39,7 @@ def _seeds(_context: click.Context, _option: click.Parameter, text: str) -> list
 @click.option("--plan", metavar="NAME_OR_FILE", help="A paper's ablations (tmmf, lstm), or your own in YAML.")
 @click.option("--seeds", default="", metavar="0,1,2", callback=_seeds, help="Train each variant with each.")
 @click.option("--features", type=PATH, metavar="DIR", help="Stores to use as they are.")
-@shared(*COMMON, *EXTRACTING, "modalities", *TRAINING, "scheduler")
+@shared(*COMMON, *EXTRACTING, "modalities", *TRAINING, "replace", "scheduler")
 def sweep(**arguments: Any) -> None:
     """Compare settings, heads, encoders or modalities in one table."""
     finish(kinesic.sweep(**arguments))

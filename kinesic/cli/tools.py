@@ -12,7 +12,7 @@ from kinesic.cli.options import PATH, finish, output, shared
 @click.argument("source", type=PATH)
 @output("FILE", "The picture to write: .png or .jpg.")
 @click.option("--frames", default=6, show_default=True, help="How many moments to show.")
-@shared("config", "set", "encoder", "fps", "modalities")
+@shared("config", "set", "encoder", "fps", "modalities", "replace")
 def preview(**arguments: Any) -> None:
     """Draw what each modality sees of a video, a folder or a manifest."""
     finish(kinesic.preview(**arguments))
@@ -23,6 +23,7 @@ def preview(**arguments: Any) -> None:
 @click.option(
     "-o", "--output", type=PATH, metavar="DIR", help="Also copy the weights here, for KINESIC_WEIGHTS."
 )
+@shared("replace")
 def fetch(**arguments: Any) -> None:
     """Download weights for a node with no network.
 

@@ -47,6 +47,11 @@ def on_steps(features: Features, edges: np.ndarray, *, spread: bool) -> np.ndarr
     )
 
 
-def covered(extent: Extent, edges: np.ndarray) -> np.ndarray:
-    """Tell which steps a stream reaches into."""
-    return (edges[:-1] < extent.end - SLACK_SECONDS) & (edges[1:] >= extent.start - SLACK_SECONDS)
+def covered(extent: Extent, holes: np.ndarray, edges: np.ndarray) -> np.ndarray:
+    """Tell which steps a stream reaches into, and that do not lie within one of its (n, 2) holes."""
+    inside = (edges[:-1] < extent.end - SLACK_SECONDS) & (edges[1:] >= extent.start - SLACK_SECONDS)
+    if not len(holes):
+        return inside
+    # Only the latest hole to open before a step can hold it.
+    latest = np.searchsorted(holes[:, 0], edges[:-1] - SLACK_SECONDS) - 1
+    return inside & ~((latest >= 0) & (edges[1:] <= holes[latest, 1] + SLACK_SECONDS))

@@ -5,7 +5,11 @@ import os
 import shutil
 import uuid
 from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from pathlib import Path
+
+# While this is set, finished drafts wait in it, by their paths, for `Outputs.writing` to put them in place.
+HELD_DRAFTS: ContextVar[dict[Path, Path] | None] = ContextVar("held_drafts", default=None)
 
 
 def version_of(path: Path) -> tuple[int, ...]:
@@ -29,17 +33,21 @@ def drafts_of(path: Path) -> list[Path]:
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a draft to write, which takes the place of `path` if the block ends well."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = draft_of(path)
+    draft, held = draft_of(path), HELD_DRAFTS.get()
     try:
         yield draft
         with draft.open("r+b") as written:
             os.fsync(written.fileno())
-        draft.replace(path)
+        if held is None:
+            draft.replace(path)
+        elif held.setdefault(path, draft) != draft:
+            draft.replace(held[path])
     except OSError as error:
         error.filename = error.filename or str(path)
         raise
     finally:
-        draft.unlink(missing_ok=True)
+        if not held or held.get(path) != draft:
+            draft.unlink(missing_ok=True)
 
 
 def write_folder_once(folder: Path, write: Callable[[Path], object]) -> None:
@@ -68,5 +76,10 @@ def place_copy(source: Path, path: Path) -> None:
 
 def write_text(path: Path, text: str) -> None:
     """Replace `path` with UTF-8 text, keeping its line ends as given."""
+    write_bytes(path, text.encode())
+
+
+def write_bytes(path: Path, content: bytes) -> None:
+    """Replace `path` with `content`."""
     with replacing(path) as draft:
-        draft.write_bytes(text.encode())
+        draft.write_bytes(content)

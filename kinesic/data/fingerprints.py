@@ -10,17 +10,30 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from kinesic.data.files import write_text
+from kinesic.data.files import version_of, write_text
 from kinesic.data.frames import files_of
 from kinesic.data.recordings import Stream
 from kinesic.progress import progress
 
 # File times are coarse, so a file this fresh could change again and keep its stamp.
 SETTLING_NS = 2_000_000_000
+# By stamp, so that one command reads a source once, even before it has a features folder.
+_digests_here: dict[str, str] = {}
 
 
 def fingerprints(streams: Sequence[Stream], memo: Path | None = None) -> list[str | None]:
-    """Return a digest of each stream's bytes, rate and range, or None where it cannot be read.
+    """Return a digest of each stream's bytes, rate and range, or None where it cannot be read."""
+    digests = content_digests([stream.path for stream in streams], memo)
+    return [(content := digests[stream.path]) and fingerprint_of(content, stream) for stream in streams]
+
+
+def fingerprint_of(content: str, stream: Stream) -> str:
+    """Return a stream's fingerprint, given the digest of its bytes."""
+    return _hash(content, stream.rate, stream.start, stream.end)
+
+
+def content_digests(sources: Sequence[Path], memo: Path | None = None) -> dict[Path, str | None]:
+    """Return a digest of each source's bytes, or None where it cannot be read.
 
     Args:
         memo: A features folder, in which digests are remembered for files that stay untouched.
@@ -37,7 +50,7 @@ def fingerprints(streams: Sequence[Stream], memo: Path | None = None) -> list[st
             return content_digest(files_of(path), known)
         return None
 
-    paths = list(dict.fromkeys(stream.path for stream in streams))
+    paths = list(dict.fromkeys(sources))
     step = max(1, len(paths) // 256)
     shares = [paths[first : first + step] for first in range(0, len(paths), step)]
     digests: dict[Path, str | None] = {}
@@ -53,28 +66,29 @@ def fingerprints(streams: Sequence[Stream], memo: Path | None = None) -> list[st
     if notes and len(known) > remembered:
         with contextlib.suppress(OSError):  # A read-only folder only costs the next call its time.
             write_text(notes, json.dumps(known))
-    return [
-        (content := digests[stream.path]) and _hash(content, stream.rate, stream.start, stream.end)
-        for stream in streams
-    ]
+    return digests
 
 
 def content_digest(files: Sequence[Path], known: dict[str, str]) -> str:
     """Digest the bytes of `files`, reading them only if `known` lacks their sizes, inodes and times."""
-    states = [file.stat() for file in files]
-    stamp = _hash(*((state.st_ino, state.st_size, state.st_mtime_ns, state.st_ctime_ns) for state in states))
-    if stamp in known:
-        return known[stamp]
+    versions = [version_of(file) for file in files]
+    stamp = _hash(*versions)
+    settled = all(time.time_ns() - changed > SETTLING_NS for *_, changed in versions)
+    digest = known.get(stamp) or _digests_here.get(stamp) or _read_digest(files)
+    if settled:
+        known[stamp] = _digests_here[stamp] = digest
+    return digest
+
+
+def _read_digest(files: Sequence[Path]) -> str:
     digest = hashlib.sha256()
-    for file, state in zip(files, states, strict=True):
-        digest.update(state.st_size.to_bytes(8))
+    for file in files:
+        digest.update((size := file.stat().st_size).to_bytes(8))
         if len(files) > 1:  # The names of frames decide their times.
             digest.update(os.fsencode(file.name))
         with file.open("rb") as source:
-            while block := source.read(min(state.st_size + 1, 1 << 20)):
+            while block := source.read(min(size + 1, 1 << 20)):
                 digest.update(block)
-    if all(time.time_ns() - state.st_ctime_ns > SETTLING_NS for state in states):
-        known[stamp] = digest.hexdigest()[:32]
     return digest.hexdigest()[:32]
 
 

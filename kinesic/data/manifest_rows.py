@@ -10,10 +10,10 @@ from pathlib import Path
 
 from kinesic.data.annotations import Annotations, gather_annotations, place
 from kinesic.data.columns import KINDS, RESERVED, URL, USUAL_STREAMS, stream_columns, suffix
-from kinesic.data.names import SPLITS, WINDOWS_DEVICE, class_faults, spelling_faults
+from kinesic.data.names import SPLITS, WINDOWS_DEVICE, class_faults, subject_faults
 from kinesic.data.recordings import Manifest, Recording, Stream, Task
 from kinesic.data.segments import BACKGROUND, UNLABELLED, Segment
-from kinesic.data.signals import signal_layout
+from kinesic.data.signals import lacks_times
 from kinesic.data.tables import read_table
 from kinesic.errors import KinesicError, listing, raise_faults
 
@@ -43,7 +43,6 @@ class RowReader:
         self.classes: dict[str, str] = {}
         self.subjects: dict[str, str] = {}
         self.annotations: dict[str, Annotations] = {}
-        self.channels: dict[tuple[str, frozenset[str]], tuple[list[str], str]] = {}
         self.where = str(path)
 
     def read(self) -> Manifest:
@@ -62,7 +61,7 @@ class RowReader:
             self.faults.append(f"{clash}. Keep one of the two columns, or rename the other")
         task: Task | None = "segment" if timed else "classify" if clip else None
         built_in = {BACKGROUND: "kinesic's name for time with no gesture"} if timed else {}
-        self.faults += class_faults(built_in | self.classes) + spelling_faults("subject", self.subjects)
+        self.faults += class_faults(built_in | self.classes) + subject_faults(self.subjects)
         raise_faults(f"{path} cannot be used", list(dict.fromkeys(self.faults)))
         return Manifest(path, tuple(recordings), self.kinds, task)
 
@@ -117,6 +116,7 @@ class RowReader:
             camera=cells.get("camera") or None,
             notes={name: cells[name] for name in self.notes if cells[name]},
             where=self.where,
+            span=(start, end) if start or end else None,
         )
         return self._annotated(recording, cells) if self.labels and cells.get("annotations") else recording
 
@@ -133,22 +133,10 @@ class RowReader:
         stream = Stream(Path(path), rate, start, end)
         timed = self.needs_clock or start or end is not None
         is_signal = stat.S_ISREG(mode) and kind == "signal"
-        clockless = self._check_signal(stream.path, name) if is_signal else stat.S_ISDIR(mode)
+        clockless = lacks_times(stream.path) if is_signal else stat.S_ISDIR(mode)
         if clockless and timed and not cells.get(column):
             self._fault(f"{cell!r} carries no times. Give its samples per second in a column {column}")
         return stream
-
-    def _check_signal(self, path: Path, name: str) -> bool:
-        """Report channels that are in another order than in earlier rows, and say if times are lacking."""
-        try:
-            has_times, channels = signal_layout(path)
-        except KinesicError:
-            return False  # A damaged signal fails alone when it is extracted, and the rest are finished.
-        usual, where = self.channels.setdefault((name, frozenset(channels)), (channels, self.where))
-        if channels != usual:
-            orders = f"{listing(channels)}, not {listing(usual)} ({where})"
-            self._fault(f"the columns of {path} are in the order {orders}. Put them in one order")
-        return not has_times
 
     def _annotated(self, recording: Recording, cells: dict[str, str]) -> Recording:
         cell = cells["annotations"]

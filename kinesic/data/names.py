@@ -4,7 +4,7 @@ import hashlib
 import os
 import re
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from kinesic.data.recordings import Split
 
@@ -29,18 +29,31 @@ def safe_name(id: str) -> str:
     return f"{letters or 'id'}~{hashlib.sha256(id.encode(errors='surrogatepass')).hexdigest()[:12]}"
 
 
-def spelling_faults(what: str, places: Mapping[str, str]) -> list[str]:
-    """Report names that differ only in case or spaces, given the place where each first appears."""
+def folded(name: str) -> str:
+    """Return a name without its case, its spaces or the differences between its Unicode forms."""
+    return "".join(unicodedata.normalize("NFKC", name).casefold().split())
+
+
+def subject_key(name: str) -> str:
+    """Return what the spellings of one subject share. Spreadsheets drop the 0 of `01`, and add `.0`."""
+    return re.sub(r"(?<![\d.])0+(?=\d)|(?<=\d)[.,]0+$", "", folded(name))
+
+
+def _spelling_faults(
+    what: str, places: Mapping[str, str], key: Callable[[str], str], differences: str
+) -> list[str]:
     first: dict[str, str] = {}
     faults = []
     for name, place in places.items():
-        other = first.setdefault("".join(unicodedata.normalize("NFKC", name).casefold().split()), name)
-        if other != name:
-            clash = (
-                f"{what} {name!r} differs only in case, spaces or encoding from {other!r} ({places[other]})"
-            )
+        if (other := first.setdefault(key(name), name)) != name:
+            clash = f"{what} {name!r} differs only in {differences} from {other!r} ({places[other]})"
             faults.append(f"{place}: {clash}. Spell them alike, or clearly apart")
     return faults
+
+
+def subject_faults(places: Mapping[str, str]) -> list[str]:
+    """Report subjects that may be one person, given the place where each first appears."""
+    return _spelling_faults("subject", places, subject_key, "case, spaces, zeros or encoding")
 
 
 def class_faults(places: Mapping[str, str]) -> list[str]:
@@ -48,4 +61,4 @@ def class_faults(places: Mapping[str, str]) -> list[str]:
     if len(places) > MAX_CLASSES:
         place = list(places.values())[MAX_CLASSES]
         return [f"{place}: over {MAX_CLASSES:,} classes, the limit. Check that the labels are class names"]
-    return spelling_faults("class", places)
+    return _spelling_faults("class", places, folded, "case, spaces or encoding")

@@ -1,6 +1,5 @@
 """Writes a store. A published file is never modified: a whole new one is renamed into its place."""
 
-import dataclasses
 import io
 import json
 import zlib
@@ -23,6 +22,7 @@ class Entry:
 
     Attributes:
         checksum: That of the store it is copied from, which spares working it out again.
+        content: The digest of its source's bytes, if that is known.
     """
 
     id: str
@@ -33,6 +33,7 @@ class Entry:
     clock: Callable[[], tuple[np.ndarray, np.ndarray]]
     blocks: Callable[[], Iterable[np.ndarray]]
     checksum: int | None = None
+    content: str = ""
 
 
 def write_store(target: BinaryIO, recipe: Recipe, entries: Sequence[Entry]) -> None:
@@ -47,9 +48,12 @@ def write_store(target: BinaryIO, recipe: Recipe, entries: Sequence[Entry]) -> N
     layout = io.BytesIO()
     with h5py.File(layout, "w") as file:
         file.attrs["format_version"] = FORMAT_VERSION
-        file.attrs["recipe"] = json.dumps(dataclasses.asdict(recipe))
+        file.attrs["recipe"] = json.dumps(recipe.without_channels())
         file["ids"] = np.array([entry.id for entry in entries], h5py.string_dtype())
         file["fingerprints"] = np.array([entry.fingerprint for entry in entries], "S")
+        file["contents"] = np.array([entry.content for entry in entries], "S32")
+        if recipe.channels:
+            file["channels"] = np.array(recipe.channels, h5py.string_dtype())
         file["offsets"] = offsets
         file["starts"] = [entry.extent.start for entry in entries]
         file["durations"] = [entry.extent.duration for entry in entries]

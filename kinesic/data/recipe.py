@@ -2,7 +2,7 @@
 
 import dataclasses
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from kinesic.data.schema import Count, Positive, Weight, Whole
 from kinesic.errors import KinesicError
@@ -44,6 +44,7 @@ class Recipe:
         trained_on: The subjects and recordings that a fine-tuned encoder has seen. Filled in by `extract`.
         calibration: The int8 network's range for each activation; None in floating point. Filled in by
             `extract`.
+        channels: The names of a signal's channels, if its tables have a header. Filled in by `extract`.
     """
 
     stream: str = ""
@@ -66,6 +67,7 @@ class Recipe:
     weights: str | None = None
     trained_on: dict[str, tuple[str, ...]] | None = None
     calibration: dict[str, tuple[float, float]] | None = None
+    channels: tuple[str, ...] | None = dataclasses.field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         left, top, right, bottom = self.crop
@@ -80,6 +82,10 @@ class Recipe:
         if self.pooling == "directions" and (self.encoder or self.view != "flow"):
             raise KinesicError("pooling: directions is for raw flow, with no encoder. Set pooling to grid.")
 
+    def without_channels(self) -> dict[str, Any]:
+        """Return the keys that a store's `recipe` attribute holds."""
+        return {key: value for key, value in dataclasses.asdict(self).items() if key != "channels"}
+
     def differences(self, wanted: "Recipe") -> list[str]:
         """Say in what this recipe's values would differ from those of `wanted`.
 
@@ -90,5 +96,7 @@ class Recipe:
             del ours["encoder"]
         if self.precision != wanted.precision or not wanted.calibration:
             del ours["calibration"]
+        if not (self.channels and wanted.channels):
+            del ours["channels"]
         changed = [key for key in ours if ours[key] != theirs[key] and key != "trained_on"]
         return [f"{key} {ours[key]!s:.60} → {theirs[key]!s:.60}" for key in changed]

@@ -40,6 +40,7 @@ class Recording:
         where: The file and line of the row, for messages.
         unit: What the segments count. `annotations.timed_segments` gives them in seconds.
         segment_lines: The line of each segment in its file, where known.
+        span: The row's `start` and `end`, if it has either. Each of its streams has them too.
     """
 
     id: str
@@ -54,6 +55,7 @@ class Recording:
     where: str = ""
     unit: Unit = "seconds"
     segment_lines: tuple[int, ...] = field(default=(), compare=False)
+    span: tuple[float, float | None] | None = field(default=None, compare=False)
 
     @property
     def labelled(self) -> bool:

@@ -107,6 +107,7 @@ class Run:
         widths: The width of each modality's rows.
         config: The resolved configuration, as in config.yaml.
         data: A digest of the labels and sources, which tells a resumed run from a changed one.
+        rates: By stream, the values that its rate column had.
     """
 
     kind: Literal["head", "pixels"]
@@ -117,6 +118,7 @@ class Run:
     splits: tuple[Split, ...]
     config: dict[str, Any]
     data: str
+    rates: dict[str, tuple[float, ...]] = dataclasses.field(default_factory=dict)
 
     @property
     def ignore(self) -> list[str]:

@@ -74,9 +74,14 @@ def open_samples(path: Path) -> Iterator[tuple[list[str], Numbers, Iterator[Row]
         if len(header) > 1 or width == 1 == len(header):
             names = _names(header, samples)
         else:
-            names = [f"column {index + 1}" for index in range(width)]
+            names = unnamed_columns(width)
             first += next(index for index, row in enumerate(samples) if any(row))
         yield names, Numbers(samples, delimiter), itertools.chain(head[first:], rows)
+
+
+def unnamed_columns(width: int) -> list[str]:
+    """Return what messages call the columns of a table that has no header."""
+    return [f"column {index + 1}" for index in range(width)]
 
 
 def _names(header: list[str], samples: list[list[str]]) -> list[str]:

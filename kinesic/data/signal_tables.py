@@ -12,7 +12,15 @@ import numpy as np
 
 from kinesic.data.numerals import Numbers
 from kinesic.data.sheets import Row, trimmed
-from kinesic.data.signal_headers import GAPS, SECONDS_PER_UNIT, TRUTHS, open_samples, time_column, time_unit
+from kinesic.data.signal_headers import (
+    GAPS,
+    SECONDS_PER_UNIT,
+    TRUTHS,
+    open_samples,
+    time_column,
+    time_unit,
+    unnamed_columns,
+)
 from kinesic.errors import KinesicError, raise_faults
 
 log = logging.getLogger(__name__)
@@ -33,10 +41,11 @@ def in_seconds(path: Path, name: str, times: np.ndarray) -> np.ndarray:
 
 
 def table_layout(path: Path) -> tuple[bool, list[str]]:
-    """Return whether a table has a time column, and the names of its channels."""
+    """Return whether a table has a time column, and the names of its channels if it has a header."""
     with open_samples(path) as (names, _, _):
         clock = time_column(names)
-        return clock is not None, [name for index, name in enumerate(names) if name and index != clock]
+        channels = [name for index, name in enumerate(names) if name and index != clock]
+        return clock is not None, [] if names == unnamed_columns(len(names)) else channels
 
 
 def read_signal_table(path: Path) -> tuple[np.ndarray | None, np.ndarray, np.ndarray]:

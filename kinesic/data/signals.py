@@ -4,11 +4,14 @@ import contextlib
 import logging
 import math
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
+from kinesic.data.clocks import longest_pause
+from kinesic.data.files import replacing
 from kinesic.data.recordings import Stream
 from kinesic.data.segments import Extent
 from kinesic.data.sheets import TABLE_SUFFIXES
@@ -24,22 +27,40 @@ SIGNAL_SUFFIXES = ARRAY_SUFFIXES | TABLE_SUFFIXES
 MAX_CHANNELS = 1_000_000
 # Below this size, reading a file costs less than mapping it.
 MAP_FROM_BYTES = 1 << 18
+# A clock that stands still for this long, and for this many times the rest of the signal, has been reset.
+JUMP_SECONDS, JUMP_RATIO = 86_400.0, 10
 
 
-def read_signal(stream: Stream) -> tuple[np.ndarray, np.ndarray, Extent]:
-    """Read the wanted part of a signal, with its gaps filled by interpolation over time.
+@dataclass(frozen=True)
+class Signal:
+    """The wanted part of a signal file.
+
+    Attributes:
+        times: float64, strictly rising, in seconds from the file's first sample.
+        values: float32, time × channel.
+        samples: The index of each row among the file's samples.
+    """
+
+    times: np.ndarray
+    values: np.ndarray
+    extent: Extent
+    samples: np.ndarray
+
+
+def read_signal(stream: Stream, channels: Sequence[str] | None = None) -> Signal:
+    """Read a signal. Gaps are filled by interpolation over time, but holes in all channels are left out.
 
     The file's own times come first, then `stream.rate`, then `DEFAULT_RATE`.
 
-    Returns:
-        The times (float64, strictly rising, in seconds from the file's first sample), the values
-        (float32, time × channel), and the extent.
+    Args:
+        channels: The columns to take from a table that has a header, in this order.
     """
     path, lines = stream.path, None
     if path.suffix.lower() in ARRAY_SUFFIXES:
         times, values = _read_arrays(path)
     else:
         times, values, lines = read_signal_table(path)
+        values = _by_name(path, values, channels) if channels else values
     if not values.size:
         raise KinesicError(f"{path} holds no values.")
     if values.size > MAX_VALUES or values.size > MAX_CHANNELS * len(values):
@@ -50,7 +71,8 @@ def read_signal(stream: Stream) -> tuple[np.ndarray, np.ndarray, Extent]:
         times, length = np.arange(len(values)) / rate, len(values) / rate
     else:
         times, values = _rising(path, times, values, lines)
-        rate = (len(times) - 1) / float(times[-1]) if len(times) > 1 else rate
+        intervals = np.diff(times)
+        rate = 1 / float(intervals[intervals <= longest_pause(times)].mean()) if len(intervals) else rate
         length = float(times[-1]) + 1 / rate
     if stream.start >= length:
         raise KinesicError(f"{path} ends at {length:.3f} s, before the start at {stream.start:g} s.")
@@ -61,18 +83,56 @@ def read_signal(stream: Stream) -> tuple[np.ndarray, np.ndarray, Extent]:
     times = np.maximum(times[first:stop], stream.start)
     with np.errstate(over="ignore"):
         values = np.array(values[first:stop], np.float32, order="C").reshape(len(times), -1)
+    samples = np.arange(first, stop)
     if not np.isfinite(values).all():
+        kept = ~_in_holes(times, values)
         _fill_gaps(path, times, values)
-    return times, values, Extent(stream.start, end, rate)
+        times, values, samples = times[kept], values[kept], samples[kept]
+    return Signal(times, values, Extent(stream.start, end, rate), samples)
+
+
+def _by_name(path: Path, values: np.ndarray, wanted: Sequence[str]) -> np.ndarray:
+    names = table_layout(path)[1]
+    if not names or names == list(wanted):
+        return values
+    if any(names.count(name) != 1 or wanted.count(name) != 1 for name in wanted):
+        raise KinesicError(
+            f"{path} has the channels {listing(names)}, but {listing(wanted)} are needed. "
+            "Head its columns with those names, each once, in any order."
+        )
+    return values[:, [names.index(name) for name in wanted]]
+
+
+def _in_holes(times: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Tell which rows lie in a stretch without any value that is too long to interpolate."""
+    empty = np.isnan(values).all(axis=1)
+    marks = np.r_[times[0], times[~empty], times[-1]]
+    after = np.searchsorted(times[~empty], times) + 1
+    return empty & (marks[after] - marks[after - 1] > longest_pause(times[~empty]))
 
 
 def signal_layout(path: Path) -> tuple[bool, list[str]]:
-    """Return whether a signal file carries its own times, and its channels' names if it is a table."""
+    """Return whether a signal file carries its own times, and its channels' names if it has a header."""
     if path.suffix.lower() == ".npz":
         with _readable(path), zipfile.ZipFile(path) as archive:
             names = [name.removesuffix(".npy") for name in archive.namelist()]
             return len(names) > 1 and any(time_unit(name) is not None for name in names), []
     return (False, []) if path.suffix.lower() == ".npy" else table_layout(path)
+
+
+def write_array(path: Path, values: np.ndarray) -> Path:
+    """Save a `.npy` file, and return its path."""
+    with replacing(path) as draft:
+        np.save(draft, np.ascontiguousarray(values))
+    return path
+
+
+def lacks_times(path: Path) -> bool:
+    """Tell whether a signal file needs to be given a rate."""
+    try:
+        return not signal_layout(path)[0]
+    except KinesicError:  # A damaged signal fails by name, and alone, when it is read.
+        return False
 
 
 @contextlib.contextmanager
@@ -129,14 +189,24 @@ def _numeric(path: Path, values: np.ndarray) -> np.ndarray:
 def _rising(
     path: Path, times: np.ndarray, values: np.ndarray, lines: np.ndarray | None
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Refuse a clock that runs backwards, and average the samples that share one of its ticks."""
+    """Refuse a clock that runs backwards or is reset, and average the samples that share one of its ticks."""
     steps = np.diff(times)
+
+    def after(step: int | np.intp) -> str:
+        return f"{path}, sample {step + 1}" if lines is None else f"{path}, line {lines[step + 1]}"
+
     if not (steps >= 0).all():
-        index = int(np.argmin(steps >= 0)) + 1
-        where = f"sample {index}" if lines is None else f"line {lines[index]}"
-        raise KinesicError(f"{path}, {where}: the time goes backwards. Sort the samples by time.")
+        raise KinesicError(
+            f"{after(np.argmin(steps >= 0))}: the time goes backwards. Sort the samples by time."
+        )
     if len(times) > 1 and not 1e-9 < times[-1] < math.inf:
         raise KinesicError(f"{path}: its times span {times[-1]:g} s. Correct or remove them.")
+    if (jumps := steps > JUMP_SECONDS).any() and steps[jumps].min() > JUMP_RATIO * steps[~jumps].sum():
+        step = jumps.argmax()
+        raise KinesicError(
+            f"{after(step)}: the time jumps by {steps[step]:,.0f} s, as when a clock is set while recording. "
+            "Correct the times on one side of the jump, or remove those rows."
+        )
     if steps.all():
         return times, values
     firsts = np.flatnonzero(np.r_[True, steps > 0])

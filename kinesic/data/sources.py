@@ -11,7 +11,7 @@ from kinesic.errors import KinesicError
 def extent_of(stream: Stream) -> Extent:
     """Measure a stream by reading it through."""
     if not stream.path.is_dir() and stream.path.suffix.lower() not in VIDEO_SUFFIXES | PICTURE_SUFFIXES:
-        return read_signal(stream)[2]
+        return read_signal(stream).extent
     pictures = Pictures(stream)
     try:
         for _ in pictures:
@@ -19,3 +19,8 @@ def extent_of(stream: Stream) -> Extent:
     except KinesicError as error:
         raise KinesicError(f"{stream.path}: {error}.") from error
     return pictures.extent
+
+
+def rate_of(stream: Stream) -> float:
+    """Return a stream's frames or samples per second: as typed, or else as measured."""
+    return stream.rate or extent_of(stream).rate

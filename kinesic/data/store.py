@@ -13,11 +13,13 @@ from typing import Any, Self
 import h5py
 import numpy as np
 
+from kinesic.data.clocks import NO_HOLES, holes_in
 from kinesic.data.recipe import Recipe
+from kinesic.data.recordings import Manifest
 from kinesic.data.runs import FORMAT_VERSION, check_version
 from kinesic.data.schema import build
 from kinesic.data.segments import Extent
-from kinesic.errors import KinesicError, command, unknown
+from kinesic.errors import KinesicError, command, listing, unknown
 from kinesic.progress import progress
 
 BLOCK_BYTES = 1 << 23
@@ -63,7 +65,9 @@ class Store:
         try:
             self._file = file = _open(path)
             version = int(file.attrs["format_version"])
-            self.recipe = build(Recipe, json.loads(file.attrs["recipe"]), "recipe")
+            channels = file["channels"].asstr()[:].tolist() if "channels" in file else None
+            self.recipe = build(Recipe, json.loads(file.attrs["recipe"]) | {"channels": channels}, "recipe")
+            self._contents = file["contents"][:] if "contents" in file else None
             self.ids: list[str] = file["ids"].asstr()[:].tolist()
             self.fingerprints: list[str] = file["fingerprints"].asstr()[:].tolist()
             self.offsets: np.ndarray = file["offsets"][:]
@@ -84,6 +88,7 @@ class Store:
         self.width: int = self._features.shape[1]
         self.dtype: np.dtype = self._features.dtype
         self._index = {id: index for index, id in enumerate(self.ids)}
+        self._holes: dict[str, np.ndarray] = {}
 
     def read(self, id: str, *, start: float | None = None, end: float | None = None) -> Features:
         """Return a recording's rows whose times are in `[start, end)`, in the store's own dtype."""
@@ -105,6 +110,13 @@ class Store:
         """Return the index in the source of each of a recording's rows."""
         return self._frames[slice(*self.rows(id))]
 
+    def holes(self, id: str) -> np.ndarray:
+        """Return (n, 2): the stretches in which a signal has no samples. A video holds its last frame."""
+        if self.recipe.view == "signal" and id not in self._holes:
+            holes = holes_in(self.times(id), self.extent(id))
+            self._holes[id] = holes if len(holes) else NO_HOLES
+        return self._holes.get(id, NO_HOLES)
+
     def blocks(self, id: str) -> Iterator[np.ndarray]:
         """Yield a recording's rows a few megabytes at a time."""
         first, stop = self.rows(id)
@@ -125,6 +137,10 @@ class Store:
     def fingerprint(self, id: str) -> str:
         """Return the digest of the source that a recording's rows came from."""
         return self.fingerprints[self._position(id)]
+
+    def content(self, id: str) -> str:
+        """Return the digest of that source's bytes alone, or "" if the store does not have it."""
+        return "" if self._contents is None else str(self._contents[self._position(id)].decode())
 
     def checksum(self, id: str) -> int:
         """Return the CRC-32 that a recording was written with."""
@@ -163,11 +179,14 @@ class Store:
     def __reduce__(self) -> tuple[Any, ...]:
         return Store, (self.path,)
 
+    def close(self) -> None:
+        self._file.close()
+
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._file.close()
+        self.close()
 
     def __repr__(self) -> str:
         return f"Store({str(self.path)!r}, {len(self)} recordings, {self.offsets[-1]} × {self.width})"
@@ -206,8 +225,22 @@ def stored_recipes(folder: Path) -> Iterator[Recipe]:
             yield store.recipe
 
 
-def required_stores(folder: Path, manifest: str | Path) -> dict[str, Path]:
-    """Return `store_paths`, or else say how to fill the folder from `manifest`."""
-    if paths := store_paths(folder):
-        return paths
-    raise KinesicError(f"{folder} holds no store. Run: {command('extract', manifest, '-o', folder)}")
+def stores_of(folder: Path, manifest: Manifest, names: Sequence[str] | None = None) -> dict[str, Store]:
+    """Open the named stores, or else those of the manifest's streams, in the order of their names."""
+    extract = command("extract", manifest.path, "-o", folder)
+    if not (paths := store_paths(folder)):
+        raise KinesicError(f"{folder} holds no store. Run: {extract}")
+    for name in set(names or ()) - paths.keys():
+        raise unknown(f"modality in {folder}:", name, paths)
+    stores = {name: Store(path) for name, path in paths.items() if name in (names or paths)}
+    # Another study may share the folder, and its ids may be the same by chance.
+    for name in list(stores) if manifest.streams and not names else ():
+        if stores[name].recipe.stream not in manifest.streams:
+            stores.pop(name).close()
+    if not stores:
+        raise KinesicError(
+            f"{manifest.path} has the streams {listing(manifest.streams)}, but {folder} holds only "
+            f"{listing(paths)}. Run `{extract}`; or, if those stores are of these very recordings, name them "
+            "with --modalities."
+        )
+    return stores

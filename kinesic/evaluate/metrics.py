@@ -1,5 +1,6 @@
 """Turns counts into scores: overall, for any group of recordings, and with intervals. All are percentages."""
 
+import math
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Any, TypeVar
@@ -92,7 +93,21 @@ def intervals(counts: Counts, subjects: Sequence[str | None]) -> dict[str, Any]:
         bounds = {
             name: np.percentile([s[name] for s in samples], [2.5, 97.5]).tolist() for name in samples[0]
         }
+        # Resampling finds no doubt where every answer is right, so Wilson's interval steps in.
+        clips, scores = counts.task == "classify", scores_of(counts)
+        trials = len(scored) if clips else max(len(scored), int(counts.column("gestures").sum()))
+        for name, (low, high) in bounds.items():
+            if (clips or math.isclose(low, high)) and 0 <= scores[name] <= 100:
+                least, most = wilson(scores[name] / 100, trials)
+                bounds[name] = [min(low, 100 * least), max(high, 100 * most)]
     return {"resampled": "subjects" if by_subject else "recordings", "units": len(units), "bounds": bounds}
+
+
+def wilson(share: float, trials: float) -> tuple[float, float]:
+    """Return Wilson's 95% score interval for a proportion."""
+    pull = 1.96**2 / trials
+    middle, half = share + pull / 2, math.sqrt(pull * share * (1 - share) + pull**2 / 4)
+    return max(0.0, float(middle - half) / (1 + pull)), min(1.0, float(middle + half) / (1 + pull))
 
 
 def calibration(counts: Counts) -> dict[str, Any] | None:

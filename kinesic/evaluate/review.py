@@ -1,9 +1,6 @@
 """Picks the moments most worth a second look, and hands them to ELAN."""
 
-import contextlib
-import hashlib
 import heapq
-import json
 import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -11,9 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
-from kinesic.data.files import write_text
 from kinesic.data.formats.elan import write_eaf
 from kinesic.data.names import safe_name
+from kinesic.data.outputs import Outputs
 from kinesic.data.runs import Outcome
 from kinesic.data.segments import BACKGROUND, UNLABELLED, Segment, runs_of, segment_at
 from kinesic.errors import listing
@@ -82,18 +79,14 @@ def _stretches(row: int, outcome: Outcome) -> Iterator[Mark]:
 def write_review(folder: Path, outcomes: Sequence[Outcome], marks: Sequence[Mark]) -> dict[int, str]:
     """Write `review/<id>.eaf` for each marked recording, and return the files' names by row.
 
-    A file is replaced only while it is, byte for byte, what an earlier call wrote.
+    A file that the user has corrected is kept as it is.
     """
-    ledger = folder / "review" / ".written.json"
-    written: dict[str, str] = {}
-    with contextlib.suppress(OSError, ValueError):  # Without it, every file there counts as the user's.
-        written = json.loads(ledger.read_bytes())
-    names, kept = {}, []
+    outputs, names, kept = Outputs("evaluate"), {}, []
     for row, positions in rows_by(mark.row for mark in marks).items():
         outcome = outcomes[row]
-        path = ledger.with_name(f"{safe_name(outcome.id)}.eaf")
+        path = folder / "review" / f"{safe_name(outcome.id)}.eaf"
         names[row] = path.name
-        if path.exists() and _digest(path) != written.get(path.name):
+        if path.exists() and not outputs.is_own(path):
             kept.append(path.name)
             continue
         own = sorted((marks[position] for position in positions), key=lambda mark: mark.start)
@@ -103,13 +96,6 @@ def write_review(folder: Path, outcomes: Sequence[Outcome], marks: Sequence[Mark
             "review": [Segment(mark.start, mark.end, mark.reason) for mark in own],
         }
         write_eaf(path, tiers, folder / outcome.media if outcome.media else None)
-        written[path.name] = _digest(path)
-    if names:
-        write_text(ledger, json.dumps(written))
     if kept:
-        log.info("Kept your changes to %s in %s.", listing(kept), ledger.parent)
+        log.info("Kept %s in %s, which may hold your corrections.", listing(kept), folder / "review")
     return names
-
-
-def _digest(path: Path) -> str:
-    return hashlib.sha256(path.read_bytes()).hexdigest()

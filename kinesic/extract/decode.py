@@ -183,11 +183,11 @@ def _seam(frame: Frame) -> Seam:
 
 
 def _signal(job: Job) -> Iterator[Chunk | Finished]:
-    times, values, extent = read_signal(job.stream)
+    signal = read_signal(job.stream, next(iter(job.recipes.values())).channels)
+    times, values, extent = signal.times, signal.values, signal.extent
     step = max(1, BLOCK_BYTES // values[0].nbytes)
     for first in range(0, len(times), step):
-        part = times[first : first + step]
-        frames = round(extent.start * extent.rate) + first + np.arange(len(part))
+        part, frames = times[first : first + step], signal.samples[first : first + step]
         rows = np.ascontiguousarray(values[first : first + step], np.float32)
         for name in job.recipes:
             yield Chunk(name, frames, part, rows, np.ones(len(part), int))

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from kinesic.data.clocks import NO_HOLES, holes_in
 from kinesic.data.segments import Extent
 from kinesic.data.store import Features, rows_covering
 from kinesic.errors import Failure
@@ -21,18 +22,22 @@ class HeldRows:
 
     features: Features
     span: Extent
+    gaps: np.ndarray = field(default_factory=NO_HOLES.copy)
 
     @classmethod
-    def of(cls, chunks: Sequence[Chunk], span: Extent) -> "HeldRows":
+    def of(cls, chunks: Sequence[Chunk], span: Extent, *, signal: bool = False) -> "HeldRows":
         times = np.concatenate([chunk.times.repeat(chunk.repeats) for chunk in chunks])
         values = np.concatenate([chunk.values.repeat(chunk.repeats, axis=0) for chunk in chunks])
-        return cls(Features(times, values), span)
+        return cls(Features(times, values), span, holes_in(times, span) if signal else NO_HOLES)
 
     def extent(self, id: str) -> Extent:
         return self.span
 
     def times(self, id: str) -> np.ndarray:
         return self.features.times
+
+    def holes(self, id: str) -> np.ndarray:
+        return self.gaps
 
     def covering(self, id: str, start: float, end: float) -> Features:
         part = rows_covering(self.features.times, start, end, 0, len(self.features.times))
@@ -62,7 +67,10 @@ def gather(engine: Engine, jobs: Sequence[Job], widths: Mapping[str, int]) -> Ge
             if isinstance(message, Failed):
                 reasons = [message.reason]
             else:
-                recording.rows |= {name: HeldRows.of(part, message.extent) for name, part in parts.items()}
+                recording.rows |= {
+                    name: HeldRows.of(part, message.extent, signal=job.recipes[name].view == "signal")
+                    for name, part in parts.items()
+                }
                 recording.remarks += [f"{job.stream.path}: {remark}." for remark in message.remarks]
                 faults = (_fault(recording.rows[name].features.values, name, widths[name]) for name in parts)
                 reasons = [fault for fault in faults if fault]

@@ -11,10 +11,11 @@ import random
 import time
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from kinesic.data.files import draft_of, drafts_of
+from kinesic.data.outputs import back_up
 from kinesic.data.publish import Entry, write_store
 from kinesic.data.recipe import Recipe
 from kinesic.data.store import DamagedStoreError, Store
@@ -31,6 +32,7 @@ class Target:
 
     Attributes:
         wanted: The fingerprint of each recording's source, in order; None if it cannot be read.
+        contents: The digest of each wanted source's bytes, by its fingerprint.
         damaged: The recordings that failed their checksum.
         outdated: Whether the published store is other than wanted.
     """
@@ -39,6 +41,7 @@ class Target:
     recipe: Recipe
     overwrite: bool
     wanted: dict[str, str | None] = field(default_factory=dict)
+    contents: dict[str, str] = field(default_factory=dict)
     damaged: set[str] = field(default_factory=set)
     outdated: bool = False
 
@@ -109,6 +112,8 @@ def _merge_into(draft: Path, target: Target) -> dict[str, str]:
                 file.flush()
                 os.fsync(file.fileno())
     if changed and entries:
+        if store is None and target.path.exists() and not _is_store(target.path):
+            back_up(target.path)
         draft.replace(target.path)
     elif changed:  # All that it held is stale.
         draft.unlink()
@@ -118,6 +123,12 @@ def _merge_into(draft: Path, target: Target) -> dict[str, str]:
     return {fingerprint: misfits.get(fingerprint, lost) for fingerprint in absent if fingerprint}
 
 
+def _is_store(path: Path) -> bool:
+    with contextlib.suppress(DamagedStoreError), Store(path):
+        return True
+    return False
+
+
 def _entries(target: Target, store: Store | None) -> Iterator[Entry]:
     """Yield the wanted recordings that are at hand, and then the store's other recordings."""
     sound = [] if store is None else [id for id in store.ids if id not in target.damaged or store.intact(id)]
@@ -125,9 +136,12 @@ def _entries(target: Target, store: Store | None) -> Iterator[Entry]:
     parts = target.parts
     for id, fingerprint in target.wanted.items():
         if store is not None and fingerprint in holders:
-            yield _stored(store, holders[fingerprint], id)
+            entry = _stored(store, holders[fingerprint], id)
         elif fingerprint and (parts / fingerprint).exists():
-            yield read_part(parts / fingerprint, id)
+            entry = read_part(parts / fingerprint, id)
+        else:
+            continue
+        yield replace(entry, content=target.contents[entry.fingerprint])
     if store is not None:
         # A source that cannot be read just now is no reason to lose its features.
         yield from (_stored(store, id, id) for id in sound if target.wanted.get(id) is None)
@@ -144,6 +158,7 @@ def _stored(store: Store, holder: str, id: str) -> Entry:
         lambda: (store.times(holder), store.frames(holder)),
         lambda: store.blocks(holder),
         store.checksum(holder),
+        store.content(holder),
     )
 
 

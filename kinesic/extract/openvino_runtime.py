@@ -6,6 +6,7 @@ import platform
 import queue
 import shutil
 import warnings
+import zlib
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -26,6 +27,7 @@ from kinesic.models.sources import CUSTOM_ENCODERS
 
 PRECISIONS = {"fp32": "f32", "bf16": "bf16", "fp16": "f16"}
 MOST_STREAMS = 32
+CHECKSUM_FILE = "crc32"
 
 
 def float_model(recipe: Recipe) -> Any:
@@ -34,14 +36,24 @@ def float_model(recipe: Recipe) -> Any:
     folder = cache_folder() / f"{network}-{kinesic.__version__}-{ov.__version__.split('-')[0]}"
     if recipe.encoder in CUSTOM_ENCODERS:  # Its code can change while its weights stay the same.
         return _convert(recipe)
-    if folder.is_dir():
-        with contextlib.suppress(RuntimeError):
-            return ov.Core().read_model(folder / "model.xml")
-        shutil.rmtree(folder, ignore_errors=True)
+    if (model := _cached(folder)) is not None:
+        return model
+    shutil.rmtree(folder, ignore_errors=True)
     _keep(model := _convert(recipe), folder)
-    with contextlib.suppress(RuntimeError):  # Saving changes last digits, so the first call reads it too.
-        return ov.Core().read_model(folder / "model.xml")
-    return model
+    saved = _cached(folder)  # Saving changes last digits, so the first call reads it too.
+    return model if saved is None else saved
+
+
+def _cached(folder: Path) -> Any:
+    """Return a cached graph if it is whole. OpenVINO reads damaged weights without complaint."""
+    with contextlib.suppress(OSError, RuntimeError):
+        if (folder / CHECKSUM_FILE).read_bytes() == _checksum(folder):
+            return ov.Core().read_model(folder / "model.xml")
+    return None
+
+
+def _checksum(folder: Path) -> bytes:
+    return b" ".join(b"%d" % zlib.crc32((folder / name).read_bytes()) for name in ("model.xml", "model.bin"))
 
 
 def _convert(recipe: Recipe) -> Any:
@@ -65,10 +77,13 @@ def _convert(recipe: Recipe) -> Any:
 
 def _keep(model: Any, folder: Path) -> None:
     """Cache a graph. A cache that is full or read-only only costs the next call its time."""
+
+    def write(draft: Path) -> None:
+        ov.save_model(model, draft / "model.xml", compress_to_fp16=False)
+        (draft / CHECKSUM_FILE).write_bytes(_checksum(draft))
+
     with contextlib.suppress(OSError, RuntimeError):
-        write_folder_once(
-            folder, lambda draft: ov.save_model(model, draft / "model.xml", compress_to_fp16=False)
-        )
+        write_folder_once(folder, write)
 
 
 def openvino_runtime(recipe: Recipe, batch_size: int | None) -> "OpenVinoRuntime":

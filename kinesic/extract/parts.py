@@ -6,7 +6,6 @@ note's length, and a CRC-32 of all before.
 """
 
 import contextlib
-import dataclasses
 import hashlib
 import json
 import zlib
@@ -25,7 +24,8 @@ from kinesic.extract.jobs import Chunk
 
 def parts_folder(features: Path, modality: str, recipe: Recipe) -> Path:
     """Return the folder for parts made by exactly this recipe."""
-    spelt = json.dumps(dataclasses.asdict(recipe) | {"encoder": None}, sort_keys=True)
+    named = {"channels": recipe.channels} if recipe.channels else {}
+    spelt = json.dumps(recipe.without_channels() | named | {"encoder": None}, sort_keys=True)
     return features / ".parts" / f"{modality}-{hashlib.sha256(spelt.encode()).hexdigest()[:16]}"
 
 

@@ -8,7 +8,8 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from kinesic.data.fingerprints import fingerprints
+from kinesic.data.channels import usual_channels
+from kinesic.data.fingerprints import content_digests, fingerprint_of
 from kinesic.data.frames import bytes_of
 from kinesic.data.recipe import Recipe
 from kinesic.data.recordings import Manifest, Recording, Stream
@@ -63,7 +64,10 @@ def update_stores(
 ) -> Extraction:
     """Fill `folder/<modality>.h5` for each recipe. A shard leaves its parts for a later call to merge."""
     here = engine if worker is write_parts else None
-    targets = {name: _target(folder / f"{name}.h5", each, overwrite, here) for name, each in recipes.items()}
+    targets = {
+        name: _target(folder / f"{name}.h5", recipe, manifest, overwrite, here)
+        for name, recipe in recipes.items()
+    }
     folder.mkdir(parents=True, exist_ok=True)
     recordings = share_of(manifest.recordings, *shard) if shard else manifest.recordings
     columns = {recipe.stream for recipe in recipes.values()}
@@ -73,9 +77,16 @@ def update_stores(
         for column, stream in recording.streams.items()
         if column in columns
     }
-    digests = dict(zip(streams, fingerprints(list(streams.values()), folder), strict=True))
+    contents = content_digests([stream.path for stream in streams.values()], folder)
+    digests = {
+        cell: (content := contents[stream.path]) and fingerprint_of(content, stream)
+        for cell, stream in streams.items()
+    }
+    by_fingerprint = {
+        digest: contents[streams[cell].path] or "" for cell, digest in digests.items() if digest
+    }
     for target in targets.values():
-        recipe = target.recipe
+        recipe, target.contents = target.recipe, by_fingerprint
         target.wanted = {id: digest for (id, column), digest in digests.items() if column == recipe.stream}
         if recipe.encoder and recipe.precision == "int8" and not recipe.calibration and target.wanted:
             target.recipe = calibrated(recipe, manifest.recordings, engine, target.parts)
@@ -128,16 +139,20 @@ def _work(jobs: list[Job], targets: dict[str, Target], engine: Engine, worker: W
     return reasons
 
 
-def _target(path: Path, recipe: Recipe, overwrite: bool, engine: Engine | None) -> Target:
+def _target(path: Path, recipe: Recipe, manifest: Manifest, overwrite: bool, engine: Engine | None) -> Target:
     """Complete a recipe from its weights and the published store, and refuse a store of another recipe.
 
     Args:
         engine: The one that will do the work, if that is on this machine.
     """
-    stored = None
+    stored, held = None, set[str]()
     if path.exists():
         with contextlib.suppress(DamagedStoreError), Store(path) as store:
-            stored = store.recipe
+            stored, held = store.recipe, set(store.ids)
+    if recipe.view == "signal":
+        recipe = dataclasses.replace(recipe, channels=_channels(recipe.stream, manifest, stored, held))
+        # The columns have changed in the very files that the store was made from, so all of it is stale.
+        overwrite |= bool(stored and stored.channels and stored.channels != recipe.channels)
     recipe = identified(recipe, None if overwrite else stored)
     if stored and recipe.precision in ("auto", "fastest"):
         kept = dataclasses.replace(recipe, precision=stored.precision)
@@ -150,6 +165,20 @@ def _target(path: Path, recipe: Recipe, overwrite: bool, engine: Engine | None) 
     target = Target(path, recipe, overwrite)
     with target.published():
         return target
+
+
+def _channels(
+    column: str, manifest: Manifest, stored: Recipe | None, held: set[str]
+) -> tuple[str, ...] | None:
+    """Return the names that a signal's store is to have: its own, as long as any of its rows are kept."""
+    streams = {each.id: each.streams[column] for each in manifest.recordings if column in each.streams}
+    usual = usual_channels(list(streams.values()))
+    if not stored:
+        return usual
+    if not stored.channels:  # The files that it holds know its order best.
+        return usual_channels([stream for id, stream in streams.items() if id in held]) or usual
+    kept = held - streams.keys() or not any(streams[id].path.exists() for id in held)
+    return stored.channels if kept or set(usual or ()) == set(stored.channels) else usual
 
 
 def _survey(target: Target, *, whole_store: bool) -> dict[str, str]:

@@ -102,7 +102,17 @@ def digest(source: Source) -> str:
 @functools.lru_cache(16)
 def _file_digest(path: Path, _version: object) -> str:
     with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+        found = hashlib.file_digest(file, "sha256").hexdigest()
+    # The Hugging Face cache names a large file after its SHA-256.
+    if (
+        (blob := path.resolve()).parent.name == "blobs"
+        and len(blob.name) == len(found)
+        and blob.name != found
+    ):
+        raise KinesicError(
+            f"The downloaded weights {blob} are damaged. Delete that file, and they are fetched again."
+        )
+    return found
 
 
 def identified(recipe: Recipe, stored: Recipe | None = None) -> Recipe:

@@ -40,15 +40,15 @@ def head_factory(name: str) -> HeadFactory:
 class Scaler(nn.Module):
     """Standardises one modality, and takes away a share `centre` of each recording's own mean.
 
-    That mean is mostly who and where. The rest of it is kept, because a held pose shows in nothing else.
+    A clip's mean is mostly who and where. The rest of it is kept, because a held pose shows in nothing else.
     """
 
     mean: Tensor
     scale: Tensor
 
-    def __init__(self, width: int, settings: HeadSettings) -> None:
+    def __init__(self, width: int, settings: HeadSettings, *, clips: bool) -> None:
         super().__init__()
-        self.centre, self.clamps = settings.centre, settings.standardise
+        self.centre, self.clamps = settings.mean_share(clips=clips), settings.standardise
         self.register_buffer("mean", torch.zeros(width))
         self.register_buffer("scale", torch.ones(width))
 

@@ -19,11 +19,25 @@ def log_probabilities(scores: Tensor) -> Tensor:
     return scores.permute(2, 0, 1).log_softmax(dim=0).permute(1, 2, 0)
 
 
-def cross_entropy(logs: Tensor, labels: Tensor, weights: Tensor | None = None, spread: float = 0.0) -> Tensor:
-    """Eq. 6: the mean negative log-probability of the true class, with class weights and label smoothing."""
-    options: dict[str, Any] = {"ignore_index": UNSCORED, "reduction": "sum", "label_smoothing": spread}
-    total = F.cross_entropy(logs.permute(2, 0, 1)[None], labels[None], weights, **options)
-    return total / (labels != UNSCORED).sum().clamp(min=1)
+def cross_entropy(
+    logs: Tensor, labels: Tensor, weights: Tensor | None = None, label_smoothing: float = 0.0
+) -> Tensor:
+    """Eq. 6: the mean negative log-probability of the true class, with label smoothing.
+
+    A step has the weight of its true class. Torch's own `weight` also scales the smoothed share of every
+    label, which would make the rarest class the best answer everywhere.
+    """
+    options: dict[str, Any] = {"ignore_index": UNSCORED, "label_smoothing": label_smoothing}
+    losses = F.cross_entropy(logs.permute(2, 0, 1)[None], labels[None], reduction="none", **options)[0]
+    weighted = losses if weights is None else losses * weights[labels]
+    return weighted.sum() / (labels != UNSCORED).sum().clamp(min=1)
+
+
+def repeat(logits: Tensor, repeats: Tensor, labels: Tensor) -> Tensor:
+    """Not in the paper: binary cross-entropy on whether a gesture starts straight after one of its class."""
+    scored = labels != UNSCORED
+    losses = F.binary_cross_entropy_with_logits(logits, repeats.to(logits.dtype), reduction="none")
+    return (losses * scored).sum() / scored.sum().clamp(min=1)
 
 
 def smoothing(logs: Tensor, labels: Tensor) -> Tensor:

@@ -1,12 +1,14 @@
 """The shape of a temporal head."""
 
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Literal
 
 Width = Annotated[int, "a whole number from 1 to 4096", lambda value: 1 <= value <= 4096]
 Depth = Annotated[int, "a whole number from 0 to 16", lambda value: 0 <= value <= 16]
 Chance = Annotated[float, "a number from 0 to below 1", lambda value: 0 <= value < 1]
 Share = Annotated[float, "a number from 0 to 1", lambda value: 0 <= value <= 1]
+
+CLIP_CENTRE = 0.8
 
 
 @dataclass(frozen=True)
@@ -17,7 +19,9 @@ class HeadSettings:
         name: `tmmf`, `mstcn`, `lstm`, or a name given to `add_head`.
         causal: Look at no later step, so that the head can run live.
         standardise: Scale each channel by its mean and spread in the training recordings.
-        centre: The share of each recording's own mean that is subtracted. A causal head subtracts none.
+        centre: The share of each recording's own mean that is subtracted. `auto` is 0.8 for clips, and
+            none for segments, whose labels must not depend on the rest of the recording. A causal head
+            subtracts none.
         channels: The width of TMMF and MS-TCN.
         dropout: Inside each layer.
         input_dropout: On the features.
@@ -36,7 +40,7 @@ class HeadSettings:
     name: str = "tmmf"
     causal: bool = False
     standardise: bool = True
-    centre: Share = 0.8
+    centre: Share | Literal["auto"] = "auto"
     channels: Width = 64
     dropout: Chance = 0.3
     input_dropout: Chance = 0.3
@@ -50,3 +54,9 @@ class HeadSettings:
     layers: Depth = 10
     hidden: Width = 60
     dense: Width = 120
+
+    def mean_share(self, *, clips: bool) -> float:
+        """Return the number that `centre` stands for."""
+        if self.causal:
+            return 0.0
+        return self.centre if self.centre != "auto" else CLIP_CENTRE if clips else 0.0

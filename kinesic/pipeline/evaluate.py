@@ -9,6 +9,7 @@ from typing import Any
 from kinesic.data.annotations import write_predictions
 from kinesic.data.files import write_text
 from kinesic.data.manifest import read_manifest
+from kinesic.data.outputs import Outputs, refuse_inputs
 from kinesic.data.recordings import Task
 from kinesic.data.runs import FoldResult, Outcome, is_run, read_results, read_run
 from kinesic.data.segments import BACKGROUND
@@ -19,6 +20,10 @@ from kinesic.evaluate.outside import outside_outcomes
 from kinesic.evaluate.pages import counted
 
 FEW_UNITS = 5
+NO_SUBJECTS = (
+    "Not every recording has a subject, so the same people may be on both sides, in training and in the "
+    "test, and new people may score lower. To test on new people, fill in a subject column."
+)
 
 
 @dataclass(frozen=True)
@@ -27,13 +32,12 @@ class Evaluation:
 
     Attributes:
         metrics: What metrics.json holds. The scores are at its top level, in percent.
-        report_path: None if no report was asked for.
     """
 
     metrics: dict[str, Any] = field(repr=False)
     metrics_path: Path
     predictions_path: Path
-    report_path: Path | None
+    report_path: Path
 
     def __str__(self) -> str:
         scores, bounds = headline(self.metrics), self.metrics["intervals"]["bounds"]
@@ -44,8 +48,7 @@ class Evaluation:
             for name, value in scores.items()
         ]
         first, *notes = self.metrics["notes"]
-        last = f"Report: {self.report_path}" if self.report_path else f"Scores: {self.metrics_path}"
-        return "\n".join([first, *lines, *notes, last])
+        return "\n".join([first, *lines, *notes, f"Report: {self.report_path}"])
 
 
 def evaluate(
@@ -54,6 +57,7 @@ def evaluate(
     predictions: str | Path | None = None,
     output: str | Path | None = None,
     ignore: Sequence[str] | None = None,
+    overwrite: bool = False,
 ) -> Evaluation:
     """Score a run on its held-out recordings, or any tool's predictions against a manifest.
 
@@ -62,10 +66,11 @@ def evaluate(
         predictions: A table of `id,start,end,label`, and optionally `confidence`.
         output: The folder to write to. By default, the run.
         ignore: Classes that are no gestures. By default, the run's setting, or else `background`.
+        overwrite: Replace files that this command did not write, or that have been changed since.
     """
     target = Path(target)
     if predictions is None:
-        return _evaluate_run(target, Path(output or target), ignore)
+        return _evaluate_run(target, Path(output or target), ignore, overwrite)
     if is_run(target):
         raise KinesicError(
             f"{target} is a run, which has its own predictions. Give a manifest, or the run alone."
@@ -82,7 +87,9 @@ def evaluate(
     outcomes, notes = outside_outcomes(manifest, source, folder)
     results = [FoldResult(rule="", epoch=0, seed=0, history=(), outcomes=tuple(outcomes))]
     ignore = [BACKGROUND] if ignore is None else _known(ignore, outcomes)
-    return write_evaluation(folder, manifest.task, results, ignore=ignore, notes=notes, source=source)
+    return write_evaluation(
+        folder, manifest.task, results, ignore=ignore, notes=notes, source=source, overwrite=overwrite
+    )
 
 
 def refuse_run(folder: Path) -> None:
@@ -91,7 +98,7 @@ def refuse_run(folder: Path) -> None:
         raise KinesicError(f"{folder} is a run, whose own scores would be replaced. Choose another folder.")
 
 
-def _evaluate_run(target: Path, folder: Path, ignore: Sequence[str] | None) -> Evaluation:
+def _evaluate_run(target: Path, folder: Path, ignore: Sequence[str] | None, overwrite: bool) -> Evaluation:
     if target.is_file():
         example = command("evaluate", target, "--predictions", "CSV", "-o", "DIR")
         raise KinesicError(f"{target} is not a run. To score predictions against a manifest, use: {example}")
@@ -99,12 +106,19 @@ def _evaluate_run(target: Path, folder: Path, ignore: Sequence[str] | None) -> E
     results = read_results(target, run)
     outcomes = [outcome for result in results for outcome in result.outcomes]
     ignore = run.ignore if ignore is None else _known(ignore, outcomes, run.classes)
-    if folder != target:
+    if folder.resolve() != target.resolve():
+        refuse_run(folder)
         results = [result.moved(target, folder) for result in results]
     unseen = sorted(class_names(outcome.truth for outcome in outcomes) - {*run.classes, BACKGROUND})
     notes = [f"The model never learned {listing(map(repr, unseen))}, which the truth has."] if unseen else []
     return write_evaluation(
-        folder, run.task, results, ignore=ignore, notes=notes, extra_metrics=_own_scores(results)
+        folder,
+        run.task,
+        results,
+        ignore=ignore,
+        notes=notes,
+        extra_metrics=_own_scores(results),
+        overwrite=overwrite,
     )
 
 
@@ -134,7 +148,7 @@ def write_evaluation(
     extra_metrics: Mapping[str, Any] | None = None,
     notes: Sequence[str] = (),
     source: Path | None = None,
-    report: bool = True,
+    overwrite: bool = False,
 ) -> Evaluation:
     """Write predictions.csv, metrics.json and report.html. Each outcome's media is relative to `folder`.
 
@@ -142,7 +156,6 @@ def write_evaluation(
         extra_metrics: Added to the top level of metrics.json. Its floats are shown as scores.
         notes: Sentences to print with the scores.
         source: The table that the predictions came from. It is left as it is, and no other is written.
-        report: Whether to write the report and the review files, which take most of the time.
     """
     predictions = {outcome.id: outcome.predicted for result in results for outcome in result.outcomes}
     if not predictions and not extra_metrics:
@@ -151,20 +164,23 @@ def write_evaluation(
             "manifest's split column, or train with --folds. The model is ready for `kinesic predict`."
         )
     metrics = all_metrics(task, results, ignore=ignore)
-    protocol = _protocol(metrics, len(predictions)) if predictions else ["Scores, in percent."]
+    protocol = list(_protocol(metrics, len(predictions))) if predictions else ["Scores, in percent."]
+    if not all(outcome.subject for result in results for outcome in result.outcomes):
+        protocol.append(NO_SUBJECTS)
     metrics |= {**(extra_metrics or {}), "notes": [*protocol, *notes]}
     result = Evaluation(
         metrics,
         folder / "metrics.json",
         source or folder / "predictions.csv",
-        folder / "report.html" if report else None,
+        folder / "report.html",
     )
-    if source is None:
-        write_predictions(result.predictions_path, predictions)
-    write_text(result.metrics_path, json.dumps(metrics, indent=2, ensure_ascii=False) + "\n")
-    if result.report_path:
-        from kinesic.evaluate.report import write_report
+    from kinesic.evaluate.report import write_report
 
+    refuse_inputs([result.metrics_path, result.report_path], [source] if source else [])
+    with Outputs("evaluate", folder, overwrite=overwrite, reserved=is_run(folder)).writing():
+        if source is None:
+            write_predictions(result.predictions_path, predictions)
+        write_text(result.metrics_path, json.dumps(metrics, indent=2, ensure_ascii=False) + "\n")
         write_report(result.report_path, results, metrics, title=(source or folder).resolve().name)
     return result
 
@@ -184,7 +200,7 @@ def _protocol(metrics: dict[str, Any], total: int) -> Iterator[str]:
         )
     )
     if interval["bounds"]:
-        doubt = ", so few that the real doubt is wider" if interval["units"] < FEW_UNITS else ""
+        doubt = ", so few that the true intervals are wider" if interval["units"] < FEW_UNITS else ""
         yield f"The 95% intervals come from resampling {interval['units']:,} {interval['resampled']}{doubt}."
     if folds > 1:
         means = (f"{TITLES[name]} {value:.1f}" for name, value in list(metrics["fold_mean"].items())[:3])

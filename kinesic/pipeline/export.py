@@ -8,11 +8,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from kinesic.data.files import replacing, write_text
-from kinesic.data.formats import mstcn, named_for, write_labels
+from kinesic.data.formats import mstcn, write_labels
 from kinesic.data.manifest import read_manifest
+from kinesic.data.outputs import Outputs
 from kinesic.data.recipe import Recipe
 from kinesic.data.runs import FORMAT_VERSION, is_run, read_results, read_run
-from kinesic.data.store import Store, required_stores
+from kinesic.data.store import Store, stores_of
 from kinesic.errors import KinesicError, command, listing, require, unknown
 from kinesic.pipeline.predict import Predictor
 
@@ -45,6 +46,7 @@ def export(
     format: str | None = None,
     fold: int | None = None,
     manifest: str | Path | None = None,
+    overwrite: bool = False,
 ) -> Export:
     """Write a run's head as ONNX, its test predictions for ELAN or BORIS, or features for MS-TCN.
 
@@ -54,6 +56,7 @@ def export(
         format: `onnx`, `elan`, `boris` or `mstcn`. By default, what the output's suffix says, or `onnx`.
         fold: The fold whose model to write, from 0. By default, the mean of all.
         manifest: The labels and splits, for `mstcn`.
+        overwrite: Replace files that this command did not write, or that have been changed since.
     """
     source, path = Path(source), Path(output) if output else None
     ending = path.suffix.lower() if path else ""
@@ -63,15 +66,16 @@ def export(
     if (fold is not None and format != "onnx") or (manifest and format != "mstcn"):
         raise KinesicError("--fold goes with --format onnx, and --manifest with --format mstcn.")
     if format == "mstcn":
-        return _features(source, path, manifest)
+        return _features(source, path, manifest, Outputs("export", path, overwrite=overwrite))
     if path and (ending != SUFFIXES[format] or path.is_dir()):
         raise KinesicError(f"{path}: for {format}, -o must name a file that ends in {SUFFIXES[format]}.")
+    outputs = Outputs("export", path, overwrite=overwrite, reserved=format == "onnx" and not path)
     if format == "onnx":
-        return _onnx(source, path or source / "model.onnx", fold)
-    return _predictions(source, path or source / f"predictions{SUFFIXES[format]}")
+        return _onnx(source, path or source / "model.onnx", fold, outputs)
+    return _predictions(source, path or source / f"predictions{SUFFIXES[format]}", outputs)
 
 
-def _onnx(folder: Path, path: Path, fold: int | None) -> Export:
+def _onnx(folder: Path, path: Path, fold: int | None, outputs: Outputs) -> Export:
     require("onnx", extra="onnx", purpose="Export to ONNX")
     predictor = Predictor(folder, device="cpu")
     folds = range(len(predictor.models))
@@ -84,7 +88,7 @@ def _onnx(folder: Path, path: Path, fold: int | None) -> Export:
     from kinesic.train.portable import write_onnx
 
     card = path.with_name(f"{path.name}.json")
-    with replacing(path) as draft:
+    with outputs.writing(), replacing(path) as draft:
         difference = write_onnx(draft, models)
         facts = _card(predictor.recipes(fold or 0), models[0].plan)
         write_text(card, json.dumps(facts, ensure_ascii=False, indent=1) + "\n")
@@ -113,24 +117,22 @@ def _card(recipes: dict[str, Recipe], plan: "Blueprint") -> dict[str, Any]:
     }
 
 
-def _predictions(folder: Path, path: Path) -> Export:
+def _predictions(folder: Path, path: Path, outputs: Outputs) -> Export:
     outcomes = [outcome for result in read_results(folder, read_run(folder)) for outcome in result.outcomes]
     if not outcomes:
         way = command("predict", folder, "MANIFEST", "-o", path)
         raise KinesicError(f"{folder} has no test recordings. To label others, run: {way}")
-    # These files are made to be corrected, and exporting again must not undo that work.
-    if taken := [file for file in (path, *(named_for(path, each.id) for each in outcomes)) if file.exists()]:
-        raise KinesicError(f"{listing(taken, most=3)} may hold corrections. Delete it or choose another -o.")
     media = {each.id: (folder / each.media).resolve() for each in outcomes if each.media}
-    return Export(tuple(write_labels(path, {each.id: each.predicted for each in outcomes}, media)))
+    with outputs.writing():
+        return Export(tuple(write_labels(path, {each.id: each.predicted for each in outcomes}, media)))
 
 
-def _features(source: Path, folder: Path | None, manifest: str | Path | None) -> Export:
+def _features(source: Path, folder: Path | None, manifest: str | Path | None, outputs: Outputs) -> Export:
     if not (folder and manifest):
         way = command("export", source, "--format", "mstcn", "--manifest", "MANIFEST", "-o", "DIR")
         raise KinesicError(f"MS-TCN's layout needs labels and a folder: {way}")
     home = source / "features" if is_run(source) else source
-    paths = [source] if source.is_file() else list(required_stores(home, manifest).values())
     described = read_manifest(manifest, sources=False)
-    with contextlib.ExitStack() as stack:
-        return Export((mstcn.write(folder, [stack.enter_context(Store(path)) for path in paths], described),))
+    stores = [Store(source)] if source.is_file() else list(stores_of(home, described).values())
+    with contextlib.ExitStack() as stack, outputs.writing():
+        return Export((mstcn.write(folder, [*map(stack.enter_context, stores)], described),))

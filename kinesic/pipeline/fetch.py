@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kinesic.data.files import replacing
+from kinesic.data.outputs import Outputs
 from kinesic.errors import KinesicError
 from kinesic.extract.weights import fetched_name, full_name, locate
 from kinesic.pipeline.config import PRESETS, resolve
@@ -26,12 +27,18 @@ class Fetched:
         return "\n".join(lines)
 
 
-def fetch(names: str | Path | Sequence[str | Path] = (), output: str | Path | None = None) -> Fetched:
+def fetch(
+    names: str | Path | Sequence[str | Path] = (),
+    output: str | Path | None = None,
+    *,
+    overwrite: bool = False,
+) -> Fetched:
     """Download encoders' weights into the Hugging Face cache, for a node with no network.
 
     Args:
         names: timm names, short names, presets or YAML files. By default, what a run with no options needs.
         output: Also copy the weights into this folder, for `KINESIC_WEIGHTS` or `--encoder FILE`.
+        overwrite: Replace files that this command did not write, or that have been changed since.
     """
     asked = [str(names)] if isinstance(names, str | Path) else [str(name) for name in names]
     encoders = [encoder for name in asked for encoder in encoders_of(name)] if asked else encoders_of(None)
@@ -42,7 +49,7 @@ def fetch(names: str | Path | Sequence[str | Path] = (), output: str | Path | No
             raise KinesicError(f"{name} is your own encoder, so there is nothing to fetch. Copy it as it is.")
         files[name] = folder / fetched_name(name) if folder else file
         if files[name] != file:
-            with replacing(files[name]) as draft:
+            with Outputs("fetch", folder, overwrite=overwrite).writing(), replacing(files[name]) as draft:
                 shutil.copyfile(file, draft)
     return Fetched(files, folder)
 

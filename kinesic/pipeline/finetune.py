@@ -61,7 +61,7 @@ def finetune(
         team.lead(lambda: stack.enter_context(sole_writer(folder)))
         failures = tune(syllabus, folder, folder / FRAME_CACHE, team, overwrite=overwrite)
         team.lead(lambda: shutil.rmtree(folder / FRAME_CACHE, ignore_errors=True))
-        return Finetuning(folder, team.lead(lambda: _evaluate(folder)), failures)
+        return Finetuning(folder, team.lead(lambda: _evaluate(folder, overwrite)), failures)
 
 
 def finetune_config(model: str | None, options: Options) -> Config:
@@ -75,6 +75,10 @@ def finetune_config(model: str | None, options: Options) -> Config:
     return dataclasses.replace(config, finetune=config.finetune.completed())
 
 
-def _evaluate(folder: Path) -> Evaluation | None:
+def _evaluate(folder: Path, overwrite: bool) -> Evaluation | None:
     results = read_results(folder, read_run(folder))
-    return evaluate(folder) if any(result.outcomes or result.scores for result in results) else None
+    return (
+        evaluate(folder, overwrite=overwrite)
+        if any(result.outcomes or result.scores for result in results)
+        else None
+    )

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 from torch import nn
 
 from kinesic.data.recipe import Recipe
-from kinesic.data.segments import SLACK_SECONDS, Extent, Segment
+from kinesic.data.segments import BACKGROUND, SLACK_SECONDS, Extent, Segment
 from kinesic.errors import KinesicError
 from kinesic.extract.decode import Viewer
 from kinesic.extract.engine import Engine, StreamEncoder
@@ -20,6 +21,13 @@ from kinesic.train.model import Model
 
 # Rows this much older than a step are forgotten, but for the latest, which a step with none would hold.
 KEPT_SECONDS = 0.1
+
+
+class Step(NamedTuple):
+    """One labelled step, and whether its gesture starts anew even if the step before had the same class."""
+
+    segment: Segment
+    again: bool
 
 
 class Follower:
@@ -36,13 +44,14 @@ class Follower:
         self._viewers = [Viewer(name, each, feeds.get(name), Sampler(each)) for name, each in recipes.items()]
         self._chunks: dict[str, list[Chunk]] = {name: [] for name in recipes}
         self._memory: dict[nn.Module, object] = {}
+        self._repeating = False
         # A first call is slow, and should not be made while frames wait.
         for name, feed in feeds.items():
             runtimes[name].encode(np.zeros((1, feed.size, feed.size, 3), np.uint8))
         with isolated(0, threads=1):
             model.run([model.plan.layout.window("", {}, np.arange(2.0))], {})
 
-    def see(self, index: int, seconds: float, load: Callable[[], np.ndarray]) -> Iterator[Segment]:
+    def see(self, index: int, seconds: float, load: Callable[[], np.ndarray]) -> Iterator[Step]:
         """Yield the steps that end by this frame, and then encode it for the next."""
         rate, stop = self._model.plan.layout.rate, self._steps
         while seconds >= (stop + 1) / rate - SLACK_SECONDS:
@@ -55,23 +64,27 @@ class Follower:
                     raise KinesicError(NOT_FINITE)
                 self._chunks[chunk.modality].append(chunk)
 
-    def finish(self, end: float) -> Iterator[Segment]:
+    def finish(self, end: float) -> Iterator[Step]:
         """Yield the steps that are left when the stream ends at `end` seconds."""
         rate = self._model.plan.layout.rate
         stop = max(1, math.ceil((end - 2 * SLACK_SECONDS) * rate))
         if stop > self._steps:
             yield from self._label(np.r_[np.arange(self._steps, stop) / rate, end])
 
-    def _label(self, edges: np.ndarray) -> Iterator[Segment]:
+    def _label(self, edges: np.ndarray) -> Iterator[Step]:
         plan, endless = self._model.plan, Extent(0.0, math.inf, 0.0)
         sources = {name: HeldRows.of(chunks, endless) for name, chunks in self._chunks.items()}
         # One step is too little to share out, and idle threads would spin on the encoder's cores.
         with isolated(0, threads=1):
-            scores = self._model.run([plan.layout.window("", sources, edges)], self._memory)[:, 0]
+            outputs = self._model.run([plan.layout.window("", sources, edges)], self._memory)
+        scores, repeats = (each[:, 0] for each in outputs)
         self._steps += len(scores)
         for chunks in self._chunks.values():
             while len(chunks) > 1 and chunks[1].times[0] < edges[-1] - KEPT_SECONDS:
                 del chunks[0]
         chances, bounds = scores.softmax(dim=1).max(dim=1), edges.tolist()
         for at, (number, chance) in enumerate(zip(chances.indices, chances.values.tolist(), strict=True)):
-            yield Segment(bounds[at], bounds[at + 1], plan.classes[number], chance)
+            was_repeating, self._repeating = self._repeating, bool(repeats[at] > 0)
+            label = plan.classes[number]
+            again = self._repeating and not was_repeating and label != BACKGROUND
+            yield Step(Segment(bounds[at], bounds[at + 1], label, chance), again)

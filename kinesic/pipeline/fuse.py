@@ -10,10 +10,13 @@ from kinesic.errors import KinesicError, listing, raise_faults
 from kinesic.pipeline.evaluate import Evaluation, refuse_run, write_evaluation
 
 
-def fuse(runs: Sequence[str | Path], output: str | Path) -> Evaluation:
+def fuse(runs: Sequence[str | Path], output: str | Path, *, overwrite: bool = False) -> Evaluation:
     """Average the runs' probabilities for each held-out clip, and score the result in `output`.
 
     The runs must share a split. A clip that one lacks, for want of its stream, is left to the others.
+
+    Args:
+        overwrite: Replace files that this command did not write, or that have been changed since.
     """
     folder = Path(output)
     if isinstance(runs, str | Path) or len(runs) < 2:
@@ -50,7 +53,12 @@ def fuse(runs: Sequence[str | Path], output: str | Path) -> Evaluation:
         fused[folds[id].pop()].append(_averaged(opinions[id]))
     results = [FoldResult("", 0, 0, (), tuple(outcomes)) for outcomes in fused.values()]
     return write_evaluation(
-        folder, "classify", results, ignore=(), notes=[f"Late fusion of {listing(runs)}."]
+        folder,
+        "classify",
+        results,
+        ignore=(),
+        notes=[f"Late fusion of {listing(runs)}."],
+        overwrite=overwrite,
     )
 
 

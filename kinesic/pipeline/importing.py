@@ -4,8 +4,6 @@ import inspect
 import itertools
 import logging
 import math
-import shutil
-import uuid
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, replace
@@ -13,9 +11,9 @@ from pathlib import Path
 
 from kinesic.data.formats import READERS
 from kinesic.data.manifest import write_manifest
+from kinesic.data.outputs import Outputs, refuse_inputs
 from kinesic.data.recordings import Recording
 from kinesic.data.segments import BACKGROUND, UNLABELLED
-from kinesic.data.tables import read_table
 from kinesic.errors import KinesicError, listing, raise_faults, unknown
 
 log = logging.getLogger(__name__)
@@ -56,8 +54,9 @@ def import_(
     split: int | None = None,
     tier: str | None = None,
     subject: str | None = None,
+    overwrite: bool = False,
 ) -> Imported:
-    """Write the manifest of a data set. No file that is there with other content is replaced.
+    """Write the manifest of a data set.
 
     Args:
         format: A name in `kinesic.data.formats.READERS`.
@@ -66,6 +65,7 @@ def import_(
         split: For `mstcn`, the number of the bundles.
         tier: For `elan`, the tier to read.
         subject: For `boris`, the subject whose events to read.
+        overwrite: Replace files that this command did not write, or that have been changed since.
     """
     path, output = Path(path), Path(output)
     if format not in READERS:
@@ -82,17 +82,20 @@ def import_(
     if "copies" in accepted:
         options["copies"] = output.absolute().with_name(f"{output.stem}_files")
 
-    listed = READERS[format](path, **options)
-    listed = _only(listed, set(classes)) if classes else listed
-    recordings = [each for each in listed if each.streams]
-    missing = tuple(each.id for each in listed if not each.streams)
-    if not recordings:
-        cause = f"No media was found for {listing(missing, most=5)}" if missing else "No recording was found"
-        raise KinesicError(f"{cause} in {path}. docs/formats.md shows the layout of {format}.")
-    _check(path, recordings)
-    recordings = _with_test_split(recordings)
-    _refuse_to_replace(output, recordings)
-    write_manifest(output, recordings)
+    refuse_inputs([output], [path])
+    with Outputs("import", output, overwrite=overwrite).writing():
+        listed = READERS[format](path, **options)
+        listed = _only(listed, set(classes)) if classes else listed
+        recordings = [each for each in listed if each.streams]
+        missing = tuple(each.id for each in listed if not each.streams)
+        if not recordings:
+            cause = (
+                f"No media was found for {listing(missing, most=5)}" if missing else "No recording was found"
+            )
+            raise KinesicError(f"{cause} in {path}. docs/formats.md shows the layout of {format}.")
+        _check(path, recordings)
+        recordings = _with_test_split(recordings)
+        write_manifest(output, recordings)
     splits = Counter(each.split for each in recordings)
     return Imported(
         output,
@@ -147,25 +150,3 @@ def _with_test_split(recordings: list[Recording]) -> list[Recording]:
         return recordings
     log.info("There are no labelled test recordings, so the validation set is the test split.")
     return [replace(each, split="test") if each.split == "val" else each for each in recordings]
-
-
-def _refuse_to_replace(output: Path, recordings: list[Recording]) -> None:
-    """Write everything under another name first, and compare it with what is there."""
-    folder = output.with_name(f"{output.stem}_annotations")
-    if not output.exists() and not folder.exists():
-        return
-    draft = output.with_name(f".{uuid.uuid4().hex}.csv")
-    drafts = output.with_name(f"{draft.stem}_annotations")
-    try:
-        write_manifest(draft, recordings)
-        pairs = ((new, folder / new.name) for new in drafts.glob("*"))
-        changed = [old for new, old in pairs if old.exists() and old.read_bytes() != new.read_bytes()]
-        rows = [[cell.replace(draft.stem, output.stem) for cell in row] for row in read_table(draft).rows]
-        if output.exists() and read_table(output).rows != rows:
-            changed.insert(0, output)
-    finally:
-        draft.unlink(missing_ok=True)
-        shutil.rmtree(drafts, ignore_errors=True)
-    raise_faults(
-        "These are already there, with other content. Delete them or choose another -o", [*map(str, changed)]
-    )

@@ -1,8 +1,8 @@
-"""Matches new inputs to the streams that a run was trained on, and keeps outputs off them."""
+"""Matches new inputs to the streams that a run was trained on."""
 
 import dataclasses
 import logging
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from kinesic.data.columns import RESERVED, USUAL_STREAMS
@@ -10,15 +10,13 @@ from kinesic.data.manifest import read_manifest
 from kinesic.data.recordings import Manifest, Stream, StreamKind
 from kinesic.data.runs import Run
 from kinesic.data.sheets import TABLE_SUFFIXES
-from kinesic.data.signals import DEFAULT_RATE, signal_layout
+from kinesic.data.signals import DEFAULT_RATE, lacks_times
 from kinesic.data.tables import read_table
 from kinesic.errors import KinesicError, listing
 
 log = logging.getLogger(__name__)
 
 RateOf = Callable[[str], float | None]
-
-RUN_FILES = ("run.json", "config.yaml", "metrics.json", "predictions.csv", "fold-*/*")
 
 
 def columns_of(run: Run) -> dict[str, StreamKind]:
@@ -97,33 +95,14 @@ def _renamed(manifest: Manifest, run: Run, rate: float | None, trained_rate: Rat
 
 
 def _clockless(stream: Stream, kind: StreamKind) -> bool:
-    try:
-        return not signal_layout(stream.path)[0] if kind == "signal" else stream.path.is_dir()
-    except KinesicError:  # It fails by name, and alone, when it is read.
-        return False
+    return lacks_times(stream.path) if kind == "signal" else stream.path.is_dir()
 
 
 def input_files(manifest: Manifest) -> Iterator[Path]:
-    """Yield the files that a manifest names, with the annotations that prediction does not read."""
+    """Yield the files that a manifest names, with the annotations even if they were not read."""
     yield manifest.path
-    yield from (stream.path for each in manifest.recordings for stream in each.streams.values())
+    for path in (stream.path for each in manifest.recordings for stream in each.streams.values()):
+        yield from path.iterdir() if path.is_dir() else [path]
     table = read_table(manifest.path, expect={*RESERVED, *USUAL_STREAMS}) if _is_table(manifest) else None
     if table and "annotations" in table.header:
         yield from (manifest.path.parent / cell.replace("\\", "/") for cell in table.column("annotations"))
-
-
-def refuse_overwriting(outputs: Iterable[Path], run: Path, inputs: Iterable[Path] = ()) -> None:
-    """Refuse to write over an input or one of the run's own files, under any of its names."""
-
-    def identity(path: Path) -> tuple[int, int]:
-        return path.stat().st_dev, path.stat().st_ino
-
-    taken = {identity(path): path for path in outputs if path.exists()}
-    for path in taken.values():
-        if path.is_dir():
-            raise KinesicError(f"{path} is a folder. Name a file with -o.")
-    own = (path for pattern in RUN_FILES for path in run.glob(pattern))
-    for what, paths in {"part of the run": own, "an input": inputs}.items() if taken else ():
-        for path in paths:
-            if path.exists() and identity(path) in taken:
-                raise KinesicError(f"{taken[identity(path)]} is {what}. Choose another name with -o.")

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from kinesic.data.manifest import read_manifest
+from kinesic.data.outputs import Outputs
 from kinesic.data.recordings import Recording
 from kinesic.data.runs import is_run, started_run
 from kinesic.data.store import DamagedStoreError, Store, store_paths
@@ -53,6 +54,7 @@ def inspect(
     features: str | Path | None = None,
     html: str | Path | None = None,
     verify: bool = False,
+    overwrite: bool = False,
 ) -> Inspection:
     """Explain a store, a features folder, a manifest (or class folders) or a run.
 
@@ -61,6 +63,7 @@ def inspect(
         features: The stores of a manifest or a run. By default, a run's own.
         html: Where to write a page with heat maps, projections and a linear probe.
         verify: Read every row, where a large store would be sampled, and check the checksums.
+        overwrite: Replace files that this command did not write, or that have been changed since.
     """
     path, page = Path(path), Path(html) if html else None
     kind = _kind(path)
@@ -70,6 +73,8 @@ def inspect(
         )
     if page and page.suffix.lower() not in (".html", ".htm"):
         raise KinesicError(f"--html names the page to write, so it must end in .html, and {page} does not.")
+    outputs = Outputs("inspect", page, overwrite=overwrite)
+    outputs.check([page] if page else [])
     folder = Path(features) if features else {"features": path, "run": path / "features"}.get(kind)
     paths = store_paths(folder) if folder else {path.stem: path} if kind == "store" else {}
     if features and not paths:
@@ -99,7 +104,8 @@ def inspect(
         facts["problems"] = list(problems(facts))
         if page:
             marked = [dataclasses.replace(r, split="test") if r.id in held_out else r for r in recordings]
-            _write_view(page, facts, stores, marked)
+            with outputs.writing():
+                _write_view(page, facts, stores, marked)
     return Inspection(kind, facts, page)
 
 

@@ -3,6 +3,7 @@
 import abc
 import dataclasses
 import functools
+import itertools
 import math
 from collections import defaultdict
 from collections.abc import Sequence
@@ -10,7 +11,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from kinesic.data.fingerprints import fingerprints
-from kinesic.data.formats import check_suffix, named_for, write_labels
+from kinesic.data.formats import HOLD_MANY, check_suffix, named_for, write_labels
+from kinesic.data.outputs import Outputs, refuse_inputs
 from kinesic.data.recordings import Manifest, Stream
 from kinesic.data.runs import FoldResult, Run, read_results
 from kinesic.data.schema import build
@@ -21,7 +23,7 @@ from kinesic.evaluate.pages import counted
 from kinesic.extract.engine import Engine
 from kinesic.extract.settings import ExtractSettings
 from kinesic.machine import devices
-from kinesic.pipeline.inputs import columns_of, input_files, read_inputs, refuse_overwriting
+from kinesic.pipeline.inputs import columns_of, input_files, read_inputs
 from kinesic.progress import progress
 
 Inputs = str | Path | Sequence[str | Path]
@@ -61,7 +63,12 @@ class Labeller(abc.ABC):
     def _label(self, manifest: Manifest) -> Prediction: ...
 
     def predict(
-        self, inputs: Inputs, output: str | Path | None = None, *, rate: float | None = None
+        self,
+        inputs: Inputs,
+        output: str | Path | None = None,
+        *,
+        rate: float | None = None,
+        overwrite: bool = False,
     ) -> Prediction:
         """Label recordings. The arguments are those of `kinesic.predict`."""
         if rate is not None and not 0 < rate < math.inf:
@@ -71,16 +78,19 @@ class Labeller(abc.ABC):
         if output is None:
             return self._label(manifest)
         path = Path(output)
-        videos = self._check_output(path, manifest)
+        outputs = Outputs("predict", path, overwrite=overwrite)
+        videos = self._check_output(path, manifest, outputs)
         result = self._label(manifest)
         if not result.segments:
             return result
         if path.suffix.lower() not in CODECS:
-            files = write_labels(path, result.segments, {id: video.path for id, video in videos.items()})
+            with outputs.writing():
+                files = write_labels(path, result.segments, {id: video.path for id, video in videos.items()})
             return dataclasses.replace(result, files=tuple(files))
         files = [path if len(manifest.recordings) == 1 else named_for(path, id) for id in result.segments]
         for file, (id, segments) in zip(progress(files, "drawing"), result.segments.items(), strict=True):
-            write_video(file, videos[id], segments, self.run.classes)
+            with outputs.writing():
+                write_video(file, videos[id], segments, self.run.classes)
         return dataclasses.replace(result, files=tuple(files))
 
     def _unseen_by(self, id: str, streams: Sequence[Stream]) -> list[int]:
@@ -92,12 +102,15 @@ class Labeller(abc.ABC):
         # Copies of one file can have been in several folds.
         return [fold for fold in folds if id in self.run.splits[fold].test] or folds[:1] or every
 
-    def _check_output(self, path: Path, manifest: Manifest) -> dict[str, Stream]:
+    def _check_output(self, path: Path, manifest: Manifest, outputs: Outputs) -> dict[str, Stream]:
         """Refuse an output that cannot or must not be written, and return each recording's video."""
         check_suffix(path, others=list(CODECS))
         recordings = manifest.recordings
-        outputs = [path, *(named_for(path, each.id) for each in recordings)]
-        refuse_overwriting(outputs, self.folder, input_files(manifest))
+        each_apart = len(recordings) > 1 and path.suffix.lower() not in HOLD_MANY
+        files = [named_for(path, each.id) for each in recordings] if each_apart else [path]
+        model = (file for pattern in ("run.json", "fold-*/*") for file in self.folder.glob(pattern))
+        refuse_inputs([path, *files], itertools.chain(model, input_files(manifest)))
+        outputs.check(files)
         columns = [column for column, kind in manifest.streams.items() if kind == "pictures"]
         columns.sort(key=lambda column: "depth" in column)
         videos = {

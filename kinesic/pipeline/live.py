@@ -23,7 +23,7 @@ from kinesic.errors import KinesicError, command, listing
 from kinesic.evaluate.window import Window
 from kinesic.extract.engine import Engine
 from kinesic.extract.sampling import PICKS
-from kinesic.pipeline.following import Follower
+from kinesic.pipeline.following import Follower, Step
 from kinesic.pipeline.inputs import bare_column, columns_of
 from kinesic.pipeline.predict import Predictor
 
@@ -137,14 +137,14 @@ def _steps(
     tally: Tally,
     *,
     paced: bool,
-) -> Generator[Segment]:
+) -> Generator[Step]:
     try:
         for index, seconds, load in _in_time(source, tally, paced=paced):
             load_once = functools.cache(load)
             for step in follower.see(index, seconds, load_once):
                 yield step
                 if view:
-                    view.add(step)
+                    view.add(step.segment)
             if view:
                 view.show(seconds, load_once())
                 if view.closed:
@@ -182,7 +182,7 @@ def _in_time(source: Iterable[Frame], tally: Tally, *, paced: bool) -> Iterator[
             tally.delays_ms[math.ceil(1000 * (idle_since - due))] += 1
 
 
-def _events(steps: Generator[Segment], *, ignore: Sequence[str]) -> Generator[Event]:
+def _events(steps: Generator[Step], *, ignore: Sequence[str]) -> Generator[Event]:
     """Join steps into gestures. The open one is ended even if the stream breaks off."""
     first, end, total, count = Segment(0, 0, ""), 0.0, 0.0, 0
 
@@ -192,8 +192,8 @@ def _events(steps: Generator[Segment], *, ignore: Sequence[str]) -> Generator[Ev
 
     try:
         with contextlib.closing(steps):
-            for step in steps:
-                if starts := step.label != first.label:
+            for step, again in steps:
+                if starts := again or step.label != first.label:
                     yield from ending()
                     first, total, count = step, 0.0, 0
                 end, total, count = step.end, total + (step.confidence or 0), count + 1

@@ -11,8 +11,9 @@ from collections.abc import Generator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from kinesic.data.lengths import typed_lengths
 from kinesic.data.recipe import Recipe
-from kinesic.data.recordings import Manifest, Stream
+from kinesic.data.recordings import Manifest, Recording, Stream
 from kinesic.data.runs import Run, encoder_folder, fold_folder, read_run
 from kinesic.errors import Failure, KinesicError, command, listing
 from kinesic.extract.gathering import Gathered, gather
@@ -62,6 +63,7 @@ class Predictor(Labeller):
         importer.start()
         wanted = columns_of(self.run)
         read = {r.id: {c: s for c, s in r.streams.items() if c in wanted} for r in manifest.recordings}
+        rows = {each.id: each for each in manifest.recordings}
         folds = {id: self.folds_for(id, [*streams.values()]) for id, streams in read.items() if streams}
         reason = f"it has none of the run's streams: {listing(wanted)}"
         labels, failures = {}, {id: [Failure(id, manifest.path, reason)] for id in read.keys() - folds.keys()}
@@ -69,6 +71,7 @@ class Predictor(Labeller):
             for id, recording in progress(gathered, "labelling", total=len(folds)):
                 for remark in recording.remarks:
                     log.warning("%s", remark)
+                recording.failures += self._wrong_rates(rows[id], recording)
                 if recording.failures:
                     failures[id] = recording.failures
                     continue
@@ -84,6 +87,16 @@ class Predictor(Labeller):
             missing={id: columns for id, columns in missing.items() if columns},
             failures=tuple(failure for id in read for failure in failures.get(id, ())),
         )
+
+    def _wrong_rates(self, row: Recording, recording: Gathered) -> list[Failure]:
+        """Fail a stream whose length disagrees with the others', unless training had that very rate."""
+        extents = {self.run.recipes[name].stream: rows.span for name, rows in recording.rows.items()}
+        return [
+            Failure(row.id, row.streams[each.column].path, str(each))
+            for each in typed_lengths(row, extents)
+            if each.suspect
+            or not (each.agrees or each.own.rate in self.run.rates.get(each.column, [each.own.rate]))
+        ]
 
     def _gather(
         self, streams: dict[str, dict[str, Stream]], folds: dict[str, list[int]]
@@ -132,6 +145,7 @@ def predict(
     *,
     device: str | None = None,
     rate: float | None = None,
+    overwrite: bool = False,
 ) -> Prediction:
     """Label new recordings with a run's own recipes and model. It needs no stores.
 
@@ -141,9 +155,10 @@ def predict(
         inputs: A manifest, whose columns are matched by name; or videos, signals and folders of them.
         output: A file, whose suffix picks a format of labels or a video with the labels drawn on it.
         rate: Samples per second of bare arrays and folders of frames.
+        overwrite: Replace files that this command did not write, or that have been changed since.
     """
     if "design" in (read_card(str(run)) or ()):
         from kinesic.pipeline.predict_pixels import PixelPredictor
 
-        return PixelPredictor(run, device=device).predict(inputs, output, rate=rate)
-    return Predictor(run, device=device).predict(inputs, output, rate=rate)
+        return PixelPredictor(run, device=device).predict(inputs, output, rate=rate, overwrite=overwrite)
+    return Predictor(run, device=device).predict(inputs, output, rate=rate, overwrite=overwrite)

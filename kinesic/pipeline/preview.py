@@ -13,6 +13,7 @@ from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 from kinesic.data.files import replacing
 from kinesic.data.manifest import read_manifest
+from kinesic.data.outputs import Outputs
 from kinesic.data.recipe import Recipe
 from kinesic.data.recordings import Recording, Stream
 from kinesic.data.video import Pictures, duration_hint, in_colour
@@ -20,6 +21,7 @@ from kinesic.errors import Failure, KinesicError, raise_faults
 from kinesic.extract.sampling import Ticks
 from kinesic.extract.views import RAW_SIZE, VIEWS
 from kinesic.pipeline.config import Options, resolve
+from kinesic.pipeline.inputs import input_files
 from kinesic.pipeline.modalities import recipes_for
 
 MOST_FRAMES = 32
@@ -42,7 +44,12 @@ class Preview:
 
 
 def preview(
-    source: str | Path, output: str | Path, *, frames: int = 6, **options: Unpack[Options]
+    source: str | Path,
+    output: str | Path,
+    *,
+    frames: int = 6,
+    overwrite: bool = False,
+    **options: Unpack[Options],
 ) -> Preview:
     """Draw what each modality sees of a few frames, before a long extraction. It needs no weights.
 
@@ -50,6 +57,7 @@ def preview(
         source: A video, a folder or a manifest.
         output: A .png or .jpg file.
         frames: How many moments to show. They are spread over the recordings.
+        overwrite: Replace files that this command did not write, or that have been changed since.
     """
     path = Path(output)
     if path.suffix.lower() not in (".png", ".jpg", ".jpeg"):
@@ -57,6 +65,8 @@ def preview(
     if not 1 <= frames <= MOST_FRAMES:
         raise KinesicError(f"--frames must be from 1 to {MOST_FRAMES}, not {frames}.")
     manifest = read_manifest(source, labels=False)
+    outputs = Outputs("preview", path, overwrite=overwrite)
+    outputs.check([path], input_files(manifest))
     recipes = {
         name: each for name, each in recipes_for(manifest, resolve(options)).items() if each.view in VIEWS
     }
@@ -80,7 +90,7 @@ def preview(
     if not rows:
         raise_faults("Nothing could be drawn", [str(failure) for failure in failures])
         raise KinesicError(f"{manifest.path} has no video or frames to preview.")
-    with replacing(path) as draft:
+    with outputs.writing(), replacing(path) as draft:
         _sheet(list(rows.values())).save(draft)
     return Preview(path, tuple(name for _, name in rows if name), tuple(failures))
 

@@ -66,7 +66,7 @@ def run(
             config, finetune=dataclasses.replace(config.finetune, encoder=str(backbone))
         )
     described = read_manifest(manifest)
-    splits = plan_splits(described, config)
+    splits = plan_splits(described, config, stores)
     check_free(folder)
     if not overwrite:
         check_settings(folder, config.plain())
@@ -98,7 +98,7 @@ def run(
         extraction = fill_stores(described, stores, config, overwrite=overwrite, scheduler=scheduler)
         training = train_head(extraction, stores, folder, splits)
     tested = any(split.test for split in training.splits)
-    return Result(extraction, training, evaluate(folder) if tested else None)
+    return Result(extraction, training, evaluate(folder, overwrite=overwrite) if tested else None)
 
 
 def without_failures(manifest: Manifest, extraction: Extraction) -> Manifest:

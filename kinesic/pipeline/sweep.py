@@ -10,11 +10,12 @@ from typing import Any, Unpack
 
 from kinesic.data.manifest import read_manifest
 from kinesic.data.names import safe_name
+from kinesic.data.outputs import Outputs
 from kinesic.data.recipe import Recipe
 from kinesic.data.recordings import Manifest
 from kinesic.data.runs import read_results, read_run
 from kinesic.data.schema import build
-from kinesic.data.store import store_paths
+from kinesic.data.store import stores_of
 from kinesic.data.tables import write_table
 from kinesic.errors import KinesicError
 from kinesic.evaluate.metrics import score
@@ -73,6 +74,7 @@ def sweep(
     seeds: Sequence[int] = (),
     features: str | Path | None = None,
     scheduler: str | None = None,
+    overwrite: bool = False,
     **options: Unpack[Options],
 ) -> Sweep:
     """Train every variant with every seed, and write sweep.csv and sweep.html. Repeated, it resumes.
@@ -82,6 +84,7 @@ def sweep(
         one_at_a_time: Change one key at a time, rather than trying every combination.
         plan: `tmmf` or `lstm` for a paper's ablations, or a YAML file of the same form.
         features: Stores to use as they are, for all variants that change no recipe.
+        overwrite: Replace files that this command did not write, or that have been changed since.
     """
     folder, described = Path(output).resolve(), read_manifest(manifest, sources=features is None)
     if folder.is_file():
@@ -89,10 +92,13 @@ def sweep(
     chosen = read_plan(plan, vary or {}, one_at_a_time=one_at_a_time)
     given = Path(features) if features else None
     base = configured(chosen, options, {}, given)
-    names = list(store_paths(given) if given else recipes_for(described, base))
+    names = _modalities(given, described, base) if given else list(recipes_for(described, base))
     variants = variants_of(chosen, options, base.train.modalities or names, given)
     seeds = build(tuple[Seed, ...], list(dict.fromkeys(seeds)), "seeds")
-    _check(described, variants.values(), seeds)
+    _check(described, variants.values(), seeds, given)
+    tables = folder / "sweep.csv", folder / "sweep.html"
+    outputs = Outputs("sweep", folder, overwrite=overwrite, reserved=(folder / "runs").is_dir())
+    outputs.check(tables, [described.path])
 
     trials, failures, shelf = list[_Trial](), list[object](), dict[tuple[str, str], Path]()
     for name, config in variants.items():
@@ -116,12 +122,22 @@ def sweep(
     failures = list(dict.fromkeys([*failures, *stopped]))
     if not rows:
         raise KinesicError("\n  ".join(["No variant could be trained:", *map(str, failures)]))
-    result = Sweep(tuple(rows), folder / "sweep.csv", folder / "sweep.html", tuple(failures))
-    _write(result, RANKED_BY[described.task or ""])
+    result = Sweep(tuple(rows), *tables, tuple(failures))
+    with outputs.writing():
+        _write(result, RANKED_BY[described.task or ""])
     return result
 
 
-def _check(manifest: Manifest, configs: Collection[Config], seeds: Sequence[int]) -> None:
+def _modalities(features: Path, manifest: Manifest, config: Config) -> list[str]:
+    stores = stores_of(features, manifest, config.train.modalities)
+    for store in stores.values():
+        store.close()
+    return list(stores)
+
+
+def _check(
+    manifest: Manifest, configs: Collection[Config], seeds: Sequence[int], features: Path | None
+) -> None:
     """Refuse, before any work, a sweep whose table would not say what its rows are named for."""
     if seeds and len({config.seed for config in configs}) > 1:
         raise KinesicError("--seeds replaces the seed of every variant. Give it, or vary seed, but not both.")
@@ -130,7 +146,7 @@ def _check(manifest: Manifest, configs: Collection[Config], seeds: Sequence[int]
             raise KinesicError(
                 "A sweep does not fine-tune. Run `kinesic finetune` first, and vary encoder over its folders."
             )
-        if not all(split.val for split in plan_splits(manifest, config)):
+        if not all(split.val for split in plan_splits(manifest, config, features)):
             raise KinesicError(
                 "A sweep ranks on validation data, and none is left. Set train.validation above 0, add "
                 "subjects, or mark rows as val in a split column and leave --folds out."
@@ -164,7 +180,9 @@ class _Trial:
         with contextlib.ExitStack() as stack:
             stores = open_stores(self.features, self.manifest, self.modalities).values()
             one = Workload.of([*map(stack.enter_context, stores)], self.config.head, self.config.train)
-        return one.times(len(plan_splits(self.manifest, self.config)) * self.config.train.members)
+        return one.times(
+            len(plan_splits(self.manifest, self.config, self.features)) * self.config.train.members
+        )
 
     def scores(self, device: str, threads: int) -> tuple[Path, Ending]:
         """Train, and return the run and how it ended."""

@@ -18,6 +18,7 @@ from kinesic.models.backbones import load_backbone
 from kinesic.models.sources import SHOWN
 from kinesic.pipeline.config import Config
 from kinesic.pipeline.train import plan_splits
+from kinesic.train.overlaps import excerpts_of
 from kinesic.train.pixels.settings import FinetuneSettings
 from kinesic.train.splits import make_splits
 
@@ -60,7 +61,11 @@ class Syllabus:
                 if c not in r.streams
             ]
             raise_faults("pix2pix needs a picture and its mask in every row", faults)
-            splits = _splits(recordings, config, config.train.validation)
+            # Masks can be alike by chance, as empty ones are, so only the pictures show copies.
+            pictures = [
+                dataclasses.replace(r, streams={columns[0]: r.streams[columns[0]]}) for r in recordings
+            ]
+            splits = _splits(pictures, config, config.train.validation)
             return cls(manifest, config, recordings, columns, _recipe(config, columns[0]), splits)
         if settings.kind == "mktb" and manifest.task == "segment":
             raise KinesicError(
@@ -138,7 +143,9 @@ def _recipe(config: Config, stream: str) -> Recipe:
 
 
 def _splits(recordings: Sequence[Recording], config: Config, validation: float) -> tuple[Split, ...]:
-    return make_splits(recordings, folds=config.folds, validation=validation, seed=config.split_seed)
+    return make_splits(
+        recordings, excerpts_of(recordings), folds=config.folds, validation=validation, seed=config.split_seed
+    )
 
 
 def _reidentifies(recordings: Sequence[Recording], settings: FinetuneSettings) -> bool:

@@ -11,12 +11,14 @@ from pathlib import Path
 from typing import Unpack
 
 from kinesic.data.annotations import undeclared_labels
+from kinesic.data.channels import usual_channels
 from kinesic.data.files import replacing
 from kinesic.data.manifest import read_manifest
 from kinesic.data.recipe import Recipe
 from kinesic.data.recordings import Manifest
 from kinesic.data.runs import Run, Split, encoder_folder, fold_folder, read_results, unfinished_folds
 from kinesic.data.segments import BACKGROUND, UNLABELLED
+from kinesic.data.store import Store
 from kinesic.errors import KinesicError, command, raise_faults, unknown
 from kinesic.models.heads import HeadFactory, add_head, head_factory
 from kinesic.models.sources import ENCODER_CARD, ENCODER_WEIGHTS
@@ -25,8 +27,10 @@ from kinesic.pipeline.workers import Placement, place, side_by_side, train_all
 from kinesic.train.corpus import Example, examples_of, open_stores
 from kinesic.train.fold import Fold
 from kinesic.train.folder import data_digest, open_run, refuse_leaks, sole_writer
+from kinesic.train.label_channels import refuse_label_channels
 from kinesic.train.loop import isolated
 from kinesic.train.member import NO_LABELLED_TIME
+from kinesic.train.overlaps import excerpts_of
 from kinesic.train.splits import classes_in, make_splits
 from kinesic.train.workload import Workload
 
@@ -83,8 +87,12 @@ def train(
     )
 
 
-def plan_splits(manifest: Manifest, config: Config) -> tuple[Split, ...]:
-    """Split a manifest's labelled recordings, after checking that the request can be trained at all."""
+def plan_splits(manifest: Manifest, config: Config, features: Path | None = None) -> tuple[Split, ...]:
+    """Split a manifest's labelled recordings, after checking that the request can be trained at all.
+
+    Args:
+        features: The folder of stores, by which copies are known where the sources are absent.
+    """
     head_factory(config.head.name)
     if manifest.task is None:
         raise KinesicError(
@@ -98,7 +106,12 @@ def plan_splits(manifest: Manifest, config: Config) -> tuple[Split, ...]:
         for name in set(config.ignore) - known:
             raise unknown("class to ignore", name, sorted(known))
     return make_splits(
-        labelled, folds=config.folds, validation=config.train.validation, seed=config.split_seed
+        labelled,
+        excerpts_of(labelled, features),
+        folds=config.folds,
+        validation=config.train.validation,
+        seed=config.split_seed,
+        shared_validation=config.train.shared_validation,
     )
 
 
@@ -120,7 +133,7 @@ def fit_heads(
         splits: They may name recordings that have no features.
         threads: Stay in this process, with this many threads on `config.device`, as a sweep's worker does.
     """
-    splits = splits or plan_splits(manifest, config)
+    splits = splits or plan_splits(manifest, config, features)
     assert manifest.task
     with contextlib.ExitStack() as stack:
         stores = open_stores(features.resolve(), manifest, modalities or config.train.modalities)
@@ -130,7 +143,8 @@ def fit_heads(
         splits = tuple(split.among(examples) for split in splits)
         if not all(split.train for split in splits):
             raise KinesicError(f"None of the training recordings has features in {features}.")
-        recipes = {name: store.recipe for name, store in stores.items()}
+        recipes = {name: _named(store, manifest) for name, store in stores.items()}
+        refuse_label_channels(examples.values(), stores, recipes, config.train.trusted_channels)
         refuse_leaks(
             recipes, {id: (each.subject, each.fingerprints) for id, each in examples.items()}, splits
         )
@@ -138,7 +152,8 @@ def fit_heads(
         classes = _classes(taught, background=manifest.task == "segment")
         facts = ((each.id, each.subject, each.truth, each.fingerprints) for each in examples.values())
         widths = {name: store.width for name, store in stores.items()}
-        run = Run("head", manifest.task, classes, recipes, widths, splits, config.plain(), data_digest(facts))
+        data, rates = data_digest(facts), _typed_rates(manifest)
+        run = Run("head", manifest.task, classes, recipes, widths, splits, config.plain(), data, rates)
         stack.enter_context(sole_writer(folder))
         open_run(folder, run, overwrite=overwrite)
         keep_encoders(folder, recipes)
@@ -149,6 +164,24 @@ def fit_heads(
         _train_folds(folds, unfinished_folds(folder, run), config, threads, scheduler)
     epochs = tuple(result.epoch for result in read_results(folder, run))
     return Training(folder, classes, tuple(stores), splits, epochs)
+
+
+def _named(store: Store, manifest: Manifest) -> Recipe:
+    """Return a store's recipe. If it lacks its channels' names, the sources that it holds may have them."""
+    recipe = store.recipe
+    if recipe.view != "signal" or recipe.channels:
+        return recipe
+    held = (each.streams.get(recipe.stream) for each in manifest.recordings if each.id in store)
+    names = usual_channels([stream for stream in held if stream])
+    return dataclasses.replace(recipe, channels=names if len(names or ()) == store.width else None)
+
+
+def _typed_rates(manifest: Manifest) -> dict[str, tuple[float, ...]]:
+    streams = [(column, stream) for each in manifest.recordings for column, stream in each.streams.items()]
+    return {
+        name: tuple(sorted({stream.rate for column, stream in streams if column == name and stream.rate}))
+        for name in manifest.streams
+    }
 
 
 def _train_folds(

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 from torch import nn
 
-from kinesic.data.files import place_copy, write_text
+from kinesic.data.files import place_copy, write_bytes, write_text
+from kinesic.data.outputs import Outputs
 from kinesic.data.runs import (
     FORMAT_VERSION,
     RESULT_FILE,
@@ -28,6 +29,7 @@ from kinesic.models.sources import ENCODER_CARD, ENCODER_WEIGHTS, SHOWN
 from kinesic.pipeline.footage import shade_of
 from kinesic.pipeline.material import Material, prepare
 from kinesic.pipeline.syllabus import Syllabus
+from kinesic.train.leftovers import SHEETS
 from kinesic.train.loop import Fitted, isolated, write_tensors
 from kinesic.train.pixels.classifier import ClassifierLearner
 from kinesic.train.pixels.course import Course
@@ -35,8 +37,6 @@ from kinesic.train.pixels.masks import MaskLearner
 from kinesic.train.pixels.team import Team
 
 log = logging.getLogger(__name__)
-
-SHEETS = ("masks.png", "activations.png")
 
 
 def tune(
@@ -57,9 +57,12 @@ def tune(
 
 def _publish(folder: Path) -> None:
     """Make the first fold's network the folder's own. The card comes last, since it marks an encoder."""
-    for name in (*SHEETS, ENCODER_WEIGHTS, ENCODER_CARD):
-        if (file := fold_folder(folder, 0) / name).exists():
-            place_copy(file, folder / name)
+    first = fold_folder(folder, 0)
+    with Outputs("finetune").writing():
+        for name in (name for name in SHEETS if (first / name).exists() and not (folder / name).exists()):
+            write_bytes(folder / name, (first / name).read_bytes())
+    for name in (ENCODER_WEIGHTS, ENCODER_CARD):
+        place_copy(first / name, folder / name)
 
 
 def _train_classifier(syllabus: Syllabus, material: Material, split: Split, course: Course) -> None:

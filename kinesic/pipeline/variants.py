@@ -59,6 +59,9 @@ def configured(
             merged[key] = value.split("+") if key == "modalities" and isinstance(value, str) else value
         else:
             merged["set"][key] = value
+    merged["set"]["train.shared_validation"] = (
+        True  # Or else a variant is ranked on people whom it is tested on.
+    )
     return resolve(cast(Options, merged), features)
 
 

@@ -29,9 +29,8 @@ def fit_temperature(cases: Sequence[tuple[Tensor, np.ndarray, np.ndarray]]) -> f
         claims = []
         for scores, path, _ in cases:
             firsts, stops = runs_of(path)
-            claims.append(
-                confidences(path, (scores / temperature).log_softmax(dim=1).numpy()).repeat(stops - firsts)
-            )
+            log_probs = (scores / temperature).log_softmax(dim=1).numpy()
+            claims.append(confidences(path, log_probs, firsts).repeat(stops - firsts))
         claimed = np.concatenate(claims)[scored].clip(1e-6, 1 - 1e-6)
         return -float(np.mean(target * np.log(claimed) + (1 - target) * np.log1p(-claimed)))
 

@@ -10,12 +10,13 @@ from pathlib import Path
 import numpy as np
 
 from kinesic.data.annotations import timed_segments
-from kinesic.data.fingerprints import fingerprints
+from kinesic.data.fingerprints import fingerprint_of, fingerprints
+from kinesic.data.lengths import AGREEING_RATIO, Length, mistyped, typed_lengths
 from kinesic.data.recordings import Manifest, Recording
-from kinesic.data.segments import Extent, Segment
-from kinesic.data.sources import extent_of
-from kinesic.data.store import Store, required_stores
-from kinesic.errors import KinesicError, command, listing, raise_faults, unknown
+from kinesic.data.segments import UNLABELLED, Extent, Segment
+from kinesic.data.sources import rate_of
+from kinesic.data.store import Store, stores_of
+from kinesic.errors import KinesicError, command, listing, raise_faults
 
 log = logging.getLogger(__name__)
 
@@ -25,7 +26,7 @@ class Example:
     """One labelled recording.
 
     Attributes:
-        extent: That of its first stream, on whose frames it is scored.
+        extent: That of its first stream, on whose frames it is scored. It is longer if the labels are.
         modalities: The stores that have it.
         media: Its first video, relative to the run.
     """
@@ -40,11 +41,8 @@ class Example:
 
 
 def open_stores(folder: Path, manifest: Manifest, names: Sequence[str] | None) -> dict[str, Store]:
-    """Open the named stores, or all, in the order of the manifest's columns."""
-    paths = required_stores(folder, manifest.path)
-    for name in set(names or ()) - paths.keys():
-        raise unknown(f"modality in {folder}:", name, paths)
-    stores = {name: Store(path) for name, path in paths.items() if name in (names or paths)}
+    """Open a manifest's stores in the order of its columns."""
+    stores = stores_of(folder, manifest, names)
     places = {column: place for place, column in enumerate(manifest.streams)}
     return dict(sorted(stores.items(), key=lambda item: places.get(item[1].recipe.stream, len(places))))
 
@@ -55,7 +53,7 @@ def examples_of(manifest: Manifest, stores: dict[str, Store], run: Path) -> dict
     if unlabelled := [recording.id for recording in manifest.recordings if not recording.labelled]:
         log.warning("Left out, having no labels: %s.", listing(unlabelled))
     _check_stores(manifest, recordings, stores)
-    examples, faults, home = {}, [], run.resolve()
+    examples, faults, lengths, home = {}, [], list[Length](), run.resolve()
     for recording in recordings:
         # A column that the manifest does not have says nothing against the store.
         held = {
@@ -67,11 +65,16 @@ def examples_of(manifest: Manifest, stores: dict[str, Store], run: Path) -> dict
         if not held:
             log.warning("Left out, having none of the modalities: %s.", recording.id)
             continue
+        own = list(typed_lengths(recording, {s.recipe.stream: s.extent(recording.id) for s in held.values()}))
         try:
             extent, truth = _stored_truth(recording, [*held.values()], next(iter(manifest.streams), None))
         except KinesicError as error:
             faults.append(str(error))
+            lengths += own
             continue
+        # Annotations that go on after the shorter stream has ended show that the longer one is right.
+        labelled = max((each.end for each in truth if each.label != UNLABELLED), default=0) - extent.start
+        lengths += [each for each in own if recording.label or labelled < AGREEING_RATIO * each.seconds]
         videos = (
             stream.path for name, stream in recording.streams.items() if manifest.streams[name] == "pictures"
         )
@@ -80,6 +83,10 @@ def examples_of(manifest: Manifest, stores: dict[str, Store], run: Path) -> dict
         examples[recording.id] = Example(
             recording.id, recording.subject, extent, truth, tuple(held), digests, media
         )
+    raise_faults(
+        "Streams differ in length as if a rate were mistyped",
+        [f"{each.recording.where or each.recording.id}: {each}" for each in mistyped(lengths)],
+    )
     raise_faults("The labels do not fit the recordings", faults)
     if not examples:
         raise KinesicError(f"No labelled recording of {manifest.path} is in the stores {listing(stores)}.")
@@ -98,11 +105,28 @@ def _check_stores(manifest: Manifest, recordings: list[Recording], stores: dict[
             "is older than the source of": [
                 id for id, digest in due.items() if digest and id in store and digest != store.fingerprint(id)
             ],
+            "was made with another start, end or rate for": [
+                each.id
+                for each in recordings
+                if each.id in store and not due.get(each.id) and _cut_otherwise(each, store)
+            ],
             "is damaged in": store.damaged([each.id for each in recordings if each.id in store]),
         }
         faults += [f"{store.path} {kind}: {listing(ids)}" for kind, ids in kinds.items() if ids]
     fix = command("extract", manifest.path, "-o", folder)
     raise_faults(f"The features are not ready. Run `{fix}`, with the options that made them", faults)
+
+
+def _cut_otherwise(recording: Recording, store: Store) -> bool:
+    """Tell, without the source, whether a row's range or rate is not the one that was extracted."""
+    id, stream = recording.id, recording.streams.get(store.recipe.stream)
+    if stream and store.content(id):
+        return fingerprint_of(store.content(id), stream) != store.fingerprint(id)
+    if not (stream or recording.span):
+        return False
+    # An `end` beyond the stored one proves nothing, as the source may have stopped sooner.
+    extent, (start, end) = store.extent(id), recording.span or (0.0, None)
+    return max(abs(extent.start - start), extent.end - (end or extent.end)) > 1.5 / extent.rate
 
 
 def truth_of(
@@ -116,8 +140,7 @@ def truth_of(
     """
     first, frame_times = next(iter(recording.streams), column), None
     if recording.unit == "frames" and first != column:  # Labels count the frames of the first stream.
-        stream = recording.streams[first]
-        extent = Extent(extent.start, extent.end, stream.rate or extent_of(stream).rate)
+        extent = Extent(extent.start, extent.end, rate_of(recording.streams[first]))
     elif recording.unit == "frames":
         # The rows' own frame numbers pin the clock down, even where the rate varies.
         frames, times = clock()
@@ -129,7 +152,7 @@ def truth_of(
 def _stored_truth(
     recording: Recording, stores: list[Store], first_column: str | None
 ) -> tuple[Extent, tuple[Segment, ...]]:
-    """Time the labels by the first store. They may outlast its stream if they can refer to another."""
+    """Time the labels by the first store. If they outlast its stream, the recording ends with its longest."""
     id, store = recording.id, stores[0]
 
     def over(extent: Extent) -> tuple[Extent, tuple[Segment, ...]]:
@@ -139,9 +162,9 @@ def _stored_truth(
     try:
         return over(own)
     except KinesicError:
-        reach = max(each.extent(id).end for each in stores)
+        longest = reach = max(each.extent(id).end for each in stores)
         if store.recipe.stream != first_column:  # Its length is unknown, but a wrong unit is far longer.
             reach = max(reach, own.end + own.duration)
         part_end = next((stream.end for stream in recording.streams.values()), None)
         extent, truth = over(dataclasses.replace(own, end=min(reach, part_end or reach)))
-        return dataclasses.replace(extent, end=max([own.end, *(each.end for each in truth)])), truth
+        return dataclasses.replace(extent, end=max([longest, *(each.end for each in truth)])), truth

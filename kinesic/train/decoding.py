@@ -1,4 +1,4 @@
-"""From probabilities per step to segments."""
+"""From probabilities per step to segments: semi-Markov Viterbi, and a search for repeats within a run."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -8,82 +8,101 @@ import numpy as np
 from kinesic.data.segments import Segment, runs_of
 from kinesic.models.losses import UNSCORED
 
-# Every order of classes gets this many made-up sightings, so that none is ever ruled out.
-UNSEEN_ORDER = 0.1
-# Added to the spread of log lengths, since new people are quicker and slower than those seen.
-EXTRA_SPREAD = 0.1
-# Neighbouring steps do not err independently: a typical gesture counts as this many looks.
-LOOKS_PER_GESTURE = 7.0
-# Habits already favour common classes, so probabilities are divided by this power of their shares.
+# Added to the count of every transition, so that none is ruled out.
+PSEUDOCOUNT = 0.1
+# Added to the standard deviation of log durations, since new people are quicker and slower than those seen.
+EXTRA_STD = 0.1
+# Neighbouring steps do not err independently: a typical gesture counts as this many observations.
+OBSERVATIONS_PER_GESTURE = 14.0
+# The prior already favours common classes, so probabilities are divided by this power of their shares.
 SHARE_POWER = 0.3
-LONGEST_STEPS = 256
+# A step keeps a class of this probability, whatever the prior says.
+CLEAR_PROBABILITY = 0.8
+# In nats: the cost of any change of class, and the most that a rare order or a short segment adds.
+CHANGE_COST, MAX_ORDER_COST, MAX_DURATION_COST = 1.0, 3.0, 6.0
+# A long run is cut by its duration alone only if this share of its class's gestures were repeats.
+MIN_REPEAT_SHARE = 0.1
+# A segment of this many steps is long enough for any class.
+LONG_STEPS = 128
+IMPOSSIBLE = -1e4
 
 
 @dataclass(frozen=True)
-class Habits:
-    """What the training labels say of orders and lengths.
+class SegmentPrior:
+    """What the training labels say of orders and durations.
 
     Attributes:
-        orders: (classes, classes): the log-probability that one class is followed by another.
-        lengths: (classes, 2): the mean and spread of each class's log length in steps.
+        transitions: (classes, classes): the log-probability that one class is followed by another.
+        durations: (classes, 2): the mean and standard deviation of each class's log duration in steps.
+        repeats: (classes,): the share of each class's segments that directly follow one of their own.
     """
 
-    orders: np.ndarray
-    lengths: np.ndarray
+    transitions: np.ndarray
+    durations: np.ndarray
+    repeats: np.ndarray
 
     @property
     def shares(self) -> np.ndarray:
         """The share of time that each class takes in the long run."""
-        follows, (mean, spread) = np.exp(self.orders, dtype=np.float64), self.lengths.T
-        # The visits that one more change leaves as they are, and that add up to one.
-        visits = np.linalg.solve(np.eye(len(mean)) - follows.T + 1, np.ones(len(mean)))
-        times = visits.clip(min=1e-9) * np.exp(mean + spread**2 / 2)
+        follows, (mean, std) = np.exp(self.transitions, dtype=np.float64), self.durations.T
+        stationary = np.linalg.solve(np.eye(len(mean)) - follows.T + 1, np.ones(len(mean)))
+        times = stationary.clip(min=1e-9) * np.exp(mean + std**2 / 2)
         return times / times.sum()
 
 
-def learn_habits(tracks: Iterable[np.ndarray], classes: int) -> Habits:
-    """Count orders and lengths in each recording's labels per step."""
-    counts, kinds, logs = np.full((classes, classes), UNSEEN_ORDER), [np.zeros(0, int)], [np.zeros(0)]
-    for track in tracks:
-        firsts, stops = runs_of(track)
-        labels = track[firsts]
+def fit_prior(tracks: Iterable[tuple[np.ndarray, np.ndarray]], classes: int) -> SegmentPrior:
+    """Count transitions and durations, given each recording's class and segment number at every step."""
+    counts = np.zeros((classes, classes))
+    kinds, log_lengths = [np.zeros(0, int)], [np.zeros(0)]
+    for labels, segments in tracks:
+        firsts, stops = runs_of(segments)
+        labels = labels[firsts]
         known = labels != UNSCORED
         np.add.at(counts, (labels[:-1], labels[1:]), known[:-1] & known[1:])
         kinds.append(labels[known])
-        logs.append(np.log(stops - firsts)[known])
-    kind, log = np.concatenate(kinds), np.concatenate(logs)
-    # One made-up segment, typical of all classes, steadies the rare ones.
+        log_lengths.append(np.log(stops - firsts)[known])
+    kind, log_length = np.concatenate(kinds), np.concatenate(log_lengths)
+    # One pseudo-observation, typical of all classes, steadies the rare ones.
     seen = np.bincount(kind, minlength=classes) + 1
-    mean = (np.bincount(kind, log, classes) + log.mean()) / seen
-    variance = (np.bincount(kind, (log - mean[kind]) ** 2, classes) + log.var() + 0.25) / seen
-    orders = np.log(counts / counts.sum(axis=1, keepdims=True))
-    return Habits(orders, np.stack([mean, np.sqrt(variance) + EXTRA_SPREAD], axis=1))
+    mean = (np.bincount(kind, log_length, classes) + log_length.mean()) / seen
+    variance = (np.bincount(kind, (log_length - mean[kind]) ** 2, classes) + log_length.var() + 0.25) / seen
+    repeats = counts.diagonal() / seen
+    counts += PSEUDOCOUNT
+    transitions = np.log(counts / counts.sum(axis=1, keepdims=True))
+    return SegmentPrior(transitions, np.stack([mean, np.sqrt(variance) + EXTRA_STD], axis=1), repeats)
 
 
-def likeliest_path(logs: np.ndarray, habits: Habits) -> np.ndarray:
-    """Return a class for each step of (steps, classes) log-probabilities: semi-Markov Viterbi.
+def viterbi(log_probs: np.ndarray, prior: SegmentPrior, *, balanced: bool = False) -> np.ndarray:
+    """Return a class for each step of (steps, classes) log-probabilities.
 
-    Lengths are log-normal. A class may follow itself, so no stretch is too long to be found.
+    The prior only tips doubtful steps. A change of class has a bounded cost, which is higher for a rare
+    order and for a segment that is short for its class. Lasting long costs nothing, so neither idle time
+    nor a held pose is ever broken up. A segment that the recording's edge has cut is not called short.
+
+    Args:
+        balanced: The network was trained with class weights, so rare classes need no further help.
     """
-    steps, classes = logs.shape
-    mean, spread = habits.lengths.T
-    log_length = np.log(np.arange(min(steps, LONGEST_STEPS), 0, -1))[:, None]  # longest first
-    length_scores = (
-        -0.5 * ((log_length - mean) / spread) ** 2 - log_length - np.log(spread * np.sqrt(2 * np.pi))
-    )
-    weight = min(1.0, LOOKS_PER_GESTURE / np.exp(np.median(mean)))
-    logs = logs - SHARE_POWER * np.log(habits.shares)
-    evidence = np.vstack([np.zeros(classes), weight * logs.cumsum(axis=0, dtype=np.float64)])
+    steps, classes = log_probs.shape
+    mean, std = prior.durations.T
+    typical = np.minimum(mean, np.log(LONG_STEPS))
+    longest = min(steps, 2 * int(np.exp(typical.max()) + 1))
+    log_length = np.log(np.arange(longest, 0, -1))[:, None]
+    duration_scores = -np.minimum(0.5 * ((typical - log_length).clip(min=0) / std) ** 2, MAX_DURATION_COST)
+    transitions = prior.transitions.clip(min=-MAX_ORDER_COST) - CHANGE_COST
+    np.fill_diagonal(transitions, 0)  # A class that follows itself simply goes on.
+    evidence = np.vstack([np.zeros(classes), _evidence(log_probs, prior, balanced).cumsum(axis=0)])
 
     # starting[t, k]: the best score of the steps before t, then a change to k, less k's evidence so far.
     starting = np.zeros((steps + 1, classes))
     began, before = np.zeros((2, steps + 1, classes), np.int32)
     for stop in range(1, steps + 1):
-        first = max(0, stop - LONGEST_STEPS)
-        candidates = starting[first:stop] + length_scores[first - stop :]
+        first = max(0, stop - longest)
+        candidates = starting[first:stop] + (duration_scores[first - stop :] if stop < steps else 0)
+        if first == 0:
+            candidates[0] = 0
         began[stop] = first + candidates.argmax(axis=0)
         ending = candidates.max(axis=0) + evidence[stop]
-        changes = ending[:, None] + habits.orders
+        changes = ending[:, None] + transitions
         before[stop], starting[stop] = changes.argmax(axis=0), changes.max(axis=0) - evidence[stop]
 
     path, stop, label = np.zeros(steps, int), steps, ending.argmax()
@@ -94,20 +113,58 @@ def likeliest_path(logs: np.ndarray, habits: Habits) -> np.ndarray:
     return path
 
 
-def confidences(path: np.ndarray, logs: np.ndarray) -> np.ndarray:
-    """Return, for each run of one class in `path`, the mean probability of that class."""
-    firsts, stops = runs_of(path)
-    return np.add.reduceat(np.exp(logs[np.arange(len(path)), path], dtype=np.float64), firsts) / (
-        stops - firsts
-    )
+def _evidence(log_probs: np.ndarray, prior: SegmentPrior, balanced: bool) -> np.ndarray:
+    """Return what each step adds to the score of each class."""
+    weight = min(1.0, OBSERVATIONS_PER_GESTURE / np.exp(np.median(prior.durations[:, 0])))
+    corrected = log_probs - (0 if balanced else SHARE_POWER) * np.log(prior.shares)
+    clear = log_probs >= np.log(CLEAR_PROBABILITY)
+    return np.where(clear.any(axis=1, keepdims=True) & ~clear, IMPOSSIBLE, weight * corrected)
+
+
+def repeat_starts(logits: np.ndarray, label: int, prior: SegmentPrior) -> list[int]:
+    """Return the steps, within one run of a class, at which its gesture starts again.
+
+    Args:
+        logits: (steps,): the network's log-odds of a repeat at each step of the run.
+    """
+    often = prior.repeats[label] >= MIN_REPEAT_SHARE
+    if not often and logits.max() <= 0:
+        return []
+    steps, (mean, std) = len(logits), prior.durations[label]
+    deviations = (np.log(np.arange(steps, 0, -1)) - mean) / std  # longest first
+    duration_scores = -0.5 * (deviations if often else deviations.clip(max=0)) ** 2
+    duration_scores[deviations < 0] = duration_scores[deviations < 0].clip(min=-MAX_DURATION_COST)
+    # starting[t]: the best score of the steps before t, and then of a repeat at t.
+    starting, began = np.zeros(steps + 1), np.zeros(steps + 1, int)
+    gains = np.r_[logits, 0]
+    # Most runs have few places that could gain, and the others none further apart than a long gesture.
+    places = np.arange(steps + 1) if often else np.unique([0, *np.flatnonzero(logits > 0), steps])
+    reach = int(np.exp(mean + 4 * std)) + 1 if often else len(places)
+    for number, stop in enumerate(places[1:].tolist(), 1):
+        firsts = places[max(0, number - reach) : number]
+        candidates = starting[firsts] + duration_scores[firsts - stop]
+        began[stop], starting[stop] = firsts[candidates.argmax()], candidates.max() + gains[stop]
+    starts = [int(began[steps])]
+    while starts[-1]:
+        starts.append(int(began[starts[-1]]))
+    return starts[-2::-1]
+
+
+def confidences(path: np.ndarray, log_probs: np.ndarray, firsts: np.ndarray) -> np.ndarray:
+    """Return the mean probability of its class for each segment, given the segments' first steps."""
+    probabilities = np.exp(log_probs[np.arange(len(path)), path], dtype=np.float64)
+    return np.add.reduceat(probabilities, firsts) / np.diff(firsts, append=len(path))
 
 
 def segments_of(
-    path: np.ndarray, logs: np.ndarray, edges: np.ndarray, classes: Sequence[str]
+    path: np.ndarray,
+    log_probs: np.ndarray,
+    edges: np.ndarray,
+    classes: Sequence[str],
+    cuts: Sequence[int] = (),
 ) -> tuple[Segment, ...]:
-    """Turn a class per step into segments."""
-    firsts, stops = runs_of(path)
+    """Turn a class per step into segments. One also starts at each of `cuts`."""
+    firsts = np.union1d(runs_of(path)[0], cuts).astype(int)
+    starts, ends = edges[firsts].tolist(), edges[np.r_[firsts[1:], len(path)]].tolist()
     labels = [classes[number] for number in path[firsts]]
-    return tuple(
-        map(Segment, edges[firsts].tolist(), edges[stops].tolist(), labels, confidences(path, logs).tolist())
-    )
+    return tuple(map(Segment, starts, ends, labels, confidences(path, log_probs, firsts).tolist()))

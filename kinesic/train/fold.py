@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import logging
+from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,15 +15,17 @@ from kinesic.data.runs import RESULT_FILE, FoldResult, Outcome, Split, write_rec
 from kinesic.data.segments import BACKGROUND, UNLABELLED
 from kinesic.data.store import Store
 from kinesic.models.heads import head_factory
+from kinesic.models.losses import UNSCORED
 from kinesic.models.settings import HeadSettings
 from kinesic.train.calibration import fit_temperature
 from kinesic.train.corpus import Example
-from kinesic.train.decoding import learn_habits
-from kinesic.train.lessons import labels_at, sources_of
+from kinesic.train.decoding import fit_prior
+from kinesic.train.lessons import sources_of
 from kinesic.train.loop import isolated, read_tensors
 from kinesic.train.member import MemberJob
 from kinesic.train.model import Blueprint, Model
 from kinesic.train.settings import TrainSettings
+from kinesic.train.targets import Targets
 from kinesic.train.windows import choose_layout
 
 log = logging.getLogger(__name__)
@@ -83,19 +86,17 @@ class Fold:
             first.load_state_dict(tensors)
             member.load_state_dict(first.members[0].state_dict())
         model.scalers.load_state_dict(first.scalers.state_dict())
-        numbers = {name: number for number, name in enumerate(self.classes)}
         if plan.decoding == "durations":
             tracks = (
-                labels_at(each, plan.layout.edges(each.id, sources_of(each, self.stores)), numbers)
+                self._targets(each, plan.layout.edges(each.id, sources_of(each, self.stores)))
                 for each in self._side(self.split.train)
             )
-            habits = learn_habits(tracks, len(self.classes))
-            first.orders = model.orders = torch.from_numpy(habits.orders).float()
-            first.lengths = model.lengths = torch.from_numpy(habits.lengths).float()
+            first.prior = model.prior = fit_prior(((t.labels, t.segments) for t in tracks), len(self.classes))
 
-        # Only the first member is sure never to have seen the validation recordings.
+        # The validation recordings are scored by members that have never seen them.
         first, model = first.eval(), model.eval()
-        first.temperature = model.temperature = self._temperature(first, numbers)
+        validated = first if self._learns_val(1) else model
+        first.temperature = model.temperature = self._temperature(validated)
         model.save(self.folder)
         fitted = saved[0][1]
         result = FoldResult(
@@ -104,7 +105,7 @@ class Fold:
             seed=self.seed,
             history=tuple(fitted["history"]),
             outcomes=self._outcomes(model, self.split.test),
-            validation=self._outcomes(first, self.split.val),
+            validation=self._outcomes(validated, self.split.val),
             rate=plan.layout.rate,
         )
         write_record(self.folder / RESULT_FILE, result)
@@ -118,7 +119,12 @@ class Fold:
         return [self.folder / f"member-{member}.safetensors" for member in range(self.settings.members)]
 
     def _learns_val(self, member: int) -> bool:
-        return member > 0 and self.spare_val and self.settings.select == "last"
+        return (
+            member > 0
+            and self.spare_val
+            and self.settings.select == "last"
+            and not self.settings.shared_validation
+        )
 
     @functools.cached_property
     def _plan(self) -> Blueprint:
@@ -128,35 +134,49 @@ class Fold:
             sample = [each for each in train if name in each.modalities][:: max(1, len(train) // 1000)]
             source = float(np.median([store.extent(each.id).rate for each in sample] or [0]))
             rates[name] = round(source if store.recipe.fps == "native" else min(source, store.recipe.fps), 6)
-        gestures = [
-            each.end - each.start
-            for example in train
-            for each in example.truth
-            if each.label not in (BACKGROUND, UNLABELLED)
-        ]
+        durations = defaultdict(list)
+        for segment in (segment for each in train for segment in each.truth):
+            if segment.label not in (BACKGROUND, UNLABELLED):
+                durations[segment.label].append(segment.end - segment.start)
         layout = choose_layout(
             {name: store.recipe for name, store in self.stores.items()},
             {name: store.width for name, store in self.stores.items()},
             rates,
             request=self.settings.rate,
-            gesture_seconds=float(np.median(gestures or [0])),
+            durations=durations,
             clips=clips,
         )
-        head = dataclasses.replace(self.head, centre=0.0) if self.head.causal else self.head
-        decoding = "argmax" if clips or head.causal else self.settings.decoding
+        decodes = not clips and self.settings.decoding == "durations"
         return Blueprint(
-            self.task, self.classes, layout, head, self.settings.members, self.settings.window, decoding
+            self.task,
+            self.classes,
+            layout,
+            dataclasses.replace(self.head, centre=self.head.mean_share(clips=clips)),
+            self.settings.members,
+            self.settings.window,
+            decoding="durations" if decodes and not self.head.causal else "argmax",
+            finds_repeats=decodes,
+            balanced=self.settings.balance,
         )
 
-    def _temperature(self, model: Model, numbers: dict[str, int]) -> torch.Tensor:
+    def _targets(self, example: Example, edges: np.ndarray) -> Targets:
+        return Targets.of(example, edges, self._numbers, clip=self.task == "classify")
+
+    @functools.cached_property
+    def _numbers(self) -> dict[str, int]:
+        return {name: number for number, name in enumerate(self.classes)}
+
+    def _temperature(self, model: Model) -> torch.Tensor:
         val = self._side(self.split.val)
         val = val[:: max(1, len(val) // CALIBRATION_RECORDINGS)]
         scored = model.scores((each.id, sources_of(each, self.stores)) for each in val)
         cases = []
-        for example, (edges, scores) in zip(val, scored, strict=True):
-            labels = labels_at(example, edges, numbers)
+        for example, each in zip(val, scored, strict=True):
+            scores, labels = each.scores, self._targets(example, each.edges).labels
             if self.task == "classify":
                 scores, labels = scores.mean(dim=0, keepdim=True), labels[:1]
+            else:
+                labels[~each.covered] = UNSCORED
             cases.append((scores, model.path(scores), labels))
         return torch.tensor(fit_temperature(cases))
 
@@ -169,9 +189,9 @@ class Fold:
                 each.subject,
                 each.extent,
                 each.truth,
-                *model.label(edges, scores, each.extent),
+                *model.label(scores, each.extent),
                 media=each.media,
                 fingerprints=each.fingerprints,
             )
-            for each, (edges, scores) in zip(examples, scored, strict=True)
+            for each, scores in zip(examples, scored, strict=True)
         )

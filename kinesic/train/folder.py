@@ -1,11 +1,10 @@
 """Opens a run folder for training: fresh, or to resume, but never over another run's results."""
 
 import contextlib
+import dataclasses
 import hashlib
-import itertools
 import json
 import logging
-import shutil
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -15,26 +14,20 @@ import safetensors
 import yaml
 
 from kinesic.data.files import write_text
+from kinesic.data.names import subject_key
+from kinesic.data.outputs import Outputs
 from kinesic.data.recipe import Recipe
 from kinesic.data.runs import RUN_FILE, Run, Split, is_run, started_run, unfinished_folds, write_record
 from kinesic.errors import KinesicError, listing
+from kinesic.train.leftovers import delete_run, in_the_way, move_run_aside
 
 log = logging.getLogger(__name__)
 
-OUTPUTS = (
-    "fold-[0-9]*",
-    "encoders",
-    "encoder.*",
-    "predictions.csv",
-    "metrics.json",
-    "report.html",
-    "masks.png",
-    "activations.png",
-    "config.yaml",
-    RUN_FILE,
-)
+CONFIG_FILE = "config.yaml"
 # Settings that do not change the model. Recipes are compared as the stores have them.
-INCIDENTAL = ("device", "ignore", "extract.", "modalities.", "train.cache_mb")
+INCIDENTAL = ("device", "ignore", "extract.", "modalities.", "train.cache_mb", "train.trusted_channels")
+# Defaults that have changed, as (key, was, is). A run that has the old one is no run with other settings.
+FORMER_DEFAULTS = (("head.centre", 0.8, "auto"),)
 
 # A recording's subject, and the fingerprints of its streams.
 Identity = tuple[str | None, Sequence[str | None]]
@@ -52,7 +45,7 @@ def check_free(folder: Path) -> None:
     """Refuse a place where training would replace what it did not make, even with --overwrite."""
     if folder.exists() and not folder.is_dir():
         raise KinesicError(f"{folder} is a file. Name a folder with -o.")
-    if not is_run(folder) and (taken := [path.name for path in _outputs(folder)]):
+    if not is_run(folder) and (taken := [path.name for path in in_the_way(folder)]):
         raise KinesicError(
             f"{folder} is not a run, and training would replace its {listing(taken)}. Choose another folder."
         )
@@ -63,6 +56,9 @@ def check_settings(folder: Path, config: Mapping[str, Any]) -> None:
     check_free(folder)
     if earlier := started_run(folder):
         before, now = dict(_flat(earlier.config)), dict(_flat(config))
+        before |= {
+            key: new for key, old, new in FORMER_DEFAULTS if (before.get(key), now.get(key)) == (old, new)
+        }
         keys = [
             key for key in now if not key.startswith(INCIDENTAL) and before.get(key, now[key]) != now[key]
         ]
@@ -108,25 +104,28 @@ def open_run(folder: Path, run: Run, *, overwrite: bool) -> None:
     If the data have changed, the earlier model is moved aside into `earlier-N`.
     """
     check_free(folder)
-    if (outputs := _outputs(folder)) and overwrite and not _resumable(folder, run):
+    if in_the_way(folder) and overwrite and not _resumable(folder, run):
         _spare_encoders(folder, run)
-        for path in outputs:
-            shutil.rmtree(path) if path.is_dir() else path.unlink()
-    elif outputs:
+        delete_run(folder)
+    elif before := started_run(folder):
         check_settings(folder, run.config)
-        if not _same_data(folder, run):
+        # Another release's networks can be kept, but not trained further.
+        foreign = (
+            dict(_flat(before.config.get("train", {}))).keys() != dict(_flat(run.config["train"])).keys()
+        )
+        if not _same_data(folder, run) or (foreign and unfinished_folds(folder, run)):
             _spare_encoders(folder, run)
-            aside = next(path for n in itertools.count(1) if not (path := folder / f"earlier-{n}").exists())
-            aside.mkdir()
-            for path in outputs:
-                path.rename(aside / path.name)
-            log.info("The labels or features have changed, so the earlier model is moved to %s.", aside)
+            aside = move_run_aside(folder)
+            log.info(
+                "The labels, features or split have changed, so the earlier model is moved to %s.", aside
+            )
+        elif foreign:
+            run = dataclasses.replace(before, config=before.config | {"ignore": run.config["ignore"]})
     write_record(folder / RUN_FILE, run)
-    write_text(folder / "config.yaml", yaml.safe_dump(run.config, sort_keys=False, allow_unicode=True))
-
-
-def _outputs(folder: Path) -> list[Path]:
-    return [path for pattern in OUTPUTS for path in folder.glob(pattern)]
+    outputs = Outputs("train")
+    if not (path := folder / CONFIG_FILE).exists() or outputs.is_own(path):
+        with outputs.writing():
+            write_text(path, yaml.safe_dump(run.config, sort_keys=False, allow_unicode=True))
 
 
 def _resumable(folder: Path, run: Run) -> bool:
@@ -143,10 +142,12 @@ def _resumable(folder: Path, run: Run) -> bool:
 
 
 def _spare_encoders(folder: Path, run: Run) -> None:
-    """Refuse to clear away the encoder that a head's features come from."""
-    for name, recipe in run.recipes.items() if run.kind == "head" else ():
+    """Refuse to clear away the encoder that a head's features come from, or that is being fine-tuned."""
+    for name, recipe in run.recipes.items():
         source, home = Path(recipe.encoder or ""), folder.resolve()
-        if source.is_absolute() and (source == home or source.is_relative_to(home / "encoders")):
+        if source.is_absolute() and (
+            source == home or any(source.is_relative_to(path) for path in in_the_way(home))
+        ):
             raise KinesicError(
                 f"{folder} holds the encoder of {name}, which a new run there would lose. "
                 "Choose another folder."
@@ -176,15 +177,16 @@ def refuse_leaks(
     tested = {id: recordings[id] for split in splits for id in split.test}
     for name, recipe in recipes.items():
         subjects, seen = (set((recipe.trained_on or {}).get(kind, ())) for kind in ("subjects", "recordings"))
+        subjects = set(map(subject_key, subjects))
         leaked = {
             subject or id
             for id, (subject, digests) in tested.items()
-            if subject in subjects or seen.intersection(digests)
+            if (subject and subject_key(subject) in subjects) or seen.intersection(digests)
         }
         if leaked:
             raise KinesicError(
                 f"The encoder of {name} was fine-tuned on {listing(sorted(leaked))}, so testing on them "
-                "would flatter the scores. Test on others, with a split column or the encoder's own "
+                "would be data leakage. Test on others, with a split column or the encoder's own "
                 "split_seed; or fine-tune inside each fold, with "
                 "`kinesic run --set finetune.model=resnet50`. If these are other people who share the "
                 "names, rename them in the subject column."

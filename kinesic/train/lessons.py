@@ -1,5 +1,6 @@
 """Serves a fold's training windows: labelled, scaled, cached, augmented and batched."""
 
+import functools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import cast
@@ -8,38 +9,31 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from kinesic.data.segments import BACKGROUND, segment_at
 from kinesic.data.store import Store
 from kinesic.models.heads import Scaler
 from kinesic.models.losses import UNSCORED
 from kinesic.models.steps import Steps
-from kinesic.train.augment import augmented, sturdiness
+from kinesic.train.augment import Traits, augmented, sturdiness
 from kinesic.train.corpus import Example
 from kinesic.train.model import Blueprint, Model
 from kinesic.train.settings import TrainSettings
+from kinesic.train.targets import Targets
 from kinesic.train.windows import Window, batch_of, padded, tiles
 from kinesic.transfers import upload
 
 # The scalers are fitted on about this many values of the widest modality.
 SCALING_VALUES = 1 << 26
+BIAS_WINDOWS = 100
 # In bfloat16 each new shape is compiled, and torch keeps the products for about this many lengths.
 FEW_LENGTHS = 48
 
+# The inputs, their context, and (T, B, 2): the class at each step, and 1 where a repeat starts.
 Batch = tuple[list[Tensor], Steps, Tensor]
 
 
 def sources_of(example: Example, stores: Mapping[str, Store]) -> dict[str, Store]:
     """Return the stores that have a recording."""
     return {name: stores[name] for name in example.modalities}
-
-
-def labels_at(example: Example, edges: np.ndarray, numbers: Mapping[str, int]) -> np.ndarray:
-    """Return the class number at the middle of each step. `?` and unknown classes are not scored."""
-    table = np.array(
-        [numbers.get(label, UNSCORED) for label in (*(each.label for each in example.truth), BACKGROUND)]
-    )
-    middles = np.minimum((edges[:-1] + edges[1:]) / 2, np.nextafter(example.extent.end, 0))
-    return table[segment_at(example.truth, middles)]
 
 
 def rounded_up(length: int) -> int:
@@ -63,16 +57,20 @@ class Lessons:
         self._plan: Blueprint = model.plan
         self._cache: dict[int, Window] = {}
         self._places: list[tuple[Example, np.ndarray]] = []
-        self.labels: list[Tensor] = []
+        self.targets: list[Targets] = []
         numbers = {name: number for number, name in enumerate(self._plan.classes)}
+        clips = self._plan.task == "classify"
         for example in examples:
-            edges = self._plan.layout.edges(example.id, sources_of(example, stores))
-            labels = labels_at(example, edges, numbers)
-            for first, stop in tiles(len(labels), self._plan.window):
-                if (labels[first:stop] != UNSCORED).any():
+            sources = sources_of(example, stores)
+            edges = self._plan.layout.edges(example.id, sources)
+            targets = Targets.of(example, edges, numbers, clip=clips)
+            if not clips:
+                targets.labels[~self._plan.layout.presence(example.id, sources, edges).any(axis=1)] = UNSCORED
+            for first, stop in tiles(len(edges) - 1, self._plan.window):
+                if (targets.labels[first:stop] != UNSCORED).any():
                     self._places.append((example, edges[first : stop + 1]))
-                    self.labels.append(torch.from_numpy(labels[first:stop]))
-        self.lengths = np.array([len(labels) for labels in self.labels], int)
+                    self.targets.append(targets.part(first, stop))
+        self.lengths = np.array([len(each.labels) for each in self.targets], int)
 
     def __len__(self) -> int:
         return len(self._places)
@@ -125,32 +123,63 @@ class Lessons:
             else:
                 scaler.scale.zero_()
 
+    @functools.cached_property
+    def _biases(self) -> list[Tensor | None]:
+        """For each modality, (n, width): the mean of some windows, less that of the classes in each.
+
+        What is left is who and where, and not what was done.
+        """
+        classes, found = len(self._plan.classes), list[Tensor | None]()
+        sample = range(0, len(self), max(1, len(self) // BIAS_WINDOWS))
+        for modality, width in enumerate(self._plan.layout.inputs):
+            sums, counts, means = torch.zeros(classes, width), [], []
+            for index in sample:
+                window, labels = self.window(index), torch.from_numpy(self.targets[index].labels)
+                known = (labels != UNSCORED) & (window.present[:, modality] > 0)
+                if (x := window.values[modality]) is not None and known.any():
+                    x, labels = x[known].float(), labels[known]
+                    sums.index_add_(0, labels, x)
+                    counts.append(labels.bincount(minlength=classes).float())
+                    means.append(x.mean(dim=0))
+            if not counts:
+                found.append(None)
+                continue
+            table = torch.stack(counts)
+            class_means = sums / table.sum(dim=0).clamp(min=1)[:, None]
+            found.append(torch.stack(means) - table / table.sum(dim=1, keepdim=True) @ class_means)
+        return found
+
     def batches(self, size: int, device: str) -> Iterator[Batch]:
         """Yield every window as it is, shortest first."""
         order = np.argsort(self.lengths, kind="stable").tolist()
         for first in range(0, len(order), size):
             yield self._stacked(
-                [(self.window(i), self.labels[i]) for i in order[first : first + size]], device
+                [(self.window(i), self.targets[i]) for i in order[first : first + size]], device
             )
 
     def shuffled(
-        self, size: int, device: str, settings: TrainSettings, chance: np.random.Generator
+        self, size: int, device: str, settings: TrainSettings, rng: np.random.Generator
     ) -> Iterator[Batch]:
         """Yield every window once, augmented. Windows of roughly one length share a batch."""
-        order = np.argsort(np.log(self.lengths) + chance.uniform(0, 1.5, len(self))).tolist()
+        order = np.argsort(np.log(self.lengths) + rng.uniform(0, 1.5, len(self))).tolist()
         layout, clips = self._plan.layout, self._plan.task == "classify"
-        sturdy = [
-            sturdiness(width, signal=self._stores[name].recipe.view == "signal", clips=clips)
-            for name, width in zip(layout.widths, layout.inputs, strict=True)
+        recipes = [self._stores[name].recipe for name in layout.widths]
+        shifted = settings.shift and not (clips or self._plan.head.centre)
+        traits = [
+            Traits(recipe.stream, sturdiness(width, signal=recipe.view == "signal", clips=clips), biases)
+            for recipe, width, biases in zip(
+                recipes, layout.inputs, self._biases if shifted else [None] * len(recipes), strict=True
+            )
         ]
         varied = bool(settings.crop or settings.stretch) or len(np.unique(self.lengths)) > FEW_LENGTHS
-        for batch in chance.permutation(math.ceil(len(order) / size)):
+        for batch in rng.permutation(math.ceil(len(order) / size)):
             chosen = order[batch * size : (batch + 1) * size]
-            items = [augmented(self.window(at), self.labels[at], sturdy, settings, chance) for at in chosen]
+            items = [augmented(self.window(at), self.targets[at], traits, settings, rng) for at in chosen]
             yield self._stacked(items, device, rounding=varied and self.dtype == torch.bfloat16)
 
-    def _stacked(self, items: list[tuple[Window, Tensor]], device: str, *, rounding: bool = False) -> Batch:
-        windows, labels = zip(*items, strict=True)
+    def _stacked(self, items: list[tuple[Window, Targets]], device: str, *, rounding: bool = False) -> Batch:
+        windows, targets = zip(*items, strict=True)
+        labels = [torch.from_numpy(np.stack([each.labels, each.repeats], axis=1)) for each in targets]
         length = max(map(len, windows))
         length = rounded_up(length) if rounding else length
         inputs, steps = batch_of(windows, self._plan.layout.inputs, device, length=length, dtype=self.dtype)

@@ -114,12 +114,12 @@ class _Learner:
             tally += self._update(*batch)
         return _scores(tally)
 
-    def _update(self, inputs: list[Tensor], steps: Steps, labels: Tensor) -> Tensor:
+    def _update(self, inputs: list[Tensor], steps: Steps, targets: Tensor) -> Tensor:
         steps.noise, kind = self._noise, torch.device(self._device).type
         dtype = self._lessons.dtype
         with contextlib.nullcontext() if dtype == torch.float32 else torch.autocast(kind, dtype):
             outputs = self.network([steps.dropped(x, self._input_dropout) for x in inputs], steps)
-        loss, counts = self._objective(outputs, steps, labels)
+        loss, counts = self._objective(outputs, steps, targets)
         self.optimiser.zero_grad()
         loss.backward()
         for weight in self.network.parameters() if self._settings.l2 else ():
@@ -130,7 +130,7 @@ class _Learner:
 
     def validate(self, checks: Lessons) -> Scores:
         batches = checks.batches(max(1, int(BATCH_STEPS[1] // checks.lengths.max())), self._device)
-        tallies = [self._objective(self.network(x, steps), steps, labels)[1] for x, steps, labels in batches]
+        tallies = [self._objective(self.network(x, steps), steps, truth)[1] for x, steps, truth in batches]
         return _scores(torch.stack(tallies).sum(dim=0))
 
 
@@ -139,24 +139,30 @@ class _Objective:
 
     def __init__(self, plan: Blueprint, settings: TrainSettings, lessons: Lessons, device: str) -> None:
         self._clips, self._settings, self._weights = plan.task == "classify", settings, None
+        self._classes = len(plan.classes)
         if settings.balance:
-            labels = torch.cat([labels[:1] if self._clips else labels for labels in lessons.labels])
+            tracks = [each.labels[:1] if self._clips else each.labels for each in lessons.targets]
+            labels = torch.from_numpy(np.concatenate(tracks))
             counts = labels[labels != losses.UNSCORED].bincount(minlength=len(plan.classes))
             self._weights = (counts.sum() / (counts > 0).sum() / counts.clamp(min=1)).to(device)
 
-    def __call__(self, outputs: list[Tensor], steps: Steps, labels: Tensor) -> tuple[Tensor, Tensor]:
+    def __call__(self, outputs: list[Tensor], steps: Steps, targets: Tensor) -> tuple[Tensor, Tensor]:
         """Return the loss, and a tally of the loss, right answers and questions of the last output."""
-        outputs = [scores.float() for scores in outputs]
+        outputs, (labels, repeats) = [scores.float() for scores in outputs], targets.unbind(2)
         if self._clips:
             outputs, labels = [clip_scores(scores, steps) for scores in outputs], labels[:1]
         # The outputs stand side by side as one wider batch.
-        logs, truth = losses.log_probabilities(torch.cat(outputs, dim=1)), labels.repeat(1, len(outputs))
+        scores, truth = torch.cat(outputs, dim=1), labels.repeat(1, len(outputs))
+        logs = losses.log_probabilities(scores[..., : self._classes])
         loss = losses.cross_entropy(logs, truth, self._weights, self._settings.label_smoothing)
         if self._settings.smoothing_loss and not self._clips:
             loss = loss + self._settings.smoothing_loss * losses.smoothing(logs, truth)
         if self._settings.midpoint_loss and not self._clips:
             loss = loss + self._settings.midpoint_loss * losses.midpoint(logs, truth)
-        asked, right = (labels != losses.UNSCORED).sum(), (outputs[-1].argmax(dim=2) == labels).sum()
+        if scores.shape[2] > self._classes:
+            loss = loss + losses.repeat(scores[..., -1], repeats.repeat(1, len(outputs)), truth)
+        asked = (labels != losses.UNSCORED).sum()
+        right = (outputs[-1][..., : self._classes].argmax(dim=2) == labels).sum()
         return loss * len(outputs), torch.stack([loss.detach() * asked, right, asked])
 
 

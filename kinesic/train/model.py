@@ -11,23 +11,30 @@ from torch import Tensor, nn
 
 from kinesic.data.recordings import Task
 from kinesic.data.schema import build
-from kinesic.data.segments import Extent, Segment
+from kinesic.data.segments import BACKGROUND, Extent, Segment, runs_of
 from kinesic.models.heads import Scaler, head_factory
 from kinesic.models.settings import HeadSettings
 from kinesic.models.steps import Steps
-from kinesic.train.decoding import Habits, likeliest_path, segments_of
+from kinesic.train.decoding import SegmentPrior, repeat_starts, segments_of, viterbi
 from kinesic.train.loop import isolated, read_tensors, write_tensors
 from kinesic.train.windows import Layout, Rows, Window, batch_of, tiles
 
 MODEL_FILE = "model.safetensors"
 BATCH_STEPS, MOST_RANKED = 4096, 10
+# The log-odds of a repeat, for a head that has no such output.
+NEVER = -100.0
 
 Item = tuple[str, Mapping[str, Rows]]
 
 
 @dataclass(frozen=True)
 class Blueprint:
-    """What it takes to build a model before its weights are loaded."""
+    """What it takes to build a model before its weights are loaded.
+
+    Attributes:
+        finds_repeats: The head has one output after its classes: the log-odds that a gesture starts again.
+        balanced: It was trained with class weights.
+    """
 
     task: Task
     classes: tuple[str, ...]
@@ -36,6 +43,25 @@ class Blueprint:
     members: int
     window: int
     decoding: str
+    finds_repeats: bool = False
+    balanced: bool = False
+
+
+@dataclass(frozen=True)
+class Scored:
+    """What a model makes of one recording, before decoding.
+
+    Attributes:
+        edges: (steps + 1,) seconds.
+        scores: (steps, classes), calibrated.
+        repeats: (steps,): the log-odds that a gesture starts again.
+        covered: (steps,): whether any modality has data there.
+    """
+
+    edges: np.ndarray
+    scores: Tensor
+    repeats: np.ndarray
+    covered: np.ndarray
 
 
 class Model(nn.Module):
@@ -44,34 +70,38 @@ class Model(nn.Module):
     temperature: Tensor
     orders: Tensor
     lengths: Tensor
+    repeats: Tensor
 
     def __init__(self, plan: Blueprint) -> None:
         super().__init__()
         self.plan, classes, widths = plan, len(plan.classes), plan.layout.inputs
-        self.scalers = nn.ModuleList(Scaler(width, plan.head) for width in widths)
-        factory = head_factory(plan.head.name)
-        self.members = nn.ModuleList(factory(widths, classes, plan.head) for _ in range(plan.members))
+        self.scalers = nn.ModuleList(Scaler(n, plan.head, clips=plan.task == "classify") for n in widths)
+        factory, outputs = head_factory(plan.head.name), classes + plan.finds_repeats
+        self.members = nn.ModuleList(factory(widths, outputs, plan.head) for _ in range(plan.members))
         self.register_buffer("temperature", torch.tensor(1.0))
         self.register_buffer("orders", torch.zeros((classes, classes) if plan.decoding == "durations" else 0))
         self.register_buffer("lengths", torch.ones(classes, 2))
+        self.register_buffer("repeats", torch.zeros(classes), persistent=plan.finds_repeats)
 
-    def forward(self, inputs: list[Tensor], steps: Steps) -> Tensor:
-        """Map one (T, B, width) tensor per modality to calibrated scores (T, B, classes)."""
+    def forward(self, inputs: list[Tensor], steps: Steps) -> tuple[Tensor, Tensor]:
+        """Map (T, B, width) for each modality to calibrated scores (T, B, classes) and repeats (T, B)."""
         scaled = [
             scaler(x, present) for scaler, x, present in zip(self.scalers, inputs, steps.present, strict=True)
         ]
-        return (
-            torch.stack([member(scaled, steps)[-1] for member in self.members]).mean(dim=0) / self.temperature
-        )
+        outputs = torch.stack([member(scaled, steps)[-1] for member in self.members]).mean(dim=0)
+        repeats = outputs[..., -1] if self.plan.finds_repeats else torch.full_like(outputs[..., -1], NEVER)
+        return outputs[..., : len(self.plan.classes)] / self.temperature, repeats
 
-    def scores(self, items: Iterable[Item]) -> Iterator[tuple[np.ndarray, Tensor]]:
-        """Yield each recording's step edges and (steps, classes) scores. Short ones share a batch."""
+    def scores(self, items: Iterable[Item]) -> Iterator[Scored]:
+        """Score recordings. Short ones share a batch."""
         waiting: list[tuple[np.ndarray, Window]] = []
 
-        def flush() -> Iterator[tuple[np.ndarray, Tensor]]:
+        def flush() -> Iterator[Scored]:
             if waiting:
-                scores = self.run([window for _, window in waiting])
-                yield from ((edges, scores[: len(edges) - 1, at]) for at, (edges, _) in enumerate(waiting))
+                scores, repeats = self.run([window for _, window in waiting])
+                for at, (edges, window) in enumerate(waiting):
+                    steps, covered = len(window), window.present.any(dim=1).numpy()
+                    yield Scored(edges, scores[:steps, at], repeats[:steps, at].numpy(), covered)
                 waiting.clear()
 
         for id, sources in items:
@@ -79,7 +109,7 @@ class Model(nn.Module):
             longest = max(len(each) for each in (edges, *(edges for edges, _ in waiting[:1])))
             if len(edges) - 1 > self.plan.window:
                 yield from flush()
-                yield edges, torch.cat(list(self._long(id, sources, edges)))
+                yield self._long(id, sources, edges)
                 continue
             if longest * (len(waiting) + 1) > BATCH_STEPS or (
                 waiting and len(edges) > 2 * len(waiting[0][0])
@@ -88,46 +118,83 @@ class Model(nn.Module):
             waiting.append((edges, self.plan.layout.window(id, sources, edges)))
         yield from flush()
 
-    def _long(self, id: str, sources: Mapping[str, Rows], edges: np.ndarray) -> Iterator[Tensor]:
+    def _long(self, id: str, sources: Mapping[str, Rows], edges: np.ndarray) -> Scored:
         """Score a long recording in pieces: with carried state if causal, or else with margins."""
         margin = 0 if self.plan.head.causal else self.plan.window // 8
         memory: dict[nn.Module, object] | None = {} if self.plan.head.causal else None
+        pieces = []
         for first, stop in tiles(len(edges) - 1, self.plan.window - 2 * margin):
             start = max(0, first - margin)
             window = self.plan.layout.window(id, sources, edges[start : stop + margin + 1])
-            yield self.run([window], memory)[first - start : stop - start, 0]
+            pieces.append([each[first - start : stop - start, 0] for each in self.run([window], memory)])
+        scores, repeats = map(torch.cat, zip(*pieces, strict=True))
+        covered = self.plan.layout.presence(id, sources, edges).max(axis=1)
+        return Scored(edges, scores, repeats.numpy(), covered)
 
     @torch.inference_mode()
-    def run(self, windows: list[Window], memory: dict[nn.Module, object] | None = None) -> Tensor:
-        """Return (T, B, classes) scores. `memory` carries a causal head from call to call."""
+    def run(
+        self, windows: list[Window], memory: dict[nn.Module, object] | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """Apply the model to a batch. `memory` carries a causal head from call to call."""
         inputs, steps = batch_of(windows, self.plan.layout.inputs, "cpu")
         steps.memory = memory
         return self(inputs, steps)
 
     @property
-    def habits(self) -> Habits:
-        return Habits(self.orders.numpy(), self.lengths.numpy())
+    def prior(self) -> SegmentPrior:
+        return SegmentPrior(self.orders.numpy(), self.lengths.numpy(), self.repeats.numpy())
 
-    def path(self, scores: Tensor, habits: Habits | None = None) -> np.ndarray:
+    @prior.setter
+    def prior(self, prior: SegmentPrior) -> None:
+        arrays = prior.transitions, prior.durations, prior.repeats
+        self.orders, self.lengths, self.repeats = (torch.from_numpy(each).float() for each in arrays)
+
+    def path(self, scores: Tensor, prior: SegmentPrior | None = None) -> np.ndarray:
         """Return a class for each step. The temperature is undone first: it is for confidences alone."""
         if self.plan.decoding == "argmax":
             return scores.argmax(dim=1).numpy()
-        return likeliest_path((scores * self.temperature).log_softmax(dim=1).numpy(), habits or self.habits)
+        log_probs = (scores * self.temperature).log_softmax(dim=1).numpy()
+        return viterbi(log_probs, prior or self.prior, balanced=self.plan.balanced)
 
     def label(
-        self, edges: np.ndarray, scores: Tensor, extent: Extent, habits: Habits | None = None
+        self, scored: Scored, extent: Extent, prior: SegmentPrior | None = None
     ) -> tuple[tuple[Segment, ...], dict[str, float]]:
-        """Return a recording's segments, which fill `extent`; and, for a clip, its likeliest classes."""
+        """Return a recording's segments, which fill `extent`; and, for a clip, its likeliest classes.
+
+        Time for which no stream has data is background, with a confidence of 0.
+        """
         classes = self.plan.classes
         if self.plan.task == "classify":
-            best = scores.mean(dim=0).softmax(dim=0).topk(min(MOST_RANKED, len(classes)))
+            best = scored.scores.mean(dim=0).softmax(dim=0).topk(min(MOST_RANKED, len(classes)))
             ranked = {
                 classes[index]: value for index, value in zip(best.indices, best.values.tolist(), strict=True)
             }
             return (Segment(extent.start, extent.end, *next(iter(ranked.items()))),), ranked
-        logs, path = scores.log_softmax(dim=1).numpy(), self.path(scores, habits)
-        bounds = np.r_[extent.start, edges[1:-1].clip(extent.start, extent.end), extent.end]
-        return tuple(each for each in segments_of(path, logs, bounds, classes) if each.end > each.start), {}
+        bounds = np.r_[extent.start, scored.edges[1:-1].clip(extent.start, extent.end), extent.end]
+        segments: list[Segment] = []
+        for first, stop in zip(*runs_of(scored.covered), strict=True):
+            if not scored.covered[first]:
+                segments.append(Segment(float(bounds[first]), float(bounds[stop]), BACKGROUND, 0.0))
+                continue
+            scores = scored.scores[first:stop]
+            path = self.path(scores, prior)
+            cuts = self._repeat_starts(path, scored.repeats[first:stop], prior or self.prior)
+            segments += segments_of(path, scores.log_softmax(dim=1).numpy(), bounds[first:], classes, cuts)
+        return tuple(each for each in segments if each.end > each.start), {}
+
+    def _repeat_starts(self, path: np.ndarray, logits: np.ndarray, prior: SegmentPrior) -> list[int]:
+        """Return the steps at which a gesture starts straight after one of its class."""
+        starts = []
+        for first, stop in zip(*runs_of(path), strict=True):
+            if self.plan.classes[path[first]] == BACKGROUND:
+                continue
+            run = logits[first:stop]
+            if self.plan.decoding == "argmax":  # As `live` does, which cannot look ahead.
+                starts += (first + 1 + np.flatnonzero((run[1:] > 0) & (run[:-1] <= 0))).tolist()
+            else:
+                marked = np.minimum(run, np.r_[run[1:], run[-1]])  # A repeat is marked on two steps.
+                starts += [first + step for step in repeat_starts(marked, path[first], prior)]
+        return starts
 
     def save(self, folder: Path) -> None:
         write_tensors(folder / MODEL_FILE, self.state_dict(), dataclasses.asdict(self.plan))

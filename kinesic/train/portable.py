@@ -30,7 +30,9 @@ class Portable(nn.Module):
     def forward(self, *inputs: Tensor) -> Tensor:
         *features, present = (x.unsqueeze(1) for x in inputs)
         steps = Steps(present=[present[:, :, at : at + 1] for at in range(len(features))])
-        scores = torch.cat([model(features, steps) for model in self.models], dim=1)  # (T, models, classes)
+        scores = torch.cat(
+            [model(features, steps)[0] for model in self.models], dim=1
+        )  # (T, models, classes)
         scores = scores.mean(dim=0) if self.plan.task == "classify" else scores
         return scores.softmax(dim=-1).mean(dim=-2)
 

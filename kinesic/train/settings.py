@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from kinesic.data.schema import Count, Fraction, Positive, Weight, Whole
+from kinesic.models.settings import Share
 
 
 @dataclass(frozen=True)
@@ -11,9 +12,9 @@ class TrainSettings:
     """The `train` section of the configuration.
 
     Attributes:
-        modalities: The stores to use. By default, all.
+        modalities: The stores to use. By default, all of the manifest's streams.
         rate: The head's steps per second. `native` is that of the fastest store; `auto` slows that until
-            a typical training gesture is about two dozen steps.
+            a typical training gesture is about two dozen steps, but leaves the briefest class at least five.
         window: The most steps that the head sees at once. Longer recordings are cut into windows.
         epochs: Passes over the training recordings. By default, what suits their number.
         batch_size: Windows per update. By default, what suits their number and length.
@@ -24,13 +25,21 @@ class TrainSettings:
         midpoint_loss: TMMF's λ₂.
         label_smoothing: The share of each label that is spread over all classes.
         balance: Weigh each class by the inverse of its share of the steps.
-        modality_dropout: The chance that a modality is hidden from a training window.
+        modality_dropout: The chance that a modality is hidden from a training window, and also the
+            chance that all streams but one are.
         stretch: Training windows run at up to e to this power times their speed, or as much slower.
         crop: The most of a training window that is cut away.
+        splice: The share of training windows whose gestures and pauses are put in a new order.
         offset: The spread of a constant that is added to each channel of a training window, in standard
             deviations. Features that are not standardised get none.
+        shift: The size of a further constant, drawn from how the training recordings differ within a class,
+            in standard deviations of that. A head that subtracts each recording's mean gets none.
         gaps: The share of each modality's steps that is blanked in a training window.
         validation: The share of training subjects that is held out, if the manifest marks none.
+        shared_validation: One validation set serves all folds, and is neither tested nor learnt from. A
+            sweep sets it, so that it ranks on no one whom it tests.
+        trusted_channels: Channels, as `modality.name` or `modality.number`, that are measured although they
+            look like a copy of the label.
         select: Keep the epoch that is `best` on validation data, or the `last`.
         members: Networks whose answers are averaged.
         decoding: `durations` finds the likeliest segments, given the lengths and orders seen in
@@ -55,9 +64,13 @@ class TrainSettings:
     modality_dropout: Fraction = 0.15
     stretch: Fraction = 0.4
     crop: Fraction = 0.4
+    splice: Share = 0.5
     offset: Weight = 0.5
+    shift: Weight = 1.0
     gaps: Fraction = 0.25
     validation: Fraction = 0.15
+    shared_validation: bool = False
+    trusted_channels: tuple[str, ...] = ()
     select: Literal["best", "last"] = "last"
     members: Count = 2
     decoding: Literal["durations", "argmax"] = "durations"

@@ -1,19 +1,25 @@
-"""Decides who is held out. No subject is ever on both sides of a split that is made here."""
+"""Decides who is held out. No subject, and no stretch of a source, is on both sides of a split."""
 
+import hashlib
 import logging
-from collections import Counter
-from collections.abc import Sequence
+import math
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
+from kinesic.data.frames import natural_key
 from kinesic.data.recordings import Recording
 from kinesic.data.runs import Split
 from kinesic.data.segments import UNLABELLED
-from kinesic.errors import KinesicError, listing
+from kinesic.errors import KinesicError, listing, raise_faults
+from kinesic.train.overlaps import Excerpt, overlapping
 
 log = logging.getLogger(__name__)
 
 TEST_SHARE = 0.25
+# The stratum of groups that have several classes, or annotations.
+MIXED = ""
 
 Group = list[Recording]
 
@@ -25,29 +31,43 @@ def classes_in(recording: Recording) -> set[str]:
 
 
 def make_splits(
-    recordings: Sequence[Recording], *, folds: int | str | None, validation: float, seed: int
+    recordings: Sequence[Recording],
+    excerpts: Mapping[str, Sequence[Excerpt]],
+    *,
+    folds: int | str | None,
+    validation: float,
+    seed: int,
+    shared_validation: bool = False,
 ) -> tuple[Split, ...]:
-    """Split by `folds`; or else by the manifest's split column; or else hold a quarter out for testing."""
-    chance = np.random.default_rng(seed)
-    marked: Group = []
+    """Split by `folds`; or else by the manifest's split column; or else hold a quarter out for testing.
+
+    Args:
+        excerpts: By id, the stretches of sources that each recording reads.
+        shared_validation: Set the validation data aside before the folds are made, so that none tests them.
+    """
+    by_column = not folds and any(recording.split for recording in recordings)
+    _check_subjects(recordings, folds=folds, by_column=by_column)
+    splitter, fixed = _Splitter(excerpts, seed), list[Recording]()
     if folds:
-        tests = _folds(recordings, folds, chance)
-    elif any(recording.split for recording in recordings):
-        _check_unmarked(recordings)
+        fixed = splitter.hold_out(recordings, validation, "val") if shared_validation else []
+        tests = splitter.folds(_without(recordings, fixed), folds)
+    elif by_column:
+        _check_marks(recordings, excerpts)
         tests = [[recording for recording in recordings if recording.split == "test"]]
-        marked = [recording for recording in recordings if recording.split == "val"]
+        fixed = [recording for recording in recordings if recording.split == "val"]
     else:
-        tests = [_hold_out(recordings, TEST_SHARE, chance)]
+        tests = [splitter.hold_out(recordings, TEST_SHARE, "test")]
         if not tests[0]:
             log.warning(
-                "Nothing can be held out for testing without dividing a subject or losing a class from "
-                "training. To get scores, mark rows as train and test in a split column."
+                "Nothing can be held out for testing without dividing a subject, separating recordings that "
+                "overlap, or losing a class from training. To get scores, mark rows as train and test in a "
+                "split column."
             )
 
     splits = []
     for test in tests:
         rest = _without(recordings, test)
-        val = marked or _hold_out(rest, validation, chance)
+        val = fixed or splitter.hold_out(rest, validation, "val")
         train = _without(rest, val)
         if not train:
             raise KinesicError("No recording is left to train on. Mark some as train in the split column.")
@@ -59,70 +79,156 @@ def make_splits(
     return tuple(splits)
 
 
-def _check_unmarked(recordings: Sequence[Recording]) -> None:
-    """An empty split cell means train, unless that alone would put a held-out subject in training."""
+def _check_subjects(recordings: Sequence[Recording], *, folds: int | str | None, by_column: bool) -> None:
+    """Refuse rows without a subject among rows that have one: each may be anyone's."""
+    nameless = [each for each in recordings if not each.subject and not (by_column and each.split)]
+    if nameless and folds == "subject":
+        raise KinesicError(
+            f"--folds subject needs a subject for: {listing(each.id for each in nameless)}. Fill in the "
+            "manifest's subject column, or leave it empty and give a number of folds."
+        )
+    if any(each.subject for each in recordings):
+        raise_faults(
+            "Some rows have a subject and these have none, so one person could be both trained and tested "
+            "on. Write the subject in every row, with a name of its own for each unknown person",
+            [f"{each.where or each.id}: the subject is empty" for each in nameless],
+        )
+
+
+def _check_marks(recordings: Sequence[Recording], excerpts: Mapping[str, Sequence[Excerpt]]) -> None:
+    """Refuse a split column that leaks. An empty cell means train, unless the subject is held out."""
     held = {each.subject for each in recordings if each.subject and each.split in ("val", "test")}
-    held -= {each.subject for each in recordings if each.split == "train"}
-    if ids := [each.id for each in recordings if not each.split and each.subject in held]:
+    trained = {each.subject for each in recordings if each.split == "train"}
+    if ids := [each.id for each in recordings if not each.split and each.subject in held - trained]:
         raise KinesicError(
             f"The split is empty for {listing(ids)}, but other rows of the same subject are held out. "
             "Write test or val to keep the subject apart, or train to learn from these all the same."
         )
+    if both := sorted(filter(None, held & trained)):
+        log.warning("The split column both trains on and holds out these subjects: %s.", listing(both))
+    rows = {each.id: each for each in recordings}
+    raise_faults(
+        "The split column puts the same data on two sides, which is data leakage. Give each pair one "
+        "split, or remove one of its rows",
+        [
+            f"{b.where or b.id}: {b.id} ({b.split or 'train'}) is a copy of, or overlaps, "
+            f"{a.id} ({a.split or 'train'})"
+            for a, b in ((rows[a], rows[b]) for a, b in overlapping({id: excerpts[id] for id in rows}))
+            if (a.split or "train") != (b.split or "train")
+        ],
+    )
 
 
-def _groups(recordings: Sequence[Recording]) -> list[Group]:
-    """Gather the recordings that must stay together: a subject's, or else the parts of one file."""
-    groups: dict[object, Group] = {}
-    for recording in recordings:
-        source = next((stream.path for stream in recording.streams.values()), (recording.id,))
-        groups.setdefault(recording.subject or source, []).append(recording)
-    if len(groups) == 1 and not recordings[0].subject:
-        return [[recording] for recording in recordings]
+class _Splitter:
+    """Holds groups of recordings out.
+
+    The groups of one class are a stratum, whose order depends on their names and the seed alone. Adding
+    a class therefore leaves the others' split as it was.
+    """
+
+    def __init__(self, excerpts: Mapping[str, Sequence[Excerpt]], seed: int) -> None:
+        self._excerpts, self._seed, self._rng = excerpts, seed, np.random.default_rng(seed)
+
+    def hold_out(self, recordings: Sequence[Recording], share: float, side: str) -> Group:
+        """Take a share of each stratum, sparing the groups without which some class could not be trained."""
+        groups = self._groups(recordings)
+        strata = self._strata(groups)
+        classes = {id(group): set().union(*map(classes_in, group)) for group in groups}
+        left, taken = Counter(name for names in classes.values() for name in names), list[Group]()
+
+        def take(candidates: Iterable[Group], count: int) -> None:
+            wanted = min(len(taken) + count, len(groups) - 1)
+            for group in candidates:
+                if len(taken) < wanted and all(left[name] > 1 for name in classes[id(group)]):
+                    left.subtract(classes[id(group)])
+                    taken.append(group)
+
+        for name, kin in strata.items():
+            # Rounding is random for each class, so that many small classes still give their share.
+            due = share * len(kin)
+            take(kin, round(due) if name == MIXED else math.floor(due + self._draw(side, name)))
+        if share and not taken:
+            take((group for kin in strata.values() for group in kin), 1)
+        return _among(recordings, taken)
+
+    def folds(self, recordings: Sequence[Recording], folds: int | str) -> list[Group]:
+        """Return the test side of each fold."""
+        groups = self._groups(recordings)
+        count = folds if isinstance(folds, int) else len(groups)
+        if not 2 <= count <= len(groups):
+            noun = "subject" if recordings[0].subject else "recording"
+            raise KinesicError(
+                f"--folds {folds} needs at least {max(count, 2)} {noun}s, and there are {len(groups)}. Those "
+                "that share a file's content count as one, and a sweep first sets its validation data aside."
+            )
+        if count == len(groups):
+            return [_among(recordings, [group]) for group in groups]
+        strata, dealt = self._strata(groups), defaultdict[int, list[Group]](list)
+        for name, kin in strata.items():
+            first = 0 if name == MIXED else int(count * self._draw("fold", name))
+            for place, group in enumerate(kin, first):
+                dealt[place % count].append(group)
+        if len(dealt) < count:  # The classes are so small that they must take turns to fill every fold.
+            groups = [group for kin in strata.values() for group in kin]
+            return [_among(recordings, groups[fold::count]) for fold in range(count)]
+        return [_among(recordings, dealt[fold]) for fold in range(count)]
+
+    def _groups(self, recordings: Sequence[Recording]) -> list[Group]:
+        """Gather what must stay together: a subject's recordings, or else a file's; and any that overlap."""
+        overlaps = list(overlapping({each.id: self._excerpts[each.id] for each in recordings}))
+        if any(each.subject for each in recordings):
+            return _components(recordings, [*overlaps, *_alike(recordings, lambda each: [each.subject])])
+        files = _alike(recordings, lambda each: [part.source for part in self._excerpts[each.id][:1]])
+        groups = _components(recordings, [*overlaps, *files])
+        return groups if len(groups) > 1 else _components(recordings, overlaps)
+
+    def _strata(self, groups: Sequence[Group]) -> dict[str, list[Group]]:
+        """Shuffle the groups, and sort them by their only class."""
+        strata: dict[str, list[Group]] = defaultdict(list)
+        for group in groups:
+            label, *others = {each.label or MIXED for each in group}
+            strata[MIXED if others else label].append(group)
+        for name, kin in strata.items():
+            if name == MIXED:
+                kin.sort(key=lambda group: natural_key(_name(group)))
+                kin[:] = [kin[index] for index in self._rng.permutation(len(kin))]
+            else:
+                kin.sort(key=lambda group: self._draw("group", _name(group)))
+        return dict(sorted(strata.items()))
+
+    def _draw(self, *names: str) -> float:
+        """Return a number from 0 to below 1 that depends on the seed and the names alone."""
+        return int.from_bytes(hashlib.sha256(ascii((self._seed, *names)).encode()).digest()[:6]) / 2**48
+
+
+def _name(group: Group) -> str:
+    return min(each.subject or each.id for each in group)
+
+
+def _alike(
+    recordings: Sequence[Recording], keys: Callable[[Recording], Sequence[Hashable]]
+) -> Iterator[tuple[str, str]]:
+    """Pair each recording's id with that of the first to have one of its keys."""
+    firsts: dict[Hashable, str] = {}
+    return ((firsts.setdefault(key, each.id), each.id) for each in recordings for key in keys(each) if key)
+
+
+def _components(recordings: Sequence[Recording], pairs: Iterable[tuple[str, str]]) -> list[Group]:
+    """Return the connected components of a graph over ids, by union-find."""
+    parents = {each.id: each.id for each in recordings}
+
+    def root(id: str) -> str:
+        while parents[id] != id:
+            parents[id] = parents[parents[id]]
+            id = parents[id]
+        return id
+
+    for first, second in pairs:
+        parents[root(second)] = root(first)
+    groups: dict[str, Group] = defaultdict(list)
+    for each in recordings:
+        groups[root(each.id)].append(each)
     return list(groups.values())
-
-
-def _interleaved(groups: list[Group], chance: np.random.Generator) -> list[Group]:
-    """Shuffle groups so that any run of them from the start has the classes in about their true shares."""
-    by_class: dict[str, list[Group]] = {}
-    for index in chance.permutation(len(groups)):
-        by_class.setdefault(groups[index][0].label or "", []).append(groups[index])
-    places = [((rank + 0.5) / len(kin), group) for kin in by_class.values() for rank, group in enumerate(kin)]
-    return [group for _, group in sorted(places, key=lambda place: place[0])]
-
-
-def _hold_out(recordings: Sequence[Recording], share: float, chance: np.random.Generator) -> Group:
-    """Take a share of the groups, sparing those without which some class could not be trained."""
-    groups = _groups(recordings)
-    wanted = min(max(1, round(share * len(groups))), len(groups) - 1) if share else 0
-    classes = {id(group): set().union(*map(classes_in, group)) for group in groups}
-    left = Counter(name for names in classes.values() for name in names)
-    taken: list[Group] = []
-    for group in _interleaved(groups, chance):
-        if len(taken) < wanted and all(left[name] > 1 for name in classes[id(group)]):
-            left.subtract(classes[id(group)])
-            taken.append(group)
-    return _among(recordings, taken)
-
-
-def _folds(recordings: Sequence[Recording], folds: int | str, chance: np.random.Generator) -> list[Group]:
-    groups = _groups(recordings)
-    if folds == "subject" and (
-        nameless := [recording.id for recording in recordings if not recording.subject]
-    ):
-        raise KinesicError(
-            f"--folds subject needs a subject for: {listing(nameless)}. Fill in the manifest's subject "
-            "column, or give a number of folds."
-        )
-    count = folds if isinstance(folds, int) else len(groups)
-    if not 2 <= count <= len(groups):
-        noun = "subject" if recordings[0].subject else "recording"
-        raise KinesicError(
-            f"--folds {folds} needs at least {max(count, 2)} {noun}s, and there are {len(groups)}."
-        )
-    if count < len(groups):
-        # Dealing the groups out in class order gives each fold its share of each class.
-        groups = sorted(_interleaved(groups, chance), key=lambda group: group[0].label or "")
-    return [_among(recordings, groups[fold::count]) for fold in range(count)]
 
 
 def _among(recordings: Sequence[Recording], groups: list[Group]) -> Group:

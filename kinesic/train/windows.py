@@ -1,5 +1,6 @@
 """Cuts recordings into windows of aligned steps, and stacks windows into batches."""
 
+import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
@@ -12,10 +13,13 @@ from kinesic.data.align import covered, on_steps, step_edges
 from kinesic.data.recipe import Recipe
 from kinesic.data.segments import SLACK_SECONDS, Extent
 from kinesic.data.store import Features
+from kinesic.errors import KinesicError
 from kinesic.models.steps import Steps
 from kinesic.transfers import upload
 
-STEPS_PER_GESTURE = 24
+# The steps that `train.rate: auto` gives to a typical gesture, and at least to the briefest class.
+STEPS_PER_GESTURE, STEPS_PER_BRIEFEST = 24, 5
+MAX_STEPS = 50_000_000
 
 
 class Rows(Protocol):
@@ -23,6 +27,7 @@ class Rows(Protocol):
 
     def extent(self, id: str) -> Extent: ...
     def times(self, id: str) -> np.ndarray: ...
+    def holes(self, id: str) -> np.ndarray: ...
     def covering(self, id: str, start: float, end: float) -> Features: ...
 
 
@@ -74,26 +79,45 @@ class Layout:
         """The width of each modality's steps."""
         return [width * (1 + (name in self.spreads)) for name, width in self.widths.items()]
 
+    def extent(self, id: str, sources: Mapping[str, Rows]) -> Extent:
+        """Return the time that a recording's streams cover. `sources` are the modalities that have it.
+
+        It is the first one's extent, unless another outlasts that by more than a step.
+        """
+        first, *others = (sources[name].extent(id) for name in self.widths if name in sources)
+        end = max(each.end for each in (first, *others))
+        return dataclasses.replace(first, end=end) if (end - first.end) * self.rate > 1 else first
+
     def edges(self, id: str, sources: Mapping[str, Rows]) -> np.ndarray:
-        """Return the times that cut a recording into steps. `sources` are the modalities that have it."""
-        name = next(name for name in self.widths if name in sources)
-        extent = sources[name].extent(id)
-        if self.by_rows and name == next(iter(self.widths)):
-            return np.r_[sources[name].times(id), extent.end]
+        """Return the times that cut a recording into steps."""
+        if self.by_rows and (rows := sources.get(next(iter(self.widths)))) is not None:
+            return np.r_[rows.times(id), rows.extent(id).end]
+        extent = self.extent(id, sources)
+        if extent.duration * self.rate > MAX_STEPS:
+            raise KinesicError(
+                f"{id} lasts {extent.duration:,.0f} s, which is over {MAX_STEPS:,} steps, the limit. "
+                "Check its clock and its rate column, or cut it into parts with start and end."
+            )
         return step_edges(extent, self.rate)
+
+    def presence(self, id: str, sources: Mapping[str, Rows], edges: np.ndarray) -> np.ndarray:
+        """Return (steps, modalities): whether each modality has data for each step between `edges`."""
+        present = np.zeros((len(edges) - 1, len(self.widths)), bool)
+        for index, name in enumerate(self.widths):
+            if name in sources and name not in self.unseen:
+                present[:, index] = covered(sources[name].extent(id), sources[name].holes(id), edges)
+        return present
 
     def window(self, id: str, sources: Mapping[str, Rows], edges: np.ndarray) -> Window:
         """Align a recording's modalities on the steps between `edges`, reading no more than they need."""
         values: list[Tensor | None] = []
-        present = np.zeros((len(edges) - 1, len(self.widths)), np.float32)
-        for index, name in enumerate(self.widths):
+        for name in self.widths:
             if name not in sources or name in self.unseen:
                 values.append(None)
                 continue
             features = sources[name].covering(id, edges[0] - SLACK_SECONDS, edges[-1])
             values.append(torch.from_numpy(on_steps(features, edges, spread=name in self.spreads)))
-            present[:, index] = covered(sources[name].extent(id), edges)
-        return Window(values, torch.from_numpy(present))
+        return Window(values, torch.from_numpy(self.presence(id, sources, edges)).float())
 
 
 def choose_layout(
@@ -102,14 +126,21 @@ def choose_layout(
     rates: Mapping[str, float],
     *,
     request: float | str,
-    gesture_seconds: float,
+    durations: Mapping[str, Sequence[float]],
     clips: bool,
 ) -> Layout:
-    """Choose the steps from each modality's rows per second (0 if unseen) and a typical gesture's length."""
+    """Choose the steps from each modality's rows per second (0 if unseen) and the gestures' durations.
+
+    Args:
+        durations: By class, the seconds that each training gesture lasts.
+    """
     rate = max(rates.values()) if isinstance(request, str) else request
-    if request == "auto":
+    if request == "auto" and durations:
+        typical = float(np.median(np.concatenate([*durations.values()])))
+        briefest = min(float(np.median(each)) for each in durations.values())
+        least = 0 if clips else STEPS_PER_BRIEFEST / briefest
+        wanted = max(STEPS_PER_GESTURE / typical, least)
         # Whole rows of the slowest store that is fast enough make a step.
-        wanted = STEPS_PER_GESTURE / max(gesture_seconds, 1e-9)
         rate = min((each for each in rates.values() if each >= wanted), default=rate)
         rate /= max(1, round(rate / wanted))
     fast = tuple(

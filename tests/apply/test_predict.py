@@ -59,9 +59,11 @@ def test_a_new_recording_gets_the_mean_of_folds_at_any_rates(data, trained):
     for model, rate in ((fine, 10.0), (coarse, 5.0)):
         layout = dataclasses.replace(model.plan.layout, rate=rate)
         model.plan = dataclasses.replace(model.plan, layout=layout, decoding="argmax")
-    (edges, often), (_, seldom) = (next(each.scores([("f1", recording.rows)])) for each in (fine, coarse))
-    mean = (often.softmax(1) + seldom.softmax(1).repeat_interleave(2, dim=0)[: len(often)]) / 2
-    expected, _ = fine.label(edges, mean.log(), extent_of(new))
+    often, seldom = (next(each.scores([("f1", recording.rows)])) for each in (fine, coarse))
+    steps = np.arange(len(often.scores)) // 2
+    scores = (often.scores.softmax(1) + seldom.scores.softmax(1)[steps]).log()
+    mean = dataclasses.replace(often, scores=scores, repeats=(often.repeats + seldom.repeats[steps]) / 2)
+    expected, _ = fine.label(mean, extent_of(new))
     segments, _ = label_jointly([coarse, fine], "f1", recording.rows)
     assert [(s.start, s.label) for s in segments] == [(s.start, s.label) for s in expected]
     assert [s.confidence for s in segments] == pytest.approx([s.confidence for s in expected], abs=1e-5)

@@ -28,4 +28,9 @@ def test_the_spread_survives_a_large_offset():
 
 
 def test_a_short_stream_covers_only_its_own_steps():
-    assert covered(Extent(0, 2, 10), np.arange(5.0)).tolist() == [True, True, False, False]
+    assert covered(Extent(0, 2, 10), np.zeros((0, 2)), np.arange(5.0)).tolist() == [True, True, False, False]
+
+
+def test_steps_between_the_samples_around_a_hole_are_not_covered():
+    holes = np.array([[-np.inf, 1], [2, 5], [5.5, 7.2]])
+    assert covered(Extent(0, 8, 10), holes, np.arange(9.0)).tolist() == [0, 1, 1, 0, 0, 1, 0, 1]

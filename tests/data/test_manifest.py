@@ -106,12 +106,15 @@ def test_a_rate_is_needed_only_where_time_matters(tmp_path, source, labels):
             manifest_of(tmp_path, f"hand,{other}\n{source},{cell}\n", labels=labels)
 
 
-def test_signal_tables_keep_one_column_order(tmp_path):
-    (tmp_path / "a.csv").write_text("time,x,y\n0,1,2\n")
-    (tmp_path / "b.csv").write_text("time,y,x\n0,2,1\n")
-    assert manifest_of(tmp_path, "imu,annotations\na.csv,\n").streams == {"imu": "signal"}
-    with pytest.raises(KinesicError, match=r"line 3: .*order y, x"):
-        manifest_of(tmp_path, "imu\na.csv\nb.csv\n")
+@pytest.mark.parametrize(("first", "second"), [("1", "01"), ("S1", "s001"), ("7", "7.0")])
+def test_two_spellings_of_one_number_are_not_two_subjects(tmp_path, first, second):
+    with pytest.raises(KinesicError, match=f"line 3: subject '{second}' differs only in .*zeros"):
+        manifest_of(tmp_path, f"video,subject\na.mp4,{first}\nb.mp4,{second}\n", sources=False)
+
+
+def test_subjects_whose_zeros_count_stay_apart(tmp_path):
+    rows = "".join(f"{name}.mp4,{name}\n" for name in ("0", "1", "10", "100", "101", "11", "1.1", "1.01"))
+    assert len(manifest_of(tmp_path, "video,subject\n" + rows, sources=False).recordings) == 8
 
 
 def test_parts_of_one_file_get_their_own_ids(tmp_path):
@@ -207,8 +210,8 @@ READERS = {
     "id,video,video_rate,start,end,split,annotations\na,a.mp4,25,0,1,val,t.csv\nb,f,5,,,,\n": read_manifest,
     "start_frame;end_frame;label\n0;1;a\n1;25;b\n": read_annotations,
     "id,start,end,label,confidence\nx,0,1.5,a,0.5\nx,1.5,0:02,b,\n": read_predictions,
-    "time,x,y\n0,1.5,2\n0.1,,3\n0.3,2,4\n": lambda path: check_signal(*read_signal(Stream(path))),
-    "1,5;2\n2,5;3\n": lambda path: check_signal(*read_signal(Stream(path))),
+    "time,x,y\n0,1.5,2\n0.1,,3\n0.3,2,4\n": lambda path: check_signal(read_signal(Stream(path))),
+    "1,5;2\n2,5;3\n": lambda path: check_signal(read_signal(Stream(path))),
 }
 SCRAPS = [
     *",;\t\n\r\"' .:-/\\\0²0é",
@@ -225,7 +228,8 @@ SCRAPS = [
 ]
 
 
-def check_signal(times, values, extent):
+def check_signal(signal):
+    times, values, extent = signal.times, signal.values, signal.extent
     assert (np.diff(times) > 0).all()
     assert np.isfinite(values).all()
     assert len(times) == len(values)

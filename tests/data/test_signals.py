@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from kinesic.data.clocks import holes_in
 from kinesic.data.recordings import Stream
 from kinesic.data.segments import Extent
 from kinesic.data.signals import DEFAULT_RATE, read_signal
@@ -9,9 +10,14 @@ from kinesic.errors import KinesicError
 VALUES = [[1.5, 2], [2.5, 4], [3.5, 6]]
 
 
-def signal_of(tmp_path, text, **options):
+def parts(stream, channels=None):
+    signal = read_signal(stream, channels)
+    return signal.times, signal.values, signal.extent
+
+
+def signal_of(tmp_path, text, channels=None, **options):
     (tmp_path / "s.csv").write_text(text)
-    return read_signal(Stream(tmp_path / "s.csv", **options))
+    return parts(Stream(tmp_path / "s.csv", **options), channels)
 
 
 @pytest.mark.parametrize(
@@ -54,6 +60,7 @@ def test_gaps_are_filled_over_time_not_over_rows(tmp_path):
         ("x,y\n", "no row of numbers"),
         ("time,x\n0,\n1,\n", "only gaps"),
         ("time,x\n0,1\n1,2\n0.5,3\n", "line 4: the time goes backwards"),
+        ("time,x\n0,1\n0.1,2\n0.2,2\n1700000000,3\n1700000000.1,3\n", "line 5: the time jumps by 1,700,0"),
         ("timestamp,x\n0,1\n33,2\n66,3\n", "time_ms"),
         ("x\n1,5\n2,5\n", "decimal commas"),
         ("x\n1\n\n3\n", "line 3: an empty row"),
@@ -69,10 +76,10 @@ def test_bad_tables_name_the_cause(tmp_path, text, message):
 def test_arrays_keep_their_clock_when_cut(tmp_path, shape, width):
     array = np.arange(np.prod(shape)).reshape(shape)
     np.save(tmp_path / "s.npy", array)
-    times, values, extent = read_signal(Stream(tmp_path / "s.npy", 10, start=1, end=99))
+    times, values, extent = parts(Stream(tmp_path / "s.npy", 10, start=1, end=99))
     assert (times[0], values.shape, extent) == (1, (50, width), Extent(1, 6, 10))
     assert np.array_equal(values.ravel(), array[10:].ravel())
-    assert read_signal(Stream(tmp_path / "s.npy"))[2].rate == DEFAULT_RATE
+    assert read_signal(Stream(tmp_path / "s.npy")).extent.rate == DEFAULT_RATE
     with pytest.raises(KinesicError, match="before the start"):
         read_signal(Stream(tmp_path / "s.npy", 10, start=6))
 
@@ -80,7 +87,7 @@ def test_arrays_keep_their_clock_when_cut(tmp_path, shape, width):
 def test_archives(tmp_path):
     path = tmp_path / "s.npz"
     np.savez(path, time_ns=1_700_000_000 * 10**9 + np.array([0, 10**8, 5 * 10**8]), joints=VALUES)
-    times, values, _ = read_signal(Stream(path))
+    times, values, _ = parts(Stream(path))
     assert (times.tolist(), values.tolist()) == ([0, 0.1, 0.5], VALUES)
     np.savez(path, left=VALUES, right=VALUES)
     with pytest.raises(KinesicError, match="left, right"):
@@ -94,3 +101,39 @@ def test_pickles_and_damaged_arrays_are_refused(tmp_path):
     for name in ("pickled.npy", "cut.npy"):
         with pytest.raises(KinesicError, match=f"{name} is damaged, or holds pickled"):
             read_signal(Stream(tmp_path / name))
+
+
+@pytest.mark.parametrize(
+    "text", ["Y,X\n2,1.5\n4,2.5\n6,3.5\n", "y,z,x\n2,0,1.5\n4,0,2.5\n6,0,3.5\n", "1.5,2\n2.5,4\n3.5,6\n"]
+)
+def test_channels_are_taken_by_name_if_they_have_names(tmp_path, text):
+    assert signal_of(tmp_path, text, ("x", "y"))[1].tolist() == VALUES
+
+
+@pytest.mark.parametrize("header", ["x,z", "x,x"])
+def test_a_channel_that_is_lacking_or_doubled_is_named(tmp_path, header):
+    with pytest.raises(
+        KinesicError, match=f"has the channels {header.replace(',', ', ')}, but x, y are needed"
+    ):
+        signal_of(tmp_path, header + "\n1,2\n", ("x", "y"))
+
+
+def test_long_gaps_in_all_channels_are_holes_and_short_ones_are_filled(tmp_path):
+    values = np.arange(400.0).repeat(2).reshape(-1, 2)
+    values[:40] = values[100:102] = values[200:300] = values[320:380, 0] = np.nan
+    np.save(tmp_path / "s.npy", values)
+    signal = read_signal(Stream(tmp_path / "s.npy", 20))
+    assert signal.samples.tolist() == signal.values[:, 0].tolist() == [*range(40, 200), *range(300, 400)]
+    assert signal.extent == Extent(0, 20, 20)
+    assert holes_in(signal.times, signal.extent).tolist() == [[-np.inf, 2], [9.95, 15]]
+
+
+def test_a_hole_does_not_slow_the_rate(tmp_path):
+    np.savez(tmp_path / "s.npz", time=np.r_[0:100, 5000:5100] / 20, x=np.zeros(200))
+    assert read_signal(Stream(tmp_path / "s.npz")).extent.rate == pytest.approx(20)
+
+
+@pytest.mark.parametrize("intervals", [[0.001] * 19 + [0.5], [0.02] * 300 + [0.2], [5.0], [0.4, 1.0, 0.7]])
+def test_bursts_a_dropped_packet_and_slow_or_uneven_clocks_are_no_holes(intervals):
+    times = np.cumsum([0, *intervals * 10])
+    assert not len(holes_in(times, Extent(0, times[-1] + intervals[0], 1)))

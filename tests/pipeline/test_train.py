@@ -13,7 +13,7 @@ from kinesic.data.runs import read_results, read_run
 from kinesic.models.heads import HEADS, add_head
 from kinesic.train import loop, model
 from kinesic.train.lessons import Lessons
-from tests.signals import CLASSES, QUICK, clips, gestures, read_csv, write_csv
+from tests.signals import CLASSES, QUICK, clips, found_and_false, gestures, read_csv, write_csv
 
 
 @pytest.fixture(scope="module")
@@ -126,7 +126,7 @@ def test_training_needs_no_sources(data, tmp_path):
 
 @pytest.mark.parametrize("settings", [{}, {"head.causal": True}])
 def test_recordings_longer_than_the_window_are_labelled_whole(data, tmp_path, settings):
-    train(data, tmp_path, epochs=8, set={"train.window": 24, "head.centre": 0, **settings})
+    train(data, tmp_path, epochs=8, set={"train.window": 24, **settings})
     assert all(each.predicted[-1].end == each.extent.end for each in outcomes(tmp_path))
     assert kinesic.evaluate(tmp_path).metrics["accuracy"] > 85
 
@@ -201,10 +201,35 @@ def test_labels_may_outlast_one_stream_but_not_all(data, tmp_path, short, modali
     cut(short)
     train(ours, tmp_path / "run", epochs=1, folds=2, modalities=modalities)
     (outcome,) = (each for each in outcomes(tmp_path / "run") if each.id == "b0")
-    assert outcome.truth[-1].end == outcome.predicted[-1].end == last
+    assert outcome.truth[-1].end == last
+    assert outcome.predicted[-1].end == pytest.approx(last + 0.6 * (short == "hand"), abs=0.03)
     cut("hand" if short == "arm" else "arm")
     with pytest.raises(KinesicError, match="Labels run past the end of b0"):
         train(ours, tmp_path / "other")
+
+
+def test_the_tail_after_a_short_first_stream_is_labelled_from_the_others(data, tmp_path):
+    copy = shutil.copytree(data[0].parent, tmp_path / "copy")
+    ours, values = (copy / "manifest.csv", copy / "features"), np.load(copy / "b0_hand.npy")
+    np.save(copy / "b0_hand.npy", values[: len(values) // 2])
+    kinesic.extract(*ours)
+    train(ours, tmp_path / "run", epochs=30, folds=2, set={"train.learning_rate": 0.01})
+    (outcome,) = (each for each in outcomes(tmp_path / "run") if each.id == "b0")
+    for segments in (outcome.predicted, kinesic.predict(tmp_path / "run", ours[0]).segments["b0"]):
+        assert found_and_false(outcome.truth, segments) == (3, 0)
+
+
+@pytest.mark.parametrize("rare", ["one step", "never trained"])
+def test_class_weights_and_label_smoothing_do_not_make_a_rare_class_the_answer(data, tmp_path, rare):
+    copy = shutil.copytree(data[0].parent, tmp_path / "copy")
+    rows = [[*row.values(), "split"] for row in read_csv(data[0])]
+    splits = {"a": "val", "b": "test"}
+    header = [*read_csv(data[0])[0], "split"]
+    write_csv(copy / "manifest.csv", [header, *([*row[:-1], splits.get(row[0][0], "train")] for row in rows)])
+    with (copy / ("c0.csv" if rare == "one step" else "a0.csv")).open("a") as annotations:
+        annotations.write("0,0.05,rare\n")
+    train((copy / "manifest.csv", data[1]), tmp_path / "run", epochs=20, set={"train.balance": True})
+    assert kinesic.evaluate(tmp_path / "run").metrics["accuracy"] > 85
 
 
 def test_scores_do_not_depend_on_how_clips_are_batched(tmp_path, monkeypatch):

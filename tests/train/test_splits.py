@@ -6,7 +6,12 @@ from hypothesis import strategies as st
 
 from kinesic import KinesicError
 from kinesic.data.recordings import Recording, Stream
-from kinesic.train.splits import make_splits
+from kinesic.train import splits as splitting
+from kinesic.train.overlaps import excerpts_of
+
+
+def make_splits(rows, **options):
+    return splitting.make_splits(rows, excerpts_of(rows), **options)
 
 
 def recordings(subjects, labels=None, splits=None):
@@ -80,3 +85,64 @@ def test_a_lone_subject_is_not_divided_and_the_way_to_scores_is_named(caplog):
     (split,) = make_splits(recordings("aaa"), folds=None, validation=0.15, seed=0)
     assert split.train == ("0", "1", "2")
     assert "mark rows as train and test" in caplog.text
+
+
+@given(st.lists(st.integers(2, 12), min_size=3, max_size=5), st.sampled_from([None, 2]), st.integers(0, 99))
+def test_adding_a_class_leaves_the_split_of_the_others_alone(sizes, folds, seed):
+    rows = [
+        Recording(f"{label}/{n}", {"video": Stream(Path(f"{label}/{n}"))}, label)
+        for label, size in zip("abcdef", [*sizes, 16], strict=False)
+        for n in range(size)
+    ]
+    others = [each for each in rows if each.label != "a"]
+    before, after = (make_splits(each, folds=folds, validation=0.15, seed=seed) for each in (others, rows))
+    assert before == tuple(split.among({each.id for each in others}) for split in after)
+
+
+def test_adding_a_class_that_some_subjects_sign_holds_the_same_subjects_out():
+    rows = recordings("aabbccddeeffgghh", "xy" * 8)
+    more = [Recording(f"new{n}", {"video": Stream(Path(n))}, "a", subject=n) for n in "hgdca"]
+    (before,), (after,) = (
+        make_splits(each, folds=None, validation=0.15, seed=0) for each in (rows, more + rows)
+    )
+    assert before == after.among({each.id for each in rows})
+
+
+def test_many_small_classes_still_give_a_quarter():
+    rows = [Recording(str(n), {"video": Stream(Path(str(n)))}, str(n // 2)) for n in range(800)]
+    assert len(make_splits(rows, folds=None, validation=0, seed=0)[0].test) == pytest.approx(200, rel=0.15)
+
+
+@given(
+    st.lists(st.tuples(st.sampled_from("ab"), st.integers(0, 60), st.integers(1, 6)), min_size=2),
+    st.booleans(),
+)
+def test_ranges_that_overlap_are_never_on_two_sides(windows, named):
+    rows = [
+        Recording(
+            str(n), {"v": Stream(Path(file), None, at, at + length)}, "x", subject=str(n) * named or None
+        )
+        for n, (file, at, length) in enumerate(windows)
+    ]
+    (split,) = make_splits(rows, folds=None, validation=0.15, seed=0)
+    seconds = [
+        {(windows[int(id)][0], windows[int(id)][1] + t) for id in side for t in range(windows[int(id)][2])}
+        for side in (split.train, split.val, split.test)
+    ]
+    assert sum(map(len, seconds)) == len(set().union(*seconds))
+
+
+def test_ranges_of_one_file_that_only_touch_can_be_held_out():
+    rows = [Recording(str(n), {"video": Stream(Path("long"), None, n, n + 1)}, "x") for n in range(8)]
+    assert len(make_splits(rows, folds=None, validation=0, seed=0)[0].test) == 2
+
+
+def test_one_mask_for_all_rows_does_not_join_them():
+    rows = [Recording(n, {"video": Stream(Path(n)), "mask": Stream(Path("mask"))}, "x") for n in "abcdefgh"]
+    assert len(make_splits(rows, folds=None, validation=0, seed=0)[0].test) == 2
+
+
+@pytest.mark.parametrize("splits", [None, ["test", None, "train", None]])
+def test_a_subject_typed_only_on_each_persons_first_row_is_refused(splits):
+    with pytest.raises(KinesicError, match=r"Write the subject in every row(.|\n)*1: the subject is empty"):
+        make_splits(recordings(["a", None, "b", None], splits=splits), folds=None, validation=0, seed=0)

@@ -92,6 +92,8 @@ WRITERS: dict[str, Writer] = {
     ".eaf": _gestures(_file_each(elan.write)),
     ".boris": _gestures(boris.write),
 }
+# The formats that hold any number of recordings in one file.
+HOLD_MANY = (".csv", ".json", ".boris")
 
 
 def check_suffix(path: Path, *, others: Sequence[str] = ()) -> None:

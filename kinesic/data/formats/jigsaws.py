@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 
 from kinesic.data.formats.finding import Tree, from_frames, read_lines, read_text
-from kinesic.data.formats.keeping import keep
 from kinesic.data.recordings import Recording, Stream
 from kinesic.data.segments import UNLABELLED, Segment
+from kinesic.data.signals import write_array
 from kinesic.errors import KinesicError
 
 RATE = 30
@@ -28,7 +28,7 @@ def read(path: Path, *, copies: Path) -> list[Recording]:
         table = tree.find(f"AllGestures/{trial}.txt")
         paths = {
             "video": tree.video(f"{trial}_capture1", f"{trial}_capture2"),
-            "kinematics": table and keep(copies / "kinematics" / f"{trial}.npy", _numbers(table)),
+            "kinematics": table and write_array(copies / "kinematics" / f"{trial}.npy", _numbers(table)),
         }
         start, end = segments[0].start, segments[-1].end
         recordings.append(

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
+from kinesic.data.files import write_bytes
 from kinesic.data.formats.finding import Tree, read_lines, streams
-from kinesic.data.formats.keeping import keep
 from kinesic.data.recordings import Recording
 from kinesic.errors import KinesicError, require
 from kinesic.progress import progress
@@ -73,5 +73,5 @@ def _gather(frames: list[Path], folder: Path) -> Path | None:
         with contextlib.suppress(OSError):
             os.link(frame, target)
         if not (target.exists() and filecmp.cmp(frame, target)):
-            keep(target, frame.read_bytes())
+            write_bytes(target, frame.read_bytes())
     return folder

@@ -6,17 +6,20 @@ import logging
 import re
 from collections import Counter
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from kinesic.data.annotations import timed_segments
+from kinesic.data.files import write_text
 from kinesic.data.formats.finding import Tree, read_json, read_text, streams
-from kinesic.data.formats.keeping import keep
 from kinesic.data.names import safe_name
 from kinesic.data.recordings import Manifest, Recording
 from kinesic.data.segments import BACKGROUND, UNLABELLED, Segment, runs_of, segment_at
+from kinesic.data.signals import write_array
+from kinesic.data.sources import rate_of
 from kinesic.errors import KinesicError, command, listing, raise_faults
 from kinesic.progress import progress
 
@@ -59,7 +62,7 @@ def read(path: Path, *, copies: Path, rate: float | None = None, split: int | No
         try:
             labels = _labels(tree.need(f"groundTruth/{name}.txt"), classes)
             source, extra = tree.find(f"features/{name}.npy"), sidecar.get("recordings", {}).get(name, {})
-            copy = source and keep(copies / f"{safe_name(name)}.npy", _transposed(source, len(labels)))
+            copy = source and write_array(copies / f"{safe_name(name)}.npy", _transposed(source, len(labels)))
             per_second = float(rate or extra.get("rate", USUAL_RATE))
             edges = sorted({*runs_of(np.array(labels))[0].tolist(), *extra.get("seams", []), len(labels)})
             spelling = sidecar.get("classes", {})
@@ -108,7 +111,7 @@ def write(folder: Path, stores: Iterable["Store"], manifest: Manifest) -> Path:
     """Write the labelled recordings, with the stores' channels side by side, and return `folder`.
 
     Rows are those of the store that has the most for a recording. The others give their row nearest in time,
-    or zeros if the recording lacks their stream. A file that is there with other content is not replaced.
+    or zeros if the recording lacks their stream.
     """
     stores, recordings = list(stores), [each for each in manifest.recordings if each.labelled]
     if not recordings:
@@ -128,21 +131,26 @@ def write(folder: Path, stores: Iterable["Store"], manifest: Manifest) -> Path:
         times, extent = clock.times(id), clock.extent(id)
         first = next(iter(recording.streams), None)
         leader = next((store for store in holders if store.recipe.stream == first), holders[0])
-        segments = timed_segments(recording, leader.extent(id))
+        timed = leader.extent(id)
+        if recording.unit == "frames" and first and leader.recipe.stream != first:
+            timed = replace(timed, rate=rate_of(recording.streams[first]))  # Labels count that one's frames.
+        segments = timed_segments(recording, timed)
         index = segment_at(segments, times + 0.5 / extent.rate)
         labels = np.array([*(words[each.label] for each in segments), BACKGROUND])[index]
-        keep(folder / "features" / f"{name}.npy", np.hstack([_at(store, id, times) for store in stores]).T)
-        keep(folder / "groundTruth" / f"{name}.txt", _text(labels))
+        write_array(
+            folder / "features" / f"{name}.npy", np.hstack([_at(store, id, times) for store in stores]).T
+        )
+        write_text(folder / "groundTruth" / f"{name}.txt", _text(labels))
         rate = (len(times) - 1) / (times[-1] - times[0]) if len(times) > 1 else 1 / extent.duration
         seams = np.setdiff1d(runs_of(index)[0], runs_of(labels)[0]).tolist()
         extras[name] = {"id": id, "subject": recording.subject, "rate": round(rate, 6), "seams": seams}
-    keep(folder / "mapping.txt", _text(f"{index} {word}" for index, word in enumerate(words.values())))
+    write_text(folder / "mapping.txt", _text(f"{index} {word}" for index, word in enumerate(words.values())))
     spellings = {word: name for name, word in words.items() if word != name}
-    keep(folder / SIDECAR, json.dumps({"classes": spellings, "recordings": extras}))
+    write_text(folder / SIDECAR, json.dumps({"classes": spellings, "recordings": extras}))
     parts = {each.split or "train" for each in recordings} if any(each.split for each in recordings) else ()
     for part in parts:
         listed = (f"{names[each.id]}.txt" for each in recordings if (each.split or "train") == part)
-        keep(folder / "splits" / f"{part}.split1.bundle", _text(listed))
+        write_text(folder / "splits" / f"{part}.split1.bundle", _text(listed))
     if not parts:
         log.warning("%s has no split column, so no bundles were written.", manifest.path)
     if UNLABELLED in used:

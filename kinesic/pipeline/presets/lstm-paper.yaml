@@ -24,7 +24,9 @@ train:
   modality_dropout: 0
   stretch: 0
   crop: 0
+  splice: 0
   offset: 0
+  shift: 0
   gaps: 0
   select: best
   members: 1

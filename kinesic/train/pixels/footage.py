@@ -12,7 +12,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from kinesic.data.files import replacing
+from kinesic.data.files import write_bytes
+from kinesic.data.outputs import Outputs
 from kinesic.data.segments import Extent
 from kinesic.machine import cores
 from kinesic.transfers import is_asynchronous, pinned, upload
@@ -131,5 +132,5 @@ def write_sheet(path: Path, rows: Sequence[Sequence[np.ndarray]]) -> None:
     """Save rows of (size, size, 3) uint8 RGB pictures as one PNG."""
     edges = ((1, 1), (1, 1), (0, 0))
     sheet = np.vstack([np.hstack([np.pad(each, edges, constant_values=128) for each in row]) for row in rows])
-    with replacing(path) as draft:
-        draft.write_bytes(cv2.imencode(".png", sheet[..., ::-1])[1].tobytes())
+    with Outputs("finetune", overwrite=True).writing():
+        write_bytes(path, cv2.imencode(".png", sheet[..., ::-1])[1].tobytes())

@@ -1,0 +1,106 @@
+"""Refuses a signal's channel that restates the label, such as a table's ground-truth column."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+
+import numpy as np
+
+from kinesic.data.recipe import Recipe
+from kinesic.data.segments import BACKGROUND, UNLABELLED
+from kinesic.data.store import Store
+from kinesic.errors import listing, raise_faults
+from kinesic.train.corpus import Example
+
+# The sample that is looked at, at most: stretches in all and of a class, and rows of each.
+MAX_STRETCHES, MAX_PER_CLASS, MAX_ROWS = 2000, 40, 32
+# A class has too few stretches to judge by below this number.
+MIN_STRETCHES = 3
+# The shares that count as nearly all and as next to none. A column rarely agrees to the very sample.
+NEARLY_ALL, NEARLY_NONE = 0.8, 0.1
+
+# A recording's id, and the start and end of a stretch with one label.
+Stretch = tuple[str, float, float]
+
+
+def refuse_label_channels(
+    examples: Collection[Example],
+    stores: Mapping[str, Store],
+    recipes: Mapping[str, Recipe],
+    trusted: Collection[str],
+) -> None:
+    """Refuse channels that stay level through each gesture, at a value that gives a class away."""
+    faults = []
+    for modality, store in stores.items():
+        if store.recipe.view != "signal":
+            continue
+        names = recipes[modality].channels or [str(number + 1) for number in range(store.width)]
+        stretches = _sample([each for each in examples if modality in each.modalities])
+        for channel, codes in sorted(_codes(store, stretches).items()):
+            if (name := f"{modality}.{names[channel]}") not in trusted:
+                told = listing((f"{value:g} for {label!r}" for label, value in codes.items()), most=4)
+                faults.append(f"{store.path}: the channel {name} is {told}")
+    raise_faults(
+        "These channels restate the label, which is data leakage. Remove them from the files, or head such a "
+        "column `label`, which is never read. List any that really is measured in train.trusted_channels",
+        faults,
+    )
+
+
+def _sample(examples: Sequence[Example]) -> dict[str, list[Stretch]]:
+    """Return some stretches of each class, spread over the recordings."""
+    found: dict[str, list[Stretch]] = defaultdict(list)
+    for each in examples:
+        times = [
+            each.extent.start,
+            *(t for part in each.truth for t in (part.start, part.end)),
+            each.extent.end,
+        ]
+        found[BACKGROUND] += [(each.id, a, b) for a, b in zip(times[::2], times[1::2], strict=True) if b > a]
+        for part in each.truth:
+            found[part.label].append((each.id, part.start, part.end))
+    found.pop(UNLABELLED, None)
+    most = max(MIN_STRETCHES, min(MAX_PER_CLASS, MAX_STRETCHES // max(1, len(found))))
+    labels = list(found)[: MAX_STRETCHES // most]
+    return {label: found[label][:: max(1, len(found[label]) // most)][:most] for label in labels}
+
+
+def _codes(store: Store, stretches: Mapping[str, Sequence[Stretch]]) -> dict[int, dict[str, float]]:
+    """Return, for each channel that restates the label, the classes that it gives away and their values."""
+    levels = {label: np.array(list(_levels(store, own))) for label, own in stretches.items()}
+    levels = {label: each for label, each in levels.items() if len(each)}
+    gestures = [each for label, each in levels.items() if label != BACKGROUND]
+    if len(levels) < 2:
+        return {}
+    # A real sensor may read exactly 0 at rest, but it varies within a gesture.
+    level = np.flatnonzero(np.isfinite(np.concatenate(gestures)).mean(axis=0) >= NEARLY_ALL)
+    codes: dict[int, dict[str, float]] = defaultdict(dict)
+    values = np.concatenate([each[:, level] for each in levels.values()])
+    labels = np.repeat(list(levels), [len(each) for each in levels.values()])
+    for label in levels:
+        own = values[labels == label]
+        # A column that is blank at rest has been filled in there, so other gestures are the better contrast.
+        others = (labels != label) & (labels != BACKGROUND)
+        others = others if others.any() else labels != label
+        if len(own) >= MIN_STRETCHES and others.sum() >= MIN_STRETCHES:
+            code = np.sort(own, axis=0)[len(own) // 2]
+            telling = ((own == code).mean(axis=0) >= NEARLY_ALL) & (
+                (values[others] == code).mean(axis=0) <= NEARLY_NONE
+            )
+            for index in np.flatnonzero(telling):
+                codes[int(level[index])][label] = float(code[index])
+    return codes
+
+
+def _levels(store: Store, stretches: Sequence[Stretch]) -> Iterator[np.ndarray]:
+    """Yield the value that each channel keeps through the middle of each stretch, or NaN if it varies."""
+    for id, start, end in stretches:
+        margin = (end - start) / 10
+        rows = store.read(id, start=start + margin, end=min(end - margin, start + margin + 60)).values
+        rows = (
+            rows[:: max(1, len(rows) // MAX_ROWS)]
+            if len(rows)
+            else store.read(id, start=start, end=end).values
+        )
+        if len(rows):
+            middle = np.sort(rows, axis=0)[len(rows) // 2]
+            yield np.where((rows == middle).mean(axis=0) >= NEARLY_ALL, middle, np.nan)

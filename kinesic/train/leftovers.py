@@ -1,0 +1,77 @@
+"""Clears a run folder for a new training, of all that describes the old model and of nothing else."""
+
+import contextlib
+import itertools
+import re
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+from kinesic.data.outputs import LEDGER, Outputs
+from kinesic.data.runs import RUN_FILE
+from kinesic.models.sources import ENCODER_CARD, ENCODER_WEIGHTS
+
+SHEETS = ("masks.png", "activations.png")
+# What only a program reads, in a run and in each of its folds.
+_RECORDS = re.compile(
+    r"(model|encoder|checkpoint|(checkpoint-)?member-\d+)\.safetensors|(result|encoder)\.json|\..+\.draft\.\w+"
+)
+# What a person may edit, by the command that writes it.
+EDITABLE = {
+    "train": ("config.yaml",),
+    "finetune": SHEETS,
+    "evaluate": ("predictions.csv", "metrics.json", "report.html"),
+    "export": ("model.onnx", "model.onnx.json"),
+}
+# The same for files that are made to be corrected. Once they are, they stay where they are.
+CORRECTABLE = {"evaluate": ("review/*.eaf",), "export": ("predictions*.eaf", "predictions.boris")}
+
+
+def in_the_way(folder: Path) -> list[Path]:
+    """Return what is there under a name that a run uses."""
+    names = (*itertools.chain(*EDITABLE.values()), "encoders", ENCODER_WEIGHTS, ENCODER_CARD, RUN_FILE)
+    return [*_folds(folder), *(folder / name for name in names if (folder / name).exists())]
+
+
+def delete_run(folder: Path) -> None:
+    """Delete what kinesic wrote. `run.json` goes last, so that a stopped call still finds a run."""
+    for writer, names in EDITABLE.items():
+        Outputs(writer).clear(folder / name for name in names)
+    for path in _uncorrected(folder):
+        path.unlink()
+    for fold in _folds(folder):
+        Outputs("finetune").clear(fold / name for name in SHEETS)
+        for path in sorted(fold.iterdir(), key=lambda path: path.suffix != ".json"):
+            if _RECORDS.fullmatch(path.name) and path.is_file():
+                path.unlink()
+        if [path.name for path in fold.iterdir()] in ([], [LEDGER]):
+            shutil.rmtree(fold)
+    for copy in folder.glob("encoders/*/"):
+        if re.fullmatch("[0-9a-f]{16}", copy.name):
+            shutil.rmtree(copy)
+    with contextlib.suppress(OSError):  # It is absent, or holds the user's files.
+        (folder / "encoders").rmdir()
+    for name in (ENCODER_CARD, ENCODER_WEIGHTS, RUN_FILE):
+        (folder / name).unlink(missing_ok=True)
+
+
+def move_run_aside(folder: Path) -> Path:
+    """Move a run into a new `earlier-N` within its folder, and return that."""
+    aside = next(path for n in itertools.count(1) if not (path := folder / f"earlier-{n}").exists())
+    aside.mkdir()
+    for path in list(_uncorrected(folder)):
+        path.unlink()  # Their links to the videos would not hold there.
+    if (folder / LEDGER).exists():
+        shutil.copyfile(folder / LEDGER, aside / LEDGER)
+    for path in in_the_way(folder):
+        path.rename(aside / path.name)
+    return aside
+
+
+def _folds(folder: Path) -> list[Path]:
+    return [path for path in folder.glob("fold-*/") if re.fullmatch(r"fold-\d+", path.name)]
+
+
+def _uncorrected(folder: Path) -> Iterator[Path]:
+    for writer, patterns in CORRECTABLE.items():
+        yield from filter(Outputs(writer).is_own, (path for each in patterns for path in folder.glob(each)))
