@@ -19,12 +19,12 @@ class HeadSettings:
         name: `tmmf`, `mstcn`, `lstm`, or a name given to `add_head`.
         causal: Look at no later step, so that the head can run live.
         standardise: Scale each channel by its mean and spread in the training recordings.
-        centre: The share of each recording's own mean that is subtracted. `auto` is 0.8 for clips, and
-            none for segments, whose labels must not depend on the rest of the recording. A causal head
-            subtracts none.
+        centre: The share of each recording's own mean that is subtracted. `auto` is 0.8 for clips. For
+            segments it subtracts part of a moving average instead, so that no label depends on the far ends
+            of the recording. A causal head subtracts neither.
         channels: The width of TMMF and MS-TCN.
         dropout: Inside each layer.
-        input_dropout: On the features.
+        input_dropout: On the features. For segments, a modality of few channels gets less.
         ufm_layers: TMMF's dilated layers for each modality.
         mfm_layers: TMMF's dilated layers after fusion.
         attention: TMMF's attention level A: the steps in the fusion window.
@@ -56,7 +56,7 @@ class HeadSettings:
     dense: Width = 120
 
     def mean_share(self, *, clips: bool) -> float:
-        """Return the number that `centre` stands for."""
+        """Return the share of the whole recording's mean that `centre` stands for."""
         if self.causal:
             return 0.0
         return self.centre if self.centre != "auto" else CLIP_CENTRE if clips else 0.0

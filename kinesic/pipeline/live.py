@@ -111,12 +111,13 @@ def _open(source: str | int | Path, every_frame: bool) -> Camera | Pictures:
 
 def _streaming_fold(predictor: Predictor, frames: Camera | Pictures) -> int:
     """Return the one fold to follow, or refuse a run that needs the future."""
-    run, head = predictor.run, predictor.models[0].plan.head
+    run, plan = predictor.run, predictor.models[0].plan
+    head = plan.head
     faults = {
         "it gives one label to a whole clip, and needs a manifest with annotations": run.task == "classify",
         "its sampling must know a recording's length": any(r.sampling in PICKS for r in run.recipes.values()),
         "its head looks at later frames": not head.causal and head.name != "lstm",
-        "its head subtracts the mean of the whole recording": head.centre,
+        "its head subtracts the mean of later frames": head.centre or plan.baseline_radius,
     }
     if fault := next((fault for fault, found in faults.items() if found), None):
         way = command("run", "MANIFEST", "-o", "RUN", "-c", "causal")

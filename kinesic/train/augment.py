@@ -18,20 +18,17 @@ from kinesic.train.windows import Window
 
 GAP_STEPS, FULL_WIDTH = 5, 128
 REPEAT_CHANCE = 0.3
+MAX_EXCERPT_STEPS = 64
+# In standard deviations of the features. Half of the pauses get none.
+MAX_NOISE = 2.0
 
 
 @dataclass(frozen=True)
 class Traits:
-    """How one modality is augmented.
+    """Whether a modality comes from a camera, and the share of the offsets, gaps and input dropout that it can bear."""
 
-    Attributes:
-        sturdiness: The share of the offsets and gaps that it can bear.
-        biases: (n, width): how far some training windows lie from their classes' means, or None.
-    """
-
-    stream: str
+    filmed: bool
     sturdiness: float
-    biases: Tensor | None = None
 
 
 def sturdiness(width: int, *, signal: bool, clips: bool) -> float:
@@ -42,14 +39,10 @@ def sturdiness(width: int, *, signal: bool, clips: bool) -> float:
     return 0.0 if signal and clips else min(1.0, width / FULL_WIDTH)
 
 
-def augmented(
-    window: Window,
-    targets: Targets,
-    traits: Sequence[Traits],
-    settings: TrainSettings,
-    rng: np.random.Generator,
+def rearranged(
+    window: Window, targets: Targets, settings: TrainSettings, rng: np.random.Generator
 ) -> tuple[Window, Targets]:
-    """Splice, crop and stretch a scaled window, hide some modalities, and disturb the others."""
+    """Splice, crop and stretch a scaled window."""
     steps, segments = np.arange(len(window)), targets.segments
     if targets.background is not None and settings.splice and rng.random() < settings.splice:
         steps, segments = _spliced(targets, rng)
@@ -62,13 +55,64 @@ def augmented(
     if segments is not targets.segments:
         window = window.take(torch.from_numpy(steps))
         targets = dataclasses.replace(targets, labels=targets.labels[steps], segments=segments)
-    shown = _shown(window, traits, settings.modality_dropout, rng)
+    return window, targets
+
+
+def with_excerpt(
+    window: Window,
+    targets: Targets,
+    excerpt: Window,
+    label: int,
+    traits: Sequence[Traits],
+    rng: np.random.Generator,
+) -> tuple[Window, Targets]:
+    """Add, before or after a window, one segment that was scaled as a recording of its own.
+
+    That is how long idle time, a held pose and a tight cut look. A pause is drawn out, by playing it back
+    and forth, and may get the flicker of a noisy camera.
+    """
+    values = excerpt.values
+    if label == targets.background:
+        walk = np.arange(rng.integers(len(excerpt), MAX_EXCERPT_STEPS + 1)) % (2 * len(excerpt))
+        excerpt = excerpt.take(torch.from_numpy(np.minimum(walk, 2 * len(excerpt) - 1 - walk)))
+        noise = MAX_NOISE * rng.uniform(-1, 1)
+        values = [
+            _noisy(x, noise, rng) * excerpt.present[:, [at]].to(x.dtype)
+            if x is not None and each.filmed and noise > 0
+            else x
+            for at, (x, each) in enumerate(zip(excerpt.values, traits, strict=True))
+        ]
+    order = slice(None, None, rng.choice([-1, 1]))
+    joined = Window(
+        [
+            x if x is None or y is None else torch.cat([x, y][order])
+            for x, y in zip(window.values, values, strict=True)
+        ],
+        torch.cat([window.present, excerpt.present][order]),
+    )
+    labels = np.concatenate([targets.labels, np.full(len(excerpt), label)][order])
+    segments = np.concatenate([targets.segments, np.full(len(excerpt), targets.segments.max() + 1)][order])
+    return joined, dataclasses.replace(targets, labels=labels, segments=segments)
+
+
+def _noisy(x: Tensor, std: float, rng: np.random.Generator) -> Tensor:
+    """Add what a camera's noise does to features of motion: a raised floor, and white noise about it."""
+    floor = rng.random() + rng.standard_normal(x.shape[1], np.float32)
+    return x + std * torch.from_numpy(floor / 2 + rng.standard_normal(x.shape, np.float32)).to(x.dtype)
+
+
+def disturbed(
+    window: Window, traits: Sequence[Traits], settings: TrainSettings, rng: np.random.Generator
+) -> Window:
+    """Hide some of a scaled window's modalities, and disturb the others."""
+    shown = [x is not None and rng.random() >= settings.modality_dropout for x in window.values]
+    shown = shown if any(shown) else [True] * len(shown)
     present = window.present * torch.tensor(shown)
     values = [
         _disturbed(x, present[:, at], each, settings, rng) if shown[at] and x is not None else None
         for at, (x, each) in enumerate(zip(window.values, traits, strict=True))
     ]
-    return Window(values, present), targets
+    return Window(values, present)
 
 
 def _spliced(targets: Targets, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
@@ -101,32 +145,14 @@ def _spliced(targets: Targets, rng: np.random.Generator) -> tuple[np.ndarray, np
     return order, starts.cumsum()
 
 
-def _shown(window: Window, traits: Sequence[Traits], dropout: float, rng: np.random.Generator) -> list[bool]:
-    """Choose the modalities to show. At times they are one stream's alone, as when a bare video is given."""
-    had = [x is not None for x in window.values]
-    streams = sorted({each.stream for each, there in zip(traits, had, strict=True) if there})
-    if len(streams) > 1 and dropout and rng.random() < dropout:
-        alone = rng.choice(streams)
-        return [each.stream == alone for each in traits]
-    shown = [there and rng.random() >= dropout for there in had]
-    return shown if any(shown) else had
-
-
 def _disturbed(
     x: Tensor, present: Tensor, traits: Traits, settings: TrainSettings, rng: np.random.Generator
 ) -> Tensor:
-    """Add a constant to each channel, and blank stretches of steps, which the head must bridge.
-
-    Part of the constant is a random mix of the training windows' biases, so that the channels move
-    together as they do from one person or room to the next.
-    """
+    """Add a constant to each channel, and blank stretches of steps, which the head must bridge."""
     offset_std, gaps = settings.offset * traits.sturdiness, settings.gaps * traits.sturdiness
-    if not (offset_std or gaps or traits.biases is not None):
+    if not (offset_std or gaps):
         return x
     offset = torch.from_numpy(offset_std * rng.standard_normal(x.shape[1], np.float32))
-    if traits.biases is not None:
-        mix = torch.from_numpy(rng.standard_normal(len(traits.biases), np.float32))
-        offset += settings.shift / math.sqrt(len(mix)) * mix @ traits.biases
     stretches = rng.random(len(x) // GAP_STEPS + 2) >= gaps
     kept = torch.from_numpy(stretches.repeat(GAP_STEPS)[rng.integers(GAP_STEPS) :][: len(x)])
     return (x + offset.to(x.dtype)).mul_((present * kept).to(x.dtype)[:, None])

@@ -12,14 +12,15 @@ from kinesic.models.losses import UNSCORED
 PSEUDOCOUNT = 0.1
 # Added to the standard deviation of log durations, since new people are quicker and slower than those seen.
 EXTRA_STD = 0.1
-# Neighbouring steps do not err independently: a typical gesture counts as this many observations.
-OBSERVATIONS_PER_GESTURE = 14.0
+# Neighbouring steps do not err independently: a gesture of a brief class, at the lower quartile
+# of the classes' durations, counts as this many observations.
+OBSERVATIONS_PER_GESTURE = 7.0
 # The prior already favours common classes, so probabilities are divided by this power of their shares.
 SHARE_POWER = 0.3
 # A step keeps a class of this probability, whatever the prior says.
-CLEAR_PROBABILITY = 0.8
-# In nats: the cost of any change of class, and the most that a rare order or a short segment adds.
-CHANGE_COST, MAX_ORDER_COST, MAX_DURATION_COST = 1.0, 3.0, 6.0
+CLEAR_PROBABILITY = 0.65
+# In nats: the most that a rare order, or a segment that is short for its class, can cost.
+MAX_COST = 6.0
 # A long run is cut by its duration alone only if this share of its class's gestures were repeats.
 MIN_REPEAT_SHARE = 0.1
 # A segment of this many steps is long enough for any class.
@@ -87,8 +88,8 @@ def viterbi(log_probs: np.ndarray, prior: SegmentPrior, *, balanced: bool = Fals
     typical = np.minimum(mean, np.log(LONG_STEPS))
     longest = min(steps, 2 * int(np.exp(typical.max()) + 1))
     log_length = np.log(np.arange(longest, 0, -1))[:, None]
-    duration_scores = -np.minimum(0.5 * ((typical - log_length).clip(min=0) / std) ** 2, MAX_DURATION_COST)
-    transitions = prior.transitions.clip(min=-MAX_ORDER_COST) - CHANGE_COST
+    duration_scores = -np.minimum(0.5 * ((typical - log_length).clip(min=0) / std) ** 2, MAX_COST)
+    transitions = prior.transitions.clip(min=-MAX_COST)
     np.fill_diagonal(transitions, 0)  # A class that follows itself simply goes on.
     evidence = np.vstack([np.zeros(classes), _evidence(log_probs, prior, balanced).cumsum(axis=0)])
 
@@ -115,7 +116,7 @@ def viterbi(log_probs: np.ndarray, prior: SegmentPrior, *, balanced: bool = Fals
 
 def _evidence(log_probs: np.ndarray, prior: SegmentPrior, balanced: bool) -> np.ndarray:
     """Return what each step adds to the score of each class."""
-    weight = min(1.0, OBSERVATIONS_PER_GESTURE / np.exp(np.median(prior.durations[:, 0])))
+    weight = min(1.0, OBSERVATIONS_PER_GESTURE / np.exp(np.quantile(prior.durations[:, 0], 0.25)))
     corrected = log_probs - (0 if balanced else SHARE_POWER) * np.log(prior.shares)
     clear = log_probs >= np.log(CLEAR_PROBABILITY)
     return np.where(clear.any(axis=1, keepdims=True) & ~clear, IMPOSSIBLE, weight * corrected)
@@ -133,7 +134,7 @@ def repeat_starts(logits: np.ndarray, label: int, prior: SegmentPrior) -> list[i
     steps, (mean, std) = len(logits), prior.durations[label]
     deviations = (np.log(np.arange(steps, 0, -1)) - mean) / std  # longest first
     duration_scores = -0.5 * (deviations if often else deviations.clip(max=0)) ** 2
-    duration_scores[deviations < 0] = duration_scores[deviations < 0].clip(min=-MAX_DURATION_COST)
+    duration_scores[deviations < 0] = duration_scores[deviations < 0].clip(min=-MAX_COST)
     # starting[t]: the best score of the steps before t, and then of a repeat at t.
     starting, began = np.zeros(steps + 1), np.zeros(steps + 1, int)
     gains = np.r_[logits, 0]

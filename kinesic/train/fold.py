@@ -26,11 +26,13 @@ from kinesic.train.member import MemberJob
 from kinesic.train.model import Blueprint, Model
 from kinesic.train.settings import TrainSettings
 from kinesic.train.targets import Targets
-from kinesic.train.windows import choose_layout
+from kinesic.train.windows import STEPS_PER_GESTURE, choose_layout
 
 log = logging.getLogger(__name__)
 
 CALIBRATION_RECORDINGS = 1000
+# Four typical gestures.
+BASELINE_RADIUS = 4 * STEPS_PER_GESTURE
 
 
 @dataclass(frozen=True)
@@ -147,6 +149,7 @@ class Fold:
             clips=clips,
         )
         decodes = not clips and self.settings.decoding == "durations"
+        local = self.head.centre == "auto" and self.head.standardise and not (clips or self.head.causal)
         return Blueprint(
             self.task,
             self.classes,
@@ -156,6 +159,7 @@ class Fold:
             self.settings.window,
             decoding="durations" if decodes and not self.head.causal else "argmax",
             finds_repeats=decodes,
+            baseline_radius=BASELINE_RADIUS if local else 0,
             balanced=self.settings.balance,
         )
 

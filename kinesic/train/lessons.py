@@ -1,6 +1,5 @@
 """Serves a fold's training windows: labelled, scaled, cached, augmented and batched."""
 
-import functools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import cast
@@ -9,13 +8,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from kinesic.data.segments import runs_of
 from kinesic.data.store import Store
-from kinesic.models.heads import Scaler
 from kinesic.models.losses import UNSCORED
+from kinesic.models.scaler import Scaler
 from kinesic.models.steps import Steps
-from kinesic.train.augment import Traits, augmented, sturdiness
+from kinesic.train.augment import MAX_EXCERPT_STEPS, Traits, disturbed, rearranged, sturdiness, with_excerpt
 from kinesic.train.corpus import Example
 from kinesic.train.model import Blueprint, Model
+from kinesic.train.scaling import fit_scaler
 from kinesic.train.settings import TrainSettings
 from kinesic.train.targets import Targets
 from kinesic.train.windows import Window, batch_of, padded, tiles
@@ -23,7 +24,6 @@ from kinesic.transfers import upload
 
 # The scalers are fitted on about this many values of the widest modality.
 SCALING_VALUES = 1 << 26
-BIAS_WINDOWS = 100
 # In bfloat16 each new shape is compiled, and torch keeps the products for about this many lengths.
 FEW_LENGTHS = 48
 
@@ -71,27 +71,44 @@ class Lessons:
                     self._places.append((example, edges[first : stop + 1]))
                     self.targets.append(targets.part(first, stop))
         self.lengths = np.array([len(each.labels) for each in self.targets], int)
+        recipes = [stores[name].recipe for name in self._plan.layout.widths]
+        self.traits = [
+            Traits(recipe.view != "signal", sturdiness(width, signal=recipe.view == "signal", clips=clips))
+            for recipe, width in zip(recipes, self._plan.layout.inputs, strict=True)
+        ]
 
     def __len__(self) -> int:
         return len(self._places)
 
-    def _raw(self, index: int) -> Window:
-        example, edges = self._places[index]
-        return self._plan.layout.window(example.id, sources_of(example, self._stores), edges)
+    def _scaled(self, example: Example, edges: np.ndarray) -> Window:
+        raw = self._plan.layout.window(example.id, sources_of(example, self._stores), edges)
+        values = [
+            None if x is None else scaler(x, raw.present[:, [modality]]).to(self.dtype)
+            for modality, (x, scaler) in enumerate(zip(raw.values, self._model.scalers, strict=True))
+        ]
+        return Window(values, raw.present)
 
     def window(self, index: int) -> Window:
         """Return a window, scaled."""
         if index in self._cache:
             return self._cache[index]
-        raw = self._raw(index)
-        values = [
-            None if x is None else scaler(x, raw.present[:, [modality]]).to(self.dtype)
-            for modality, (x, scaler) in enumerate(zip(raw.values, self._model.scalers, strict=True))
-        ]
-        window = Window(values, raw.present)
+        window = self._scaled(*self._places[index])
         if window.nbytes <= self._room:
             self._cache[index], self._room = window, self._room - window.nbytes
         return window
+
+    def _augmented(
+        self, index: int, settings: TrainSettings, rng: np.random.Generator
+    ) -> tuple[Window, Targets]:
+        """Return a window as another take, at times with one of its segments added as if cut out alone."""
+        window, targets = rearranged(self.window(index), self.targets[index], settings, rng)
+        if targets.background is not None and settings.excerpts and rng.random() < settings.excerpts:
+            (example, edges), whole = self._places[index], self.targets[index]
+            first, stop = rng.choice(np.transpose(runs_of(whole.segments)))
+            stop = min(stop, first + MAX_EXCERPT_STEPS)
+            excerpt = self._scaled(example, edges[first : stop + 1])
+            window, targets = with_excerpt(window, targets, excerpt, whole.labels[first], self.traits, rng)
+        return disturbed(window, self.traits, settings, rng), targets
 
     def fit_scalers(self) -> None:
         """Set the model's means and scales from these windows. Call it before any window is served."""
@@ -100,54 +117,18 @@ class Lessons:
         ):
             having = [index for index, (example, _) in enumerate(self._places) if name in example.modalities]
             stride = max(1, len(having) // 4000, int(self.lengths[having].sum()) * width // SCALING_VALUES)
-            counts, means, variances = [], [], []
+            samples = []
             for index in having[::stride]:
                 example, edges = self._places[index]
                 raw = self._plan.layout.window(example.id, {name: self._stores[name]}, edges)
-                if len(x := raw.values[modality][raw.present[:, modality] > 0]):  # type: ignore[index]
-                    variance, mean = torch.var_mean(x.double(), dim=0, correction=0)
-                    counts.append(len(x))
-                    means.append(mean)
-                    variances.append(variance)
-            scaler = cast(Scaler, self._model.scalers[modality])
-            if counts:
-                shares = torch.tensor(counts, dtype=torch.float64) / sum(counts)
-                mean = shares @ torch.stack(means)
-                between = shares @ (torch.stack(means) - mean).square()
-                spread = (shares @ torch.stack(variances) + (1 - scaler.centre) ** 2 * between).sqrt()
-                # An encoder's channels share a unit, so one that is nearly silent need not be blown up.
-                # A signal's do not. A channel that never moved in training is switched off.
-                floor = 0 if self._stores[name].recipe.view == "signal" else 0.05 * spread.mean()
-                scaler.mean.copy_(mean)
-                scaler.scale.copy_(torch.where(spread > 1e-7 * mean.abs() + 1e-30, 1 / (spread + floor), 0))
-            else:
-                scaler.scale.zero_()
-
-    @functools.cached_property
-    def _biases(self) -> list[Tensor | None]:
-        """For each modality, (n, width): the mean of some windows, less that of the classes in each.
-
-        What is left is who and where, and not what was done.
-        """
-        classes, found = len(self._plan.classes), list[Tensor | None]()
-        sample = range(0, len(self), max(1, len(self) // BIAS_WINDOWS))
-        for modality, width in enumerate(self._plan.layout.inputs):
-            sums, counts, means = torch.zeros(classes, width), [], []
-            for index in sample:
-                window, labels = self.window(index), torch.from_numpy(self.targets[index].labels)
-                known = (labels != UNSCORED) & (window.present[:, modality] > 0)
-                if (x := window.values[modality]) is not None and known.any():
-                    x, labels = x[known].float(), labels[known]
-                    sums.index_add_(0, labels, x)
-                    counts.append(labels.bincount(minlength=classes).float())
-                    means.append(x.mean(dim=0))
-            if not counts:
-                found.append(None)
-                continue
-            table = torch.stack(counts)
-            class_means = sums / table.sum(dim=0).clamp(min=1)[:, None]
-            found.append(torch.stack(means) - table / table.sum(dim=1, keepdim=True) @ class_means)
-        return found
+                x, present = raw.values[modality], raw.present[:, modality] > 0
+                if x is not None and present.any():
+                    samples.append((x[present], torch.from_numpy(self.targets[index].labels)[present]))
+            scaler, encoded = (
+                cast(Scaler, self._model.scalers[modality]),
+                self._stores[name].recipe.view != "signal",
+            )
+            fit_scaler(scaler, samples, len(self._plan.classes), shared_unit=encoded)
 
     def batches(self, size: int, device: str) -> Iterator[Batch]:
         """Yield every window as it is, shortest first."""
@@ -162,19 +143,10 @@ class Lessons:
     ) -> Iterator[Batch]:
         """Yield every window once, augmented. Windows of roughly one length share a batch."""
         order = np.argsort(np.log(self.lengths) + rng.uniform(0, 1.5, len(self))).tolist()
-        layout, clips = self._plan.layout, self._plan.task == "classify"
-        recipes = [self._stores[name].recipe for name in layout.widths]
-        shifted = settings.shift and not (clips or self._plan.head.centre)
-        traits = [
-            Traits(recipe.stream, sturdiness(width, signal=recipe.view == "signal", clips=clips), biases)
-            for recipe, width, biases in zip(
-                recipes, layout.inputs, self._biases if shifted else [None] * len(recipes), strict=True
-            )
-        ]
         varied = bool(settings.crop or settings.stretch) or len(np.unique(self.lengths)) > FEW_LENGTHS
         for batch in rng.permutation(math.ceil(len(order) / size)):
             chosen = order[batch * size : (batch + 1) * size]
-            items = [augmented(self.window(at), self.targets[at], traits, settings, rng) for at in chosen]
+            items = [self._augmented(at, settings, rng) for at in chosen]
             yield self._stacked(items, device, rounding=varied and self.dtype == torch.bfloat16)
 
     def _stacked(self, items: list[tuple[Window, Targets]], device: str, *, rounding: bool = False) -> Batch:

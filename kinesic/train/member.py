@@ -100,7 +100,9 @@ class _Learner:
             self.network.parameters(), weight_decay=settings.weight_decay, fused=True
         )
         self._objective = _Objective(model.plan, settings, lessons, device)
-        self._input_dropout = model.plan.head.input_dropout
+        # Without one of a few channels, a step of a gesture looks like a pause. A clip's mean makes up for it.
+        clips, rate = model.plan.task == "classify", model.plan.head.input_dropout
+        self._input_dropouts = [rate if clips else rate * each.sturdiness for each in lessons.traits]
         self._noise = Noise(np.random.default_rng(seed))
 
     def train_epoch(self, epoch: int) -> Scores:
@@ -118,7 +120,7 @@ class _Learner:
         steps.noise, kind = self._noise, torch.device(self._device).type
         dtype = self._lessons.dtype
         with contextlib.nullcontext() if dtype == torch.float32 else torch.autocast(kind, dtype):
-            outputs = self.network([steps.dropped(x, self._input_dropout) for x in inputs], steps)
+            outputs = self.network(list(map(steps.dropped, inputs, self._input_dropouts)), steps)
         loss, counts = self._objective(outputs, steps, targets)
         self.optimiser.zero_grad()
         loss.backward()

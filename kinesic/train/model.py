@@ -12,7 +12,8 @@ from torch import Tensor, nn
 from kinesic.data.recordings import Task
 from kinesic.data.schema import build
 from kinesic.data.segments import BACKGROUND, Extent, Segment, runs_of
-from kinesic.models.heads import Scaler, head_factory
+from kinesic.models.heads import head_factory
+from kinesic.models.scaler import Scaler
 from kinesic.models.settings import HeadSettings
 from kinesic.models.steps import Steps
 from kinesic.train.decoding import SegmentPrior, repeat_starts, segments_of, viterbi
@@ -34,6 +35,7 @@ class Blueprint:
     Attributes:
         finds_repeats: The head has one output after its classes: the log-odds that a gesture starts again.
         balanced: It was trained with class weights.
+        baseline_radius: How many steps the scalers' moving average reaches each way. 0 if they have none.
     """
 
     task: Task
@@ -45,6 +47,7 @@ class Blueprint:
     decoding: str
     finds_repeats: bool = False
     balanced: bool = False
+    baseline_radius: int = 0
 
 
 @dataclass(frozen=True)
@@ -75,7 +78,11 @@ class Model(nn.Module):
     def __init__(self, plan: Blueprint) -> None:
         super().__init__()
         self.plan, classes, widths = plan, len(plan.classes), plan.layout.inputs
-        self.scalers = nn.ModuleList(Scaler(n, plan.head, clips=plan.task == "classify") for n in widths)
+        centre = plan.head.mean_share(clips=plan.task == "classify")
+        self.scalers = nn.ModuleList(
+            Scaler(width, centre=centre, radius=plan.baseline_radius, clamps=plan.head.standardise)
+            for width in widths
+        )
         factory, outputs = head_factory(plan.head.name), classes + plan.finds_repeats
         self.members = nn.ModuleList(factory(widths, outputs, plan.head) for _ in range(plan.members))
         self.register_buffer("temperature", torch.tensor(1.0))

@@ -25,15 +25,13 @@ class TrainSettings:
         midpoint_loss: TMMF's λ₂.
         label_smoothing: The share of each label that is spread over all classes.
         balance: Weigh each class by the inverse of its share of the steps.
-        modality_dropout: The chance that a modality is hidden from a training window, and also the
-            chance that all streams but one are.
+        modality_dropout: The chance that a modality is hidden from a training window.
         stretch: Training windows run at up to e to this power times their speed, or as much slower.
         crop: The most of a training window that is cut away.
         splice: The share of training windows whose gestures and pauses are put in a new order.
+        excerpts: The share of training windows that also show one gesture or pause as if it were cut out.
         offset: The spread of a constant that is added to each channel of a training window, in standard
             deviations. Features that are not standardised get none.
-        shift: The size of a further constant, drawn from how the training recordings differ within a class,
-            in standard deviations of that. A head that subtracts each recording's mean gets none.
         gaps: The share of each modality's steps that is blanked in a training window.
         validation: The share of training subjects that is held out, if the manifest marks none.
         shared_validation: One validation set serves all folds, and is neither tested nor learnt from. A
@@ -64,9 +62,9 @@ class TrainSettings:
     modality_dropout: Fraction = 0.15
     stretch: Fraction = 0.4
     crop: Fraction = 0.4
-    splice: Share = 0.5
+    splice: Share = 0.15
+    excerpts: Share = 0.5
     offset: Weight = 0.5
-    shift: Weight = 1.0
     gaps: Fraction = 0.25
     validation: Fraction = 0.15
     shared_validation: bool = False

@@ -25,8 +25,8 @@ train:
   stretch: 0
   crop: 0
   splice: 0
+  excerpts: 0
   offset: 0
-  shift: 0
   gaps: 0
   select: best
   members: 1

@@ -1,0 +1,50 @@
+"""The normalisation that stands in front of each modality of a head."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+# A channel that barely moved in training must not swamp the rest when it moves for someone new.
+MAX_DEVIATIONS = 10.0
+
+
+class Scaler(nn.Module):
+    """Standardises one modality, and subtracts part of its baseline, which is mostly who and where.
+
+    Args:
+        centre: The share of each recording's own mean that is subtracted.
+        radius: If not 0, the baseline is a moving average that reaches this many steps each way. Each
+            channel then has a share of its own, in `shares`.
+    """
+
+    mean: Tensor
+    scale: Tensor
+    shares: Tensor
+
+    def __init__(self, width: int, *, centre: float, radius: int, clamps: bool) -> None:
+        super().__init__()
+        self.centre, self.radius, self.clamps = centre, radius, clamps
+        self.register_buffer("mean", torch.zeros(width))
+        self.register_buffer("scale", torch.ones(width))
+        self.register_buffer("shares", torch.zeros(width), persistent=radius > 0)
+
+    def forward(self, x: Tensor, present: Tensor | None) -> Tensor:
+        """Scale (T, B, width). Steps that are not `present` come out as zeros."""
+        x = (x - self.mean) * self.scale
+        weights = torch.ones_like(x[..., :1]) if present is None else present
+        if self.radius:
+            x = x - self.shares * moving_average(x, weights, self.radius)
+        elif self.centre:
+            x = x - self.centre * (x * weights).sum(dim=0) / weights.sum(dim=0).clamp(min=1)
+        x = x.clamp(-MAX_DEVIATIONS, MAX_DEVIATIONS) if self.clamps else x
+        return x if present is None else x * present
+
+
+def moving_average(x: Tensor, weights: Tensor, radius: int) -> Tensor:
+    """Average (T, ..., width) over the steps within `radius` whose weight, (T, ..., 1), is 1 and not 0."""
+
+    def moving_sum(values: Tensor) -> Tensor:
+        sums = F.pad(values, (0, 0) * (values.ndim - 1) + (radius + 1, radius)).cumsum(dim=0)
+        return sums[2 * radius + 1 :] - sums[: -2 * radius - 1]
+
+    return moving_sum(x * weights) / moving_sum(weights).clamp(min=1)
