@@ -19,20 +19,20 @@ from kinesic.train.windows import Window
 GAP_STEPS, FULL_WIDTH = 5, 128
 REPEAT_CHANCE = 0.3
 MAX_EXCERPT_STEPS = 64
-# In standard deviations of the features. Half of the pauses get none.
+# In standard deviations of the features. A third of the pauses get none.
 MAX_NOISE = 2.0
 
 
 @dataclass(frozen=True)
 class Traits:
-    """Whether a modality comes from a camera, and the share of the offsets, gaps and input dropout that it can bear."""
+    """Whether a modality comes from a camera, and its `sturdiness`."""
 
     filmed: bool
     sturdiness: float
 
 
 def sturdiness(width: int, *, signal: bool, clips: bool) -> float:
-    """Return the share of the offsets and gaps that a modality can bear.
+    """Return the share of the offsets, gaps and input dropout that a modality can bear.
 
     A few channels have nothing to fall back on. And over one clip, a signal's level is the gesture's own.
     """
@@ -69,13 +69,17 @@ def with_excerpt(
     """Add, before or after a window, one segment that was scaled as a recording of its own.
 
     That is how long idle time, a held pose and a tight cut look. A pause is drawn out, by playing it back
-    and forth, and may get the flicker of a noisy camera.
+    and forth, and may get the flicker of a noisy camera. A gesture may come twice in a row.
     """
-    values = excerpt.values
-    if label == targets.background:
+    values, takes = excerpt.values, np.ones(len(excerpt), int)
+    if label != targets.background and rng.random() < 0.5:
+        excerpt, takes = excerpt.take(torch.arange(len(excerpt)).repeat(2)), np.r_[takes, takes + 1]
+        values = excerpt.values
+    elif label == targets.background:
         walk = np.arange(rng.integers(len(excerpt), MAX_EXCERPT_STEPS + 1)) % (2 * len(excerpt))
         excerpt = excerpt.take(torch.from_numpy(np.minimum(walk, 2 * len(excerpt) - 1 - walk)))
-        noise = MAX_NOISE * rng.uniform(-1, 1)
+        takes = np.ones(len(excerpt), int)
+        noise = MAX_NOISE * rng.uniform(-0.5, 1)
         values = [
             _noisy(x, noise, rng) * excerpt.present[:, [at]].to(x.dtype)
             if x is not None and each.filmed and noise > 0
@@ -91,7 +95,7 @@ def with_excerpt(
         torch.cat([window.present, excerpt.present][order]),
     )
     labels = np.concatenate([targets.labels, np.full(len(excerpt), label)][order])
-    segments = np.concatenate([targets.segments, np.full(len(excerpt), targets.segments.max() + 1)][order])
+    segments = np.concatenate([targets.segments, targets.segments.max() + takes][order])
     return joined, dataclasses.replace(targets, labels=labels, segments=segments)
 
 

@@ -78,7 +78,8 @@ def viterbi(log_probs: np.ndarray, prior: SegmentPrior, *, balanced: bool = Fals
 
     The prior only tips doubtful steps. A change of class has a bounded cost, which is higher for a rare
     order and for a segment that is short for its class. Lasting long costs nothing, so neither idle time
-    nor a held pose is ever broken up. A segment that the recording's edge has cut is not called short.
+    nor a held pose is ever broken up. A segment at the recording's edge may have been cut, so
+    being short costs it less: only the log of the share of a typical one that is left.
 
     Args:
         balanced: The network was trained with class weights, so rare classes need no further help.
@@ -89,6 +90,7 @@ def viterbi(log_probs: np.ndarray, prior: SegmentPrior, *, balanced: bool = Fals
     longest = min(steps, 2 * int(np.exp(typical.max()) + 1))
     log_length = np.log(np.arange(longest, 0, -1))[:, None]
     duration_scores = -np.minimum(0.5 * ((typical - log_length).clip(min=0) / std) ** 2, MAX_COST)
+    edge_scores = np.maximum((log_length - typical).clip(max=0), duration_scores)
     transitions = prior.transitions.clip(min=-MAX_COST)
     np.fill_diagonal(transitions, 0)  # A class that follows itself simply goes on.
     evidence = np.vstack([np.zeros(classes), _evidence(log_probs, prior, balanced).cumsum(axis=0)])
@@ -98,9 +100,9 @@ def viterbi(log_probs: np.ndarray, prior: SegmentPrior, *, balanced: bool = Fals
     began, before = np.zeros((2, steps + 1, classes), np.int32)
     for stop in range(1, steps + 1):
         first = max(0, stop - longest)
-        candidates = starting[first:stop] + (duration_scores[first - stop :] if stop < steps else 0)
+        candidates = starting[first:stop] + (duration_scores if stop < steps else edge_scores)[first - stop :]
         if first == 0:
-            candidates[0] = 0
+            candidates[0] = edge_scores[-stop] if stop < steps else 0
         began[stop] = first + candidates.argmax(axis=0)
         ending = candidates.max(axis=0) + evidence[stop]
         changes = ending[:, None] + transitions

@@ -24,6 +24,8 @@ from kinesic.train.settings import TrainSettings
 from kinesic.train.workload import BATCH_STEPS, Schedule
 
 NO_LABELLED_TIME = "The training recordings have no labelled time: all of it is marked `?`."
+# Repeats are so few of the steps that they would hardly be learnt at the weight of the classes.
+REPEAT_LOSS = 4.0
 
 
 @dataclass(frozen=True)
@@ -100,7 +102,7 @@ class _Learner:
             self.network.parameters(), weight_decay=settings.weight_decay, fused=True
         )
         self._objective = _Objective(model.plan, settings, lessons, device)
-        # Without one of a few channels, a step of a gesture looks like a pause. A clip's mean makes up for it.
+        # Without one of a few channels, a step of a gesture looks like a pause. A clip is averaged.
         clips, rate = model.plan.task == "classify", model.plan.head.input_dropout
         self._input_dropouts = [rate if clips else rate * each.sturdiness for each in lessons.traits]
         self._noise = Noise(np.random.default_rng(seed))
@@ -162,7 +164,7 @@ class _Objective:
         if self._settings.midpoint_loss and not self._clips:
             loss = loss + self._settings.midpoint_loss * losses.midpoint(logs, truth)
         if scores.shape[2] > self._classes:
-            loss = loss + losses.repeat(scores[..., -1], repeats.repeat(1, len(outputs)), truth)
+            loss = loss + REPEAT_LOSS * losses.repeat(scores[..., -1], repeats.repeat(1, len(outputs)), truth)
         asked = (labels != losses.UNSCORED).sum()
         right = (outputs[-1][..., : self._classes].argmax(dim=2) == labels).sum()
         return loss * len(outputs), torch.stack([loss.detach() * asked, right, asked])

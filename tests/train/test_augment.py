@@ -4,19 +4,26 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kinesic.train.augment import augmented, sturdiness
+from kinesic.train.augment import Traits, disturbed, rearranged, sturdiness
 from kinesic.train.lessons import rounded_up
 from kinesic.train.settings import TrainSettings
+from kinesic.train.targets import Targets
 from kinesic.train.windows import Window
 
 
-@given(st.integers(1, 60), st.integers(0, 1000))
-def test_labels_follow_their_steps_and_absent_steps_stay_empty(length, seed):
-    labels, present = torch.arange(length), torch.ones(length, 3)
+def targets_of(labels, background=0):
+    return Targets(np.array(labels), np.array(labels), background)
+
+
+@given(st.integers(1, 60), st.integers(0, 1000), st.sampled_from([0.0, 1.0]))
+def test_labels_follow_their_steps_and_absent_steps_stay_empty(length, seed, splice):
+    rng, settings = np.random.default_rng(seed), TrainSettings(splice=splice)
+    labels, present = rng.integers(3, size=length).repeat(4)[:length], torch.ones(length, 3)
     present[length // 2 :, 1], present[:, 2] = 0, 0
-    whole = 100.0 * (labels[:, None] + 1)
+    whole = 100.0 * (torch.from_numpy(labels)[:, None] + 1)
     window = Window([whole.clone(), whole * present[:, [1]], None], present)
-    changed, moved = augmented(window, labels, [1, 1, 1], TrainSettings(), np.random.default_rng(seed))
+    changed, moved = rearranged(window, targets_of(labels), settings, rng)
+    changed = disturbed(changed, [Traits(False, 1)] * 3, settings, rng)
     assert torch.equal(window.values[0], whole)
     assert any(x is not None for x in changed.values)
     for x, there in zip(changed.values, changed.present.T, strict=True):
@@ -25,13 +32,27 @@ def test_labels_follow_their_steps_and_absent_steps_stay_empty(length, seed):
             continue
         shown = x[:, 0] != 0
         assert there[shown].all()
-        assert torch.equal((x[shown, 0] / 100).round().long(), moved[shown] + 1)
+        assert (x[shown, 0] / 100).round().tolist() == (moved.labels[shown.numpy()] + 1).tolist()
+
+
+def test_splicing_gives_new_orders_and_marks_only_true_repeats():
+    labels, settings = np.repeat([0, 1, 0, 2, 3, 0], 10), TrainSettings(splice=1, crop=0, stretch=0)
+    window, orders, repeats = Window([torch.arange(60.0)[:, None]], torch.ones(60, 1)), set(), 0
+    for seed in range(50):
+        changed, moved = rearranged(window, targets_of(labels), settings, np.random.default_rng(seed))
+        steps = changed.values[0][:, 0].numpy()
+        again = np.flatnonzero((np.diff(steps) == -9) & (moved.labels[1:] > 0) & (steps[1:] % 10 == 0)) + 1
+        assert np.flatnonzero(moved.repeats).tolist() == [at + n for at in again for n in (0, 1)]
+        orders.add(tuple(dict.fromkeys(moved.labels[moved.labels > 0].tolist())))
+        repeats += len(again)
+    assert len(orders) == 6
+    assert repeats
 
 
 def test_gaps_and_offsets_have_the_size_that_is_asked_for():
     settings = TrainSettings(crop=0, stretch=0, offset=0.5, gaps=0.25)
     window = Window([torch.zeros(5000, 1000)], torch.ones(5000, 1))
-    (x,) = augmented(window, torch.zeros(5000), [1], settings, np.random.default_rng(0))[0].values
+    (x,) = disturbed(window, [Traits(False, 1)], settings, np.random.default_rng(0)).values
     shown = x[x.any(dim=1)]
     assert len(shown) == pytest.approx(3750, rel=0.05)
     assert shown[0].std() == pytest.approx(0.5, rel=0.1)

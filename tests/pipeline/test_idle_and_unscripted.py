@@ -1,0 +1,143 @@
+"""With no options, recordings that are idle, unscripted or cut tightly get the right gestures."""
+
+import cv2
+import numpy as np
+import pytest
+
+import kinesic
+from kinesic.data.segments import Segment
+from tests.signals import found_and_false, write_csv
+
+RATE = 20
+
+
+def sensor(label, seconds, rng, *, kind, noise=0.15):
+    """Three channels. A, B and C each move one: `kind` says how."""
+    steps = round(seconds * RATE)
+    shapes = {
+        "shake": np.sin(4 * np.pi * np.arange(steps) / RATE + rng.uniform(0, 6)),
+        "hold": np.ones(steps),
+        "ramp": np.linspace(0.5, 2, steps),
+    }
+    return rng.normal(0, noise, (steps, 3)) + np.outer(shapes[kind], [label == name for name in "ABC"])
+
+
+def write(folder, name, plans, rng, **options):
+    """Write a recording for each list of (label, seconds), and return the manifest and the truth."""
+    rows, truths = [("id", "imu", "imu_rate", "annotations", "subject")], {}
+    for number, plan in enumerate(plans):
+        id, parts = f"{name}{number}", [sensor(label, seconds, rng, **options) for label, seconds in plan]
+        edges = (np.cumsum([0, *map(len, parts)]) / RATE).tolist()
+        spans = [(*edges[at : at + 2], label) for at, (label, _) in enumerate(plan) if label != "-"]
+        np.save(folder / f"{id}.npy", np.concatenate(parts))
+        write_csv(folder / f"{id}.csv", [("start", "end", "label"), *spans])
+        rows.append((id, f"{id}.npy", RATE, f"{id}.csv", number // 2))
+        truths[id] = [Segment(*span) for span in spans]
+    return write_csv(folder / f"{name}.csv", rows), truths
+
+
+def spaced(labels, rng, length=(1.5, 2.5), rest=(0.8, 1.6)):
+    """A plan in which each item of `labels` is some gestures in a row, between pauses."""
+    groups = (
+        [*((label, rng.uniform(*length)) for label in group), ("-", rng.uniform(*rest))] for group in labels
+    )
+    return [("-", rng.uniform(*rest)), *(part for group in groups for part in group)]
+
+
+class Study:
+    def __init__(self, folder, plan, recordings=12, **options):
+        self.folder, self.options, self.rng = folder, options, np.random.default_rng(0)
+        plans = [plan(self.rng) for _ in range(recordings)]
+        kinesic.run(write(folder, "train", plans, self.rng, **options)[0], folder / "run")
+
+    def tally(self, *plans):
+        manifest, truths = write(self.folder, "new", plans, self.rng, **self.options)
+        segments = kinesic.predict(self.folder / "run", manifest).segments
+        return tuple(np.sum([found_and_false(truths[id], segments[id]) for id in truths], axis=0))
+
+
+def mixed(rng):
+    return spaced(rng.permutation([*"ABCABC"]), rng)
+
+
+@pytest.fixture(scope="module")
+def shakes(tmp_path_factory):
+    return Study(tmp_path_factory.mktemp("shakes"), mixed, kind="shake")
+
+
+def test_twenty_idle_minutes_have_only_their_three_gestures(shakes):
+    found, false = shakes.tally([("-", 600)], spaced("ABC", shakes.rng, rest=(100, 200)))
+    assert found == 3
+    assert false <= 1
+
+
+def test_repeats_with_brief_pauses_stay_apart(shakes):
+    found, false = shakes.tally(*(spaced(label * 10, shakes.rng, rest=(0.4, 0.4)) for label in "ABC"))
+    assert found >= 27
+    assert false <= 1
+
+
+def test_a_label_does_not_depend_on_where_the_recording_was_cut(shakes):
+    plan = [("-", 300), *spaced("ABC" * 8, shakes.rng), *[("A", 2), ("-", 1)] * 60]
+    write(shakes.folder, "long", [plan], shakes.rng, kind="shake")
+    rows = [
+        ("id", "imu", "imu_rate", "start", "end"),
+        ("whole", "long0.npy", RATE, 0, ""),
+        ("cut", "long0.npy", RATE, 280, 400),
+    ]
+    segments = kinesic.predict(shakes.folder / "run", write_csv(shakes.folder / "cuts.csv", rows)).segments
+    whole, cut = ([each for each in segments[id] if 300 < each.start < 375] for id in ("whole", "cut"))
+    assert len(whole) > 40
+    assert [each.label for each in cut] == [each.label for each in whole]
+    assert [each.confidence for each in cut] == pytest.approx([each.confidence for each in whole], abs=1e-3)
+
+
+def test_a_held_pose_is_found_however_long_and_however_cut(tmp_path):
+    study = Study(tmp_path, mixed, kind="hold")
+    held = [("-", 1), ("A", 60), ("-", 1)]
+    assert study.tally([("-", 600)], *([(label, 2)] for label in "ABC"), held) == (4, 0)
+
+
+def test_a_brief_class_is_found_among_long_states(tmp_path):
+    def states(rng):
+        plans = (
+            spaced(each, rng, (0.5, 0.5) if each == "C" else (25, 35), (2, 5))
+            for each in rng.permutation([*"ABABCC"])
+        )
+        return [part for plan in plans for part in plan[:2]]
+
+    study = Study(tmp_path, states, 8, kind="hold")
+    assert study.tally(*(states(study.rng) for _ in range(3))) == (18, 0)
+
+
+def test_the_order_of_training_is_not_forced_on_new_recordings(tmp_path):
+    study = Study(tmp_path, lambda rng: spaced(["ABC" * 3], rng)[1:-1], kind="shake", noise=0.7)
+    found, _ = study.tally(*(spaced([order], study.rng)[1:-1] for order in ["CBACBA", "ACACAC"] * 3))
+    assert found >= 34
+
+
+@pytest.mark.parametrize(
+    "taught", [["AA", "B", "CCC", "BB", "A"], [*"ABCABC"]], ids=["taught", "never taught"]
+)
+def test_neighbouring_gestures_of_one_class_stay_two(tmp_path, taught):
+    study = Study(tmp_path, lambda rng: spaced(rng.permutation(taught), rng), kind="ramp")
+    found, false = study.tally(
+        spaced(["AAA", "B", "CC", "BBBB"], study.rng), spaced("ABC", study.rng, (5, 6))
+    )
+    assert found >= 12
+    assert false <= 1
+
+
+def test_a_frozen_or_noisy_still_is_background(tmp_path, pytestconfig):
+    sample, rng = pytestconfig.rootpath, np.random.default_rng(0)
+    kinesic.run(sample / "data_manifest.csv", tmp_path / "run")
+    _, frame = cv2.VideoCapture(str(sample / "sample" / "b1_colour.webm")).read()
+    for noise in (0, 3, 8):
+        video = cv2.VideoWriter(
+            str(tmp_path / f"{noise}.avi"), cv2.VideoWriter.fourcc(*"MJPG"), 10, frame.shape[1::-1]
+        )
+        for _ in range(300):
+            video.write((frame + rng.normal(0, noise, frame.shape)).clip(0, 255).astype(np.uint8))
+        video.release()
+    segments = kinesic.predict(tmp_path / "run", sorted(tmp_path.glob("*.avi"))).segments
+    assert [[each.label for each in own] for own in segments.values()] == [["background"]] * 3
