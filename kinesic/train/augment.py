@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 import math
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -17,7 +18,7 @@ from kinesic.train.targets import Targets
 from kinesic.train.windows import Window
 
 GAP_STEPS, FULL_WIDTH = 5, 128
-REPEAT_CHANCE = 0.3
+MAX_SPLICE, ENOUGH_EXCEPTIONS, REPEAT_CHANCE = 0.6, 0.2, 0.3
 MAX_EXCERPT_STEPS = 64
 # In standard deviations of the features. A third of the pauses get none.
 MAX_NOISE = 2.0
@@ -39,12 +40,28 @@ def sturdiness(width: int, *, signal: bool, clips: bool) -> float:
     return 0.0 if signal and clips else min(1.0, width / FULL_WIDTH)
 
 
+def splice_share(windows: Sequence[Targets]) -> float:
+    """Return the share of windows to splice, so that the network sees enough exceptions to any script.
+
+    An exception is a gesture that is not the usual successor of the one before. Where training has plenty,
+    the network already has to look, and what it learns of the order is a fair prior.
+    """
+    successors: dict[int, Counter[int]] = defaultdict(Counter)
+    for each in windows:
+        labels = each.labels[runs_of(each.segments)[0]].tolist()
+        for before, after in itertools.pairwise(n for n in labels if n not in (each.background, UNSCORED)):
+            successors[before][after] += 1
+    total = sum(counts.total() for counts in successors.values())
+    exceptions = 1 - sum(max(counts.values()) for counts in successors.values()) / total if total else 1
+    return MAX_SPLICE * max(0.0, 1 - exceptions / ENOUGH_EXCEPTIONS)
+
+
 def rearranged(
-    window: Window, targets: Targets, settings: TrainSettings, rng: np.random.Generator
+    window: Window, targets: Targets, splice: float, settings: TrainSettings, rng: np.random.Generator
 ) -> tuple[Window, Targets]:
-    """Splice, crop and stretch a scaled window."""
+    """Splice a scaled window with the chance `splice`, and crop and stretch it."""
     steps, segments = np.arange(len(window)), targets.segments
-    if targets.background is not None and settings.splice and rng.random() < settings.splice:
+    if targets.background is not None and splice and rng.random() < splice:
         steps, segments = _spliced(targets, rng)
     if settings.crop or settings.stretch:
         count = len(window) * (1 - settings.crop * rng.random())

@@ -17,8 +17,9 @@ EXTRA_STD = 0.1
 OBSERVATIONS_PER_GESTURE = 7.0
 # The prior already favours common classes, so probabilities are divided by this power of their shares.
 SHARE_POWER = 0.3
-# A step keeps a class of this probability, whatever the prior says.
-CLEAR_PROBABILITY = 0.65
+# A step keeps a class of this probability, whatever the prior says. A pause can be of any length, and
+# the network blurs a brief one, so background needs less.
+CLEAR_PROBABILITY, CLEAR_PAUSE = 0.8, 0.6
 # In nats: the most that a rare order, or a segment that is short for its class, can cost.
 MAX_COST = 6.0
 # A long run is cut by its duration alone only if this share of its class's gestures were repeats.
@@ -73,7 +74,9 @@ def fit_prior(tracks: Iterable[tuple[np.ndarray, np.ndarray]], classes: int) -> 
     return SegmentPrior(transitions, np.stack([mean, np.sqrt(variance) + EXTRA_STD], axis=1), repeats)
 
 
-def viterbi(log_probs: np.ndarray, prior: SegmentPrior, *, balanced: bool = False) -> np.ndarray:
+def viterbi(
+    log_probs: np.ndarray, prior: SegmentPrior, *, background: int | None = None, balanced: bool = False
+) -> np.ndarray:
     """Return a class for each step of (steps, classes) log-probabilities.
 
     The prior only tips doubtful steps. A change of class has a bounded cost, which is higher for a rare
@@ -82,6 +85,7 @@ def viterbi(log_probs: np.ndarray, prior: SegmentPrior, *, balanced: bool = Fals
     being short costs it less: only the log of the share of a typical one that is left.
 
     Args:
+        background: The number of that class, if there is one.
         balanced: The network was trained with class weights, so rare classes need no further help.
     """
     steps, classes = log_probs.shape
@@ -93,7 +97,9 @@ def viterbi(log_probs: np.ndarray, prior: SegmentPrior, *, balanced: bool = Fals
     edge_scores = np.maximum((log_length - typical).clip(max=0), duration_scores)
     transitions = prior.transitions.clip(min=-MAX_COST)
     np.fill_diagonal(transitions, 0)  # A class that follows itself simply goes on.
-    evidence = np.vstack([np.zeros(classes), _evidence(log_probs, prior, balanced).cumsum(axis=0)])
+    evidence = np.vstack(
+        [np.zeros(classes), _evidence(log_probs, prior, background, balanced).cumsum(axis=0)]
+    )
 
     # starting[t, k]: the best score of the steps before t, then a change to k, less k's evidence so far.
     starting = np.zeros((steps + 1, classes))
@@ -116,11 +122,15 @@ def viterbi(log_probs: np.ndarray, prior: SegmentPrior, *, balanced: bool = Fals
     return path
 
 
-def _evidence(log_probs: np.ndarray, prior: SegmentPrior, balanced: bool) -> np.ndarray:
+def _evidence(
+    log_probs: np.ndarray, prior: SegmentPrior, background: int | None, balanced: bool
+) -> np.ndarray:
     """Return what each step adds to the score of each class."""
     weight = min(1.0, OBSERVATIONS_PER_GESTURE / np.exp(np.quantile(prior.durations[:, 0], 0.25)))
     corrected = log_probs - (0 if balanced else SHARE_POWER) * np.log(prior.shares)
-    clear = log_probs >= np.log(CLEAR_PROBABILITY)
+    clear = log_probs >= np.log(
+        np.where(np.arange(log_probs.shape[1]) == background, CLEAR_PAUSE, CLEAR_PROBABILITY)
+    )
     return np.where(clear.any(axis=1, keepdims=True) & ~clear, IMPOSSIBLE, weight * corrected)
 
 

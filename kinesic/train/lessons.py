@@ -13,7 +13,15 @@ from kinesic.data.store import Store
 from kinesic.models.losses import UNSCORED
 from kinesic.models.scaler import Scaler
 from kinesic.models.steps import Steps
-from kinesic.train.augment import MAX_EXCERPT_STEPS, Traits, disturbed, rearranged, sturdiness, with_excerpt
+from kinesic.train.augment import (
+    MAX_EXCERPT_STEPS,
+    Traits,
+    disturbed,
+    rearranged,
+    splice_share,
+    sturdiness,
+    with_excerpt,
+)
 from kinesic.train.corpus import Example
 from kinesic.train.model import Blueprint, Model
 from kinesic.train.scaling import fit_scaler
@@ -71,6 +79,7 @@ class Lessons:
                     self._places.append((example, edges[first : stop + 1]))
                     self.targets.append(targets.part(first, stop))
         self.lengths = np.array([len(each.labels) for each in self.targets], int)
+        self._auto_splice = 0.0 if clips else splice_share(self.targets)
         recipes = [stores[name].recipe for name in self._plan.layout.widths]
         self.traits = [
             Traits(recipe.view != "signal", sturdiness(width, signal=recipe.view == "signal", clips=clips))
@@ -101,7 +110,8 @@ class Lessons:
         self, index: int, settings: TrainSettings, rng: np.random.Generator
     ) -> tuple[Window, Targets]:
         """Return a window as another take, at times with one of its segments added as if cut out alone."""
-        window, targets = rearranged(self.window(index), self.targets[index], settings, rng)
+        splice = self._auto_splice if settings.splice == "auto" else settings.splice
+        window, targets = rearranged(self.window(index), self.targets[index], splice, settings, rng)
         if targets.background is not None and settings.excerpts and rng.random() < settings.excerpts:
             (example, edges), whole = self._places[index], self.targets[index]
             first, stop = rng.choice(np.transpose(runs_of(whole.segments)))

@@ -161,7 +161,8 @@ class Model(nn.Module):
         if self.plan.decoding == "argmax":
             return scores.argmax(dim=1).numpy()
         log_probs = (scores * self.temperature).log_softmax(dim=1).numpy()
-        return viterbi(log_probs, prior or self.prior, balanced=self.plan.balanced)
+        background = self.plan.classes.index(BACKGROUND) if BACKGROUND in self.plan.classes else None
+        return viterbi(log_probs, prior or self.prior, background=background, balanced=self.plan.balanced)
 
     def label(
         self, scored: Scored, extent: Extent, prior: SegmentPrior | None = None

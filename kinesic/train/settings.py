@@ -28,7 +28,8 @@ class TrainSettings:
         modality_dropout: The chance that a modality is hidden from a training window.
         stretch: Training windows run at up to e to this power times their speed, or as much slower.
         crop: The most of a training window that is cut away.
-        splice: The share of training windows whose gestures and pauses are put in a new order.
+        splice: The share of training windows whose gestures and pauses are put in a new order. `auto` is
+            higher the more the training recordings follow one script.
         excerpts: The share of training windows that also show one gesture or pause as if it were cut out.
         offset: The spread of a constant that is added to each channel of a training window, in standard
             deviations. Features that are not standardised get none.
@@ -62,7 +63,7 @@ class TrainSettings:
     modality_dropout: Fraction = 0.15
     stretch: Fraction = 0.4
     crop: Fraction = 0.4
-    splice: Share = 0.15
+    splice: Share | Literal["auto"] = "auto"
     excerpts: Share = 0.5
     offset: Weight = 0.5
     gaps: Fraction = 0.25

@@ -4,7 +4,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kinesic.train.augment import Traits, disturbed, rearranged, sturdiness
+from kinesic.train.augment import Traits, disturbed, rearranged, splice_share, sturdiness
 from kinesic.train.lessons import rounded_up
 from kinesic.train.settings import TrainSettings
 from kinesic.train.targets import Targets
@@ -17,12 +17,12 @@ def targets_of(labels, background=0):
 
 @given(st.integers(1, 60), st.integers(0, 1000), st.sampled_from([0.0, 1.0]))
 def test_labels_follow_their_steps_and_absent_steps_stay_empty(length, seed, splice):
-    rng, settings = np.random.default_rng(seed), TrainSettings(splice=splice)
+    rng, settings = np.random.default_rng(seed), TrainSettings()
     labels, present = rng.integers(3, size=length).repeat(4)[:length], torch.ones(length, 3)
     present[length // 2 :, 1], present[:, 2] = 0, 0
     whole = 100.0 * (torch.from_numpy(labels)[:, None] + 1)
     window = Window([whole.clone(), whole * present[:, [1]], None], present)
-    changed, moved = rearranged(window, targets_of(labels), settings, rng)
+    changed, moved = rearranged(window, targets_of(labels), splice, settings, rng)
     changed = disturbed(changed, [Traits(False, 1)] * 3, settings, rng)
     assert torch.equal(window.values[0], whole)
     assert any(x is not None for x in changed.values)
@@ -36,10 +36,10 @@ def test_labels_follow_their_steps_and_absent_steps_stay_empty(length, seed, spl
 
 
 def test_splicing_gives_new_orders_and_marks_only_true_repeats():
-    labels, settings = np.repeat([0, 1, 0, 2, 3, 0], 10), TrainSettings(splice=1, crop=0, stretch=0)
+    labels, settings = np.repeat([0, 1, 0, 2, 3, 0], 10), TrainSettings(crop=0, stretch=0)
     window, orders, repeats = Window([torch.arange(60.0)[:, None]], torch.ones(60, 1)), set(), 0
     for seed in range(50):
-        changed, moved = rearranged(window, targets_of(labels), settings, np.random.default_rng(seed))
+        changed, moved = rearranged(window, targets_of(labels), 1, settings, np.random.default_rng(seed))
         steps = changed.values[0][:, 0].numpy()
         again = np.flatnonzero((np.diff(steps) == -9) & (moved.labels[1:] > 0) & (steps[1:] % 10 == 0)) + 1
         assert np.flatnonzero(moved.repeats).tolist() == [at + n for at in again for n in (0, 1)]
@@ -70,3 +70,9 @@ def test_lengths_are_rounded_up_a_little_to_a_few():
     rounded = np.array([rounded_up(int(length)) for length in lengths])
     assert ((lengths <= rounded) & (rounded < 1.25 * lengths)).all()
     assert len(set(rounded[64:])) == 24
+
+
+def test_the_more_training_follows_one_script_the_more_is_spliced():
+    script, other = targets_of([1, 0, 2, 0, 3, 1, 2, 3]), targets_of([3, 2, 1, 3, 2, 1])
+    shares = [splice_share([script] * 12 + [other] * exceptions) for exceptions in (0, 1, 6)]
+    assert shares[0] > shares[1] > shares[2] == 0

@@ -32,7 +32,7 @@ def test_a_doubtful_blip_is_removed():
 @given(st.lists(st.tuples(st.integers(0, 2), st.sampled_from([1, 2, 10, 700])), min_size=1, max_size=5))
 def test_clear_evidence_is_never_overruled(runs):
     truth = np.repeat(*zip(*runs, strict=True))
-    assert viterbi(sure_of(truth, 0.7), PRIOR).tolist() == truth.tolist()
+    assert viterbi(sure_of(truth, 0.81), PRIOR).tolist() == truth.tolist()
 
 
 def test_long_doubtful_background_is_not_broken_up():
