@@ -80,9 +80,13 @@ def mistyped(lengths: Sequence[Length]) -> Iterator[Length]:
     by_rate: dict[tuple[str, float], list[Length]] = defaultdict(list)
     for each in lengths:
         by_rate[each.column, each.own.rate].append(each)
-    for (column, _), group in by_rate.items():
+    for (column, typed), group in by_rate.items():
         ratios = [each.ratio for each in group]
         steady = max(ratios) < STEADY_RATIO * min(ratios) and not any(each.agrees for each in group)
-        # A lone recording shows no pattern, unless the column's other rows have another rate.
-        telling = len(group) > 1 or sum(name == column for name, _ in by_rate) > 1
+        fitting = typed * ratios[0]
+        # A lone recording shows no pattern, unless the rate of the column's other rows would fit it.
+        fits = (
+            max(rate / fitting, fitting / rate) < STEADY_RATIO for name, rate in by_rate if name == column
+        )
+        telling = len(group) > 1 or any(fits)
         yield from (each for each in group if each.suspect or (steady and telling))

@@ -24,6 +24,8 @@ from kinesic.errors import KinesicError, raise_faults
 log = logging.getLogger(__name__)
 
 LEDGER = ".kinesic-written"
+# What a run from 1.0 has in its review folder instead.
+REVIEW_LEDGER = ".written.json"
 
 
 class Outputs:
@@ -84,7 +86,11 @@ class Outputs:
                 self._entries(path).add(entry)
                 lines[path.parent].append(json.dumps([*entry, path.name]))
         for folder, own in lines.items():
-            with (folder / LEDGER).open("a", encoding="ascii") as ledger:
+            # Another user's ledger may be closed to us. These files then count as the user's later on.
+            with (
+                contextlib.suppress(PermissionError),
+                (folder / LEDGER).open("a", encoding="ascii") as ledger,
+            ):
                 ledger.write("".join(f"\n{line}" for line in own))
         for path in foreign:
             if path != self._named:
@@ -117,6 +123,9 @@ class Outputs:
                 with contextlib.suppress(ValueError, TypeError):  # A full disk can cut a line short.
                     writer, digest, name = json.loads(line)
                     entries[name].add((writer, digest))
+            with contextlib.suppress(OSError, ValueError):
+                for name, digest in json.loads((path.parent / REVIEW_LEDGER).read_bytes()).items():
+                    entries[name].add(("evaluate", digest))
         return self._ledgers[path.parent][path.name]
 
 

@@ -79,6 +79,10 @@ def read_signal(stream: Stream, channels: Sequence[str] | None = None) -> Signal
     end = length if stream.end is None else min(stream.end, length)
     first, stop = np.searchsorted(times, (stream.start - 1e-9, end - 1e-9))
     if first == stop:  # The range falls between two samples, so the one before it holds.
+        if first < len(times) and times[first] - times[first - 1] > longest_pause(times):
+            raise KinesicError(
+                f"{path} has no samples from {stream.start:g} s to {end:g} s. Correct the range."
+            )
         first, stop = max(first - 1, 0), max(first, 1)
     times = np.maximum(times[first:stop], stream.start)
     with np.errstate(over="ignore"):

@@ -172,13 +172,11 @@ def _channels(
 ) -> tuple[str, ...] | None:
     """Return the names that a signal's store is to have: its own, as long as any of its rows are kept."""
     streams = {each.id: each.streams[column] for each in manifest.recordings if column in each.streams}
-    usual = usual_channels(list(streams.values()))
-    if not stored:
-        return usual
-    if not stored.channels:  # The files that it holds know its order best.
-        return usual_channels([stream for id, stream in streams.items() if id in held]) or usual
-    kept = held - streams.keys() or not any(streams[id].path.exists() for id in held)
-    return stored.channels if kept or set(usual or ()) == set(stored.channels) else usual
+    of_held = usual_channels([stream for id, stream in streams.items() if id in held])
+    if not (stored and stored.channels):  # The files that a store holds know its order best.
+        return of_held or usual_channels(list(streams.values()))
+    changed = of_held and held <= streams.keys() and set(of_held) != set(stored.channels)
+    return of_held if changed else stored.channels
 
 
 def _survey(target: Target, *, whole_store: bool) -> dict[str, str]:

@@ -56,7 +56,7 @@ def finetune(
         overwrite: Replace a run that `output` already holds.
     """
     config, folder = finetune_config(model, options), Path(output)
-    syllabus = Syllabus.plan(read_manifest(manifest), config)
+    syllabus = Syllabus.plan(read_manifest(manifest), config, run=folder)
     with assembled(config.device) as team, contextlib.ExitStack() as stack:
         team.lead(lambda: stack.enter_context(sole_writer(folder)))
         failures = tune(syllabus, folder, folder / FRAME_CACHE, team, overwrite=overwrite)

@@ -94,8 +94,8 @@ class Predictor(Labeller):
         return [
             Failure(row.id, row.streams[each.column].path, str(each))
             for each in typed_lengths(row, extents)
-            if each.suspect
-            or not (each.agrees or each.own.rate in self.run.rates.get(each.column, [each.own.rate]))
+            if not each.agrees and each.own.rate not in self.run.rates.get(each.column, ())
+            if each.suspect or self.run.rates  # A run from 1.0 does not know its rates.
         ]
 
     def _gather(

@@ -66,7 +66,7 @@ def run(
             config, finetune=dataclasses.replace(config.finetune, encoder=str(backbone))
         )
     described = read_manifest(manifest)
-    splits = plan_splits(described, config, stores)
+    splits = plan_splits(described, config, stores, folder)
     check_free(folder)
     if not overwrite:
         check_settings(folder, config.plain())

@@ -4,6 +4,7 @@ import dataclasses
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from kinesic.data.recipe import Recipe
@@ -17,7 +18,7 @@ from kinesic.models import pix2pix
 from kinesic.models.backbones import load_backbone
 from kinesic.models.sources import SHOWN
 from kinesic.pipeline.config import Config
-from kinesic.pipeline.train import plan_splits
+from kinesic.pipeline.train import earlier_splits, plan_splits
 from kinesic.train.overlaps import excerpts_of
 from kinesic.train.pixels.settings import FinetuneSettings
 from kinesic.train.splits import make_splits
@@ -48,8 +49,14 @@ class Syllabus:
     reid: bool = False
 
     @classmethod
-    def plan(cls, manifest: Manifest, config: Config, splits: tuple[Split, ...] | None = None) -> "Syllabus":
-        """Plan for a configuration whose `finetune` section is completed."""
+    def plan(
+        cls,
+        manifest: Manifest,
+        config: Config,
+        splits: tuple[Split, ...] | None = None,
+        run: Path | None = None,
+    ) -> "Syllabus":
+        """Plan for a configuration whose `finetune` section is completed, and for the folder `run`."""
         settings = config.finetune
         columns = _columns(manifest, settings)
         if settings.kind == "pix2pix":
@@ -65,7 +72,7 @@ class Syllabus:
             pictures = [
                 dataclasses.replace(r, streams={columns[0]: r.streams[columns[0]]}) for r in recordings
             ]
-            splits = _splits(pictures, config, config.train.validation)
+            splits = _splits(pictures, config, config.train.validation, run)
             return cls(manifest, config, recordings, columns, _recipe(config, columns[0]), splits)
         if settings.kind == "mktb" and manifest.task == "segment":
             raise KinesicError(
@@ -78,7 +85,7 @@ class Syllabus:
         recordings = tuple(usable.values())
         if reid := not splits and _reidentifies(recordings, settings):
             splits = _identity_splits(recordings, config)
-        splits = splits or plan_splits(manifest, config)
+        splits = splits or plan_splits(manifest, config, run=run)
         if left_out := [each.id for each in manifest.recordings if each.id not in usable]:
             log.warning("Left out, having no %s or no labels: %s.", columns[0], listing(left_out))
         return cls(manifest, config, recordings, columns, _recipe(config, columns[0]), splits, reid)
@@ -142,9 +149,16 @@ def _recipe(config: Config, stream: str) -> Recipe:
     return identified(Recipe(stream=stream, encoder=encoder, **shown))
 
 
-def _splits(recordings: Sequence[Recording], config: Config, validation: float) -> tuple[Split, ...]:
+def _splits(
+    recordings: Sequence[Recording], config: Config, validation: float, run: Path | None = None
+) -> tuple[Split, ...]:
     return make_splits(
-        recordings, excerpts_of(recordings), folds=config.folds, validation=validation, seed=config.split_seed
+        recordings,
+        excerpts_of(recordings),
+        folds=config.folds,
+        validation=validation,
+        seed=config.split_seed,
+        earlier=earlier_splits(config, None, run),
     )
 
 

@@ -5,10 +5,10 @@ import dataclasses
 import functools
 import logging
 import shutil
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Unpack
+from typing import Any, Unpack
 
 from kinesic.data.annotations import undeclared_labels
 from kinesic.data.channels import usual_channels
@@ -16,9 +16,17 @@ from kinesic.data.files import replacing
 from kinesic.data.manifest import read_manifest
 from kinesic.data.recipe import Recipe
 from kinesic.data.recordings import Manifest
-from kinesic.data.runs import Run, Split, encoder_folder, fold_folder, read_results, unfinished_folds
+from kinesic.data.runs import (
+    Run,
+    Split,
+    encoder_folder,
+    fold_folder,
+    read_results,
+    started_run,
+    unfinished_folds,
+)
 from kinesic.data.segments import BACKGROUND, UNLABELLED
-from kinesic.data.store import Store
+from kinesic.data.store import Store, stored_recipes
 from kinesic.errors import KinesicError, command, raise_faults, unknown
 from kinesic.models.heads import HeadFactory, add_head, head_factory
 from kinesic.models.sources import ENCODER_CARD, ENCODER_WEIGHTS
@@ -87,11 +95,14 @@ def train(
     )
 
 
-def plan_splits(manifest: Manifest, config: Config, features: Path | None = None) -> tuple[Split, ...]:
+def plan_splits(
+    manifest: Manifest, config: Config, features: Path | None = None, run: Path | None = None
+) -> tuple[Split, ...]:
     """Split a manifest's labelled recordings, after checking that the request can be trained at all.
 
     Args:
         features: The folder of stores, by which copies are known where the sources are absent.
+        run: The folder that is trained into.
     """
     head_factory(config.head.name)
     if manifest.task is None:
@@ -112,7 +123,30 @@ def plan_splits(manifest: Manifest, config: Config, features: Path | None = None
         validation=config.train.validation,
         seed=config.split_seed,
         shared_validation=config.train.shared_validation,
+        earlier=earlier_splits(config, features, run),
     )
+
+
+def earlier_splits(config: Config, features: Path | None, run: Path | None) -> Iterator[tuple[Split, ...]]:
+    """Yield the splits of the run that is there, and of its fine-tuned encoders, if they have these settings.
+
+    Keeping them saves a finished model, and never tests an encoder on whom it has learnt from.
+    """
+
+    def key(plain: Mapping[str, Any]) -> tuple[object, ...]:
+        train = plain.get("train", {})
+        return (
+            plain.get("folds"),
+            plain.get("split_seed"),
+            train.get("validation"),
+            bool(train.get("shared_validation")),
+        )
+
+    recipes = [*config.modalities.values(), *(stored_recipes(features) if features else ())]
+    for folder in filter(None, [run, *(each.encoder for each in recipes)]):
+        with contextlib.suppress(KinesicError):  # A damaged run is refused, or replaced, when it is opened.
+            if (earlier := started_run(Path(folder))) and key(earlier.config) == key(config.plain()):
+                yield earlier.splits
 
 
 def fit_heads(
@@ -133,7 +167,7 @@ def fit_heads(
         splits: They may name recordings that have no features.
         threads: Stay in this process, with this many threads on `config.device`, as a sweep's worker does.
     """
-    splits = splits or plan_splits(manifest, config, features)
+    splits = splits or plan_splits(manifest, config, features, folder)
     assert manifest.task
     with contextlib.ExitStack() as stack:
         stores = open_stores(features.resolve(), manifest, modalities or config.train.modalities)

@@ -56,9 +56,8 @@ def check_settings(folder: Path, config: Mapping[str, Any]) -> None:
     check_free(folder)
     if earlier := started_run(folder):
         before, now = dict(_flat(earlier.config)), dict(_flat(config))
-        before |= {
-            key: new for key, old, new in FORMER_DEFAULTS if (before.get(key), now.get(key)) == (old, new)
-        }
+        for key, old, new in FORMER_DEFAULTS if _is_older(earlier, config) else ():
+            before[key] = new if (before.get(key), now.get(key)) == (old, new) else before.get(key)
         keys = [
             key for key in now if not key.startswith(INCIDENTAL) and before.get(key, now[key]) != now[key]
         ]
@@ -110,9 +109,7 @@ def open_run(folder: Path, run: Run, *, overwrite: bool) -> None:
     elif before := started_run(folder):
         check_settings(folder, run.config)
         # Another release's networks can be kept, but not trained further.
-        foreign = (
-            dict(_flat(before.config.get("train", {}))).keys() != dict(_flat(run.config["train"])).keys()
-        )
+        foreign = _is_older(before, run.config)
         if not _same_data(folder, run) or (foreign and unfinished_folds(folder, run)):
             _spare_encoders(folder, run)
             aside = move_run_aside(folder)
@@ -128,6 +125,11 @@ def open_run(folder: Path, run: Run, *, overwrite: bool) -> None:
             write_text(path, yaml.safe_dump(run.config, sort_keys=False, allow_unicode=True))
 
 
+def _is_older(run: Run, config: Mapping[str, Any]) -> bool:
+    """Tell whether a run's heads were trained by a release that had other settings."""
+    return run.kind == "head" and run.config["train"].keys() != config["train"].keys()
+
+
 def _resumable(folder: Path, run: Run) -> bool:
     """Tell whether `folder` holds this very run, stopped but sound, so that --overwrite need not restart."""
     if not unfinished_folds(folder, run):
@@ -136,7 +138,8 @@ def _resumable(folder: Path, run: Run) -> bool:
         check_settings(folder, run.config)
         for path in folder.glob("fold-*/[!.]*.safetensors"):
             safetensors.safe_open(path, "np")
-        return _same_data(folder, run)
+        before = started_run(folder)
+        return bool(before and not _is_older(before, run.config) and _same_data(folder, run))
     except (KinesicError, safetensors.SafetensorError):
         return False
 

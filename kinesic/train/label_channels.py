@@ -1,7 +1,7 @@
 """Refuses a signal's channel that restates the label, such as a table's ground-truth column."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -35,7 +35,11 @@ def refuse_label_channels(
             continue
         names = recipes[modality].channels or [str(number + 1) for number in range(store.width)]
         stretches = _sample([each for each in examples if modality in each.modalities])
-        for channel, codes in sorted(_codes(store, stretches).items()):
+        rows = {label: list(_rows(store, own)) for label, own in stretches.items()}
+        # A clip's column may mark just the gesture within it. A switch does that too, but with one value.
+        pulses = _codes(rows, _pulse).items()
+        found = {channel: codes for channel, codes in pulses if len(set(codes.values()) - {0}) > 1}
+        for channel, codes in sorted((found | _codes(rows, _level)).items()):
             if (name := f"{modality}.{names[channel]}") not in trusted:
                 told = listing((f"{value:g} for {label!r}" for label, value in codes.items()), most=4)
                 faults.append(f"{store.path}: the channel {name} is {told}")
@@ -64,9 +68,11 @@ def _sample(examples: Sequence[Example]) -> dict[str, list[Stretch]]:
     return {label: found[label][:: max(1, len(found[label]) // most)][:most] for label in labels}
 
 
-def _codes(store: Store, stretches: Mapping[str, Sequence[Stretch]]) -> dict[int, dict[str, float]]:
+def _codes(
+    rows: Mapping[str, Sequence[np.ndarray]], measure: Callable[[np.ndarray], np.ndarray]
+) -> dict[int, dict[str, float]]:
     """Return, for each channel that restates the label, the classes that it gives away and their values."""
-    levels = {label: np.array(list(_levels(store, own))) for label, own in stretches.items()}
+    levels = {label: np.array([*map(measure, own)]) for label, own in rows.items()}
     levels = {label: each for label, each in levels.items() if len(each)}
     gestures = [each for label, each in levels.items() if label != BACKGROUND]
     if len(levels) < 2:
@@ -91,8 +97,20 @@ def _codes(store: Store, stretches: Mapping[str, Sequence[Stretch]]) -> dict[int
     return codes
 
 
-def _levels(store: Store, stretches: Sequence[Stretch]) -> Iterator[np.ndarray]:
-    """Yield the value that each channel keeps through the middle of each stretch, or NaN if it varies."""
+def _level(rows: np.ndarray) -> np.ndarray:
+    """Return the value that each channel keeps through nearly all of the rows, or NaN."""
+    middle = np.sort(rows, axis=0)[len(rows) // 2]
+    return np.where((rows == middle).mean(axis=0) >= NEARLY_ALL, middle, np.nan)
+
+
+def _pulse(rows: np.ndarray) -> np.ndarray:
+    """Return the one value that each channel has other than 0, 0 if it has none, or NaN if it has several."""
+    peak = rows.max(axis=0) + rows.min(axis=0) * (rows.max(axis=0) == 0)
+    return np.where(((rows == peak) | (rows == 0)).all(axis=0), peak, np.nan)
+
+
+def _rows(store: Store, stretches: Sequence[Stretch]) -> Iterator[np.ndarray]:
+    """Yield some rows from the middle of each stretch."""
     for id, start, end in stretches:
         margin = (end - start) / 10
         rows = store.read(id, start=start + margin, end=min(end - margin, start + margin + 60)).values
@@ -102,5 +120,4 @@ def _levels(store: Store, stretches: Sequence[Stretch]) -> Iterator[np.ndarray]:
             else store.read(id, start=start, end=end).values
         )
         if len(rows):
-            middle = np.sort(rows, axis=0)[len(rows) // 2]
-            yield np.where((rows == middle).mean(axis=0) >= NEARLY_ALL, middle, np.nan)
+            yield rows

@@ -1,14 +1,15 @@
 """Clears a run folder for a new training, of all that describes the old model and of nothing else."""
 
 import contextlib
+import filecmp
 import itertools
 import re
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
-from kinesic.data.outputs import LEDGER, Outputs
-from kinesic.data.runs import RUN_FILE
+from kinesic.data.outputs import LEDGER, Outputs, back_up
+from kinesic.data.runs import RUN_FILE, fold_folder
 from kinesic.models.sources import ENCODER_CARD, ENCODER_WEIGHTS
 
 SHEETS = ("masks.png", "activations.png")
@@ -39,6 +40,9 @@ def delete_run(folder: Path) -> None:
         Outputs(writer).clear(folder / name for name in names)
     for path in _uncorrected(folder):
         path.unlink()
+    for path in (folder / name for name in (ENCODER_CARD, ENCODER_WEIGHTS) if (folder / name).is_file()):
+        twin = fold_folder(folder, 0) / path.name  # `finetune` publishes its first fold's.
+        path.unlink() if twin.is_file() and filecmp.cmp(path, twin, shallow=False) else back_up(path)
     for fold in _folds(folder):
         Outputs("finetune").clear(fold / name for name in SHEETS)
         for path in sorted(fold.iterdir(), key=lambda path: path.suffix != ".json"):
@@ -51,8 +55,7 @@ def delete_run(folder: Path) -> None:
             shutil.rmtree(copy)
     with contextlib.suppress(OSError):  # It is absent, or holds the user's files.
         (folder / "encoders").rmdir()
-    for name in (ENCODER_CARD, ENCODER_WEIGHTS, RUN_FILE):
-        (folder / name).unlink(missing_ok=True)
+    (folder / RUN_FILE).unlink(missing_ok=True)
 
 
 def move_run_aside(folder: Path) -> Path:

@@ -38,21 +38,27 @@ def make_splits(
     validation: float,
     seed: int,
     shared_validation: bool = False,
+    earlier: Iterable[tuple[Split, ...]] = (),
 ) -> tuple[Split, ...]:
     """Split by `folds`; or else by the manifest's split column; or else hold a quarter out for testing.
 
     Args:
         excerpts: By id, the stretches of sources that each recording reads.
         shared_validation: Set the validation data aside before the folds are made, so that none tests them.
+        earlier: Splits that were made with the same settings. The first that is still sound is kept.
     """
     by_column = not folds and any(recording.split for recording in recordings)
     _check_subjects(recordings, folds=folds, by_column=by_column)
     splitter, fixed = _Splitter(excerpts, seed), list[Recording]()
+    if by_column:
+        _check_marks(recordings, excerpts)
+    for kept in earlier:
+        if all(splitter.is_sound(recordings, split, by_column=by_column) for split in kept):
+            return kept
     if folds:
         fixed = splitter.hold_out(recordings, validation, "val") if shared_validation else []
-        tests = splitter.folds(_without(recordings, fixed), folds)
+        tests = splitter.folds(_without(recordings, fixed), folds, reduced=bool(fixed))
     elif by_column:
-        _check_marks(recordings, excerpts)
         tests = [[recording for recording in recordings if recording.split == "test"]]
         fixed = [recording for recording in recordings if recording.split == "val"]
     else:
@@ -151,10 +157,25 @@ class _Splitter:
             take((group for kin in strata.values() for group in kin), 1)
         return _among(recordings, taken)
 
-    def folds(self, recordings: Sequence[Recording], folds: int | str) -> list[Group]:
-        """Return the test side of each fold."""
+    def is_sound(self, recordings: Sequence[Recording], split: Split, *, by_column: bool) -> bool:
+        """Tell whether a split has just these recordings, follows their marks, and divides no group."""
+        sides = {id: side for side, ids in vars(split).items() for id in ids}
+        if not split.test or sides.keys() != {each.id for each in recordings}:
+            return False
+        if by_column:
+            fixed = {"test", *(each.split for each in recordings if each.split == "val")}
+            if any(
+                each.split != sides[each.id] and fixed & {each.split, sides[each.id]} for each in recordings
+            ):
+                return False
+            recordings = [each for each in recordings if each.split not in fixed]
+        return all(len({sides[each.id] for each in group}) == 1 for group in self._groups(recordings))
+
+    def folds(self, recordings: Sequence[Recording], folds: int | str, *, reduced: bool) -> list[Group]:
+        """Return the test side of each fold. If the recordings are `reduced`, there may be fewer folds."""
         groups = self._groups(recordings)
         count = folds if isinstance(folds, int) else len(groups)
+        count = min(count, len(groups)) if reduced else count
         if not 2 <= count <= len(groups):
             noun = "subject" if recordings[0].subject else "recording"
             raise KinesicError(

@@ -131,6 +131,8 @@ def test_long_gaps_in_all_channels_are_holes_and_short_ones_are_filled(tmp_path)
 def test_a_hole_does_not_slow_the_rate(tmp_path):
     np.savez(tmp_path / "s.npz", time=np.r_[0:100, 5000:5100] / 20, x=np.zeros(200))
     assert read_signal(Stream(tmp_path / "s.npz")).extent.rate == pytest.approx(20)
+    with pytest.raises(KinesicError, match="no samples from 15 s to 20 s"):
+        read_signal(Stream(tmp_path / "s.npz", start=15, end=20))
 
 
 @pytest.mark.parametrize("intervals", [[0.001] * 19 + [0.5], [0.02] * 300 + [0.2], [5.0], [0.4, 1.0, 0.7]])

@@ -126,6 +126,17 @@ def test_a_clips_class_number_in_an_array_is_refused(tmp_path):
         kinesic.run(manifest, tmp_path / "run", **FAST)
 
 
+def test_a_class_number_that_marks_only_the_middle_of_each_clip_is_refused(tmp_path):
+    manifest = clips(tmp_path, CLASSES * 4, lengths=[20])
+    for n in range(12):
+        np.save(
+            tmp_path / f"{n}.npy",
+            np.c_[np.load(tmp_path / f"{n}.npy"), np.repeat([0, n % 3 + 1, 0], [6, 8, 6])],
+        )
+    with pytest.raises(KinesicError, match=r"the channel hand\.5 is 1 for 'up'"):
+        kinesic.run(manifest, tmp_path / "run", **FAST)
+
+
 def test_another_studys_store_in_a_shared_folder_is_not_read(tmp_path):
     for column in ("imu", "emg", "eeg"):
         for n in range(8):

@@ -107,7 +107,10 @@ def test_what_another_command_wrote_counts_as_the_users(here):
 
 @pytest.mark.parametrize("overwrite", [True, False])
 def test_retraining_clears_all_that_describes_the_old_model_and_nothing_else(here, overwrite):
-    run, mine = here / "run", ("encoder.py", "fold-1_notes.txt", "fold-0/notes.txt", "encoders/mine.pt")
+    run, mine = (
+        here / "run",
+        ("encoder.py", "fold-1_notes.txt", "fold-0/notes.txt", "encoders/mine.pt", "encoder.json"),
+    )
     kinesic.export(run)
     corrected, untouched = kinesic.export(run, format="elan").files[:2]
     for path in (corrected, run / "predictions.csv", *(run / name for name in mine)):
@@ -116,7 +119,7 @@ def test_retraining_clears_all_that_describes_the_old_model_and_nothing_else(her
     kinesic.train("manifest.csv", run / "features", run, overwrite=overwrite, **FAST)
     assert not any(path.exists() for path in (untouched, run / "model.onnx", run / "metrics.json"))
     assert all(path.exists() for path in (corrected, run / "encoder.py", run / "fold-1_notes.txt"))
-    assert sum(text.startswith(b"mine: ") for text in contents(run).values()) == 6
+    assert sum(text.startswith(b"mine: ") for text in contents(run).values()) == 7
 
 
 def test_a_run_without_a_ledger_is_evaluated_again_and_loses_nothing(here):

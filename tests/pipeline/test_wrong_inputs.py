@@ -51,6 +51,16 @@ def test_a_store_keeps_its_channels_in_one_order(tables, tmp_path):
         np.testing.assert_array_equal([store["c0"], store["n"]], [values, values])
 
 
+def test_new_files_never_outvote_the_channels_of_a_store(tables, tmp_path):
+    copy = shutil.copytree(tables, tmp_path / "copy")
+    with (copy / "manifest.csv").open("a") as manifest:
+        for n in range(13):
+            table(copy / f"n{n}.csv", np.full((5, 5), n), "abcde")
+            manifest.write(f"n{n},n{n}.csv,,\n")
+    result = kinesic.extract(copy / "manifest.csv", copy / "run" / "features")
+    assert (result.extracted, result.unchanged, result.failures) == (13, 12, ())
+
+
 def test_predict_matches_channels_by_name(tables, tmp_path):
     values = np.load(tables / "b0_hand.npy")
     expected = predicted(tables, tmp_path, tables / "b0_hand.csv")

@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from kinesic import KinesicError
 from kinesic.data.recordings import Recording, Stream
+from kinesic.data.runs import Split
 from kinesic.train import splits as splitting
 from kinesic.train.overlaps import excerpts_of
 
@@ -146,3 +147,15 @@ def test_one_mask_for_all_rows_does_not_join_them():
 def test_a_subject_typed_only_on_each_persons_first_row_is_refused(splits):
     with pytest.raises(KinesicError, match=r"Write the subject in every row(.|\n)*1: the subject is empty"):
         make_splits(recordings(["a", None, "b", None], splits=splits), folds=None, validation=0, seed=0)
+
+
+def test_an_earlier_split_is_kept_only_while_it_is_sound():
+    sound, divided = (Split(("0", "1"), (), ("2", "3")),), (Split(("0", "2"), (), ("1", "3")),)
+    options = {"folds": None, "validation": 0, "seed": 0}
+    for kept in (sound, (Split(("2", "3"), (), ("0", "1")),)):
+        assert make_splits(recordings("aabb"), earlier=[divided, kept], **options) == kept
+    assert make_splits(recordings("aabbc"), earlier=[sound], **options) != sound
+    assert (
+        make_splits(recordings("aabb", splits=["test", "test", None, None]), earlier=[sound], **options)
+        != sound
+    )
