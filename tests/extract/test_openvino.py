@@ -121,3 +121,24 @@ assert not attempts
         "Did you mean 'resnet18'",
     ):
         assert words in said
+
+
+@needs_openvino
+def test_a_damaged_cached_graph_is_converted_again(clips, tmp_path, monkeypatch):
+    monkeypatch.setenv("KINESIC_CACHE", str(tmp_path / "cache"))
+    config = {"modalities.picture": {"encoder": "resnet18", "size": 32}, "extract.runtime": "openvino"}
+    kinesic.extract(clips, tmp_path / "a", config=config)
+    (weights,) = tmp_path.glob("cache/*/model.bin")
+    with weights.open("r+b") as file:
+        file.seek(weights.stat().st_size // 2)
+        file.write(bytes(1 << 20))
+    kinesic.extract(clips, tmp_path / "b", config=config)
+    assert contents(tmp_path / "a") == contents(tmp_path / "b")
+
+
+def test_downloaded_weights_that_no_longer_match_their_name_are_refused(clips, tmp_path):
+    blob = locate("resnet18").file.resolve()
+    (copy := tmp_path / "blobs" / blob.name).parent.mkdir()
+    copy.write_bytes(blob.read_bytes()[:-8] + b"spoilt!!")
+    with pytest.raises(kinesic.KinesicError, match=r"are damaged\. Delete that file"):
+        kinesic.extract(clips, tmp_path / "a", encoder=copy)

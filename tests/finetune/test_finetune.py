@@ -111,6 +111,9 @@ def test_early_layers_stay_and_extraction_shows_the_trained_view(clips, flow, tm
         kinesic.train(clips, tmp_path, tmp_path / "leak", folds="subject")
     with pytest.raises(KinesicError, match="was fine-tuned on"):
         kinesic.finetune(clips, tmp_path / "leak", model="mktb", encoder=flow, folds="subject")
+    with pytest.raises(KinesicError, match="holds the encoder"):
+        kinesic.finetune(clips, flow, model="mktb", encoder=flow, overwrite=True, set={"finetune.size": 32})
+    assert kinesic.evaluate(flow).metrics["recordings"] == 4
 
 
 def test_without_subjects_a_leak_is_known_by_content_and_not_by_id(clips, flow, tmp_path):

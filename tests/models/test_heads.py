@@ -9,7 +9,8 @@ from torch import nn
 from torch.nn import functional as F
 
 from kinesic.models import fused
-from kinesic.models.heads import HEADS, Scaler
+from kinesic.models.heads import HEADS
+from kinesic.models.scaler import Scaler, moving_average
 from kinesic.models.settings import HeadSettings
 from kinesic.models.steps import Noise, Steps
 from kinesic.models.temporal import DilatedConv, DilatedStack, StepNorm
@@ -105,7 +106,7 @@ def test_batch_norm_reads_only_real_steps_and_survives_a_lone_one():
 
 def test_centring_uses_only_the_steps_that_are_present():
     x, present = torch.tensor([1.0, 3.0, 100.0]).view(3, 1, 1), torch.tensor([1.0, 1.0, 0.0]).view(3, 1, 1)
-    assert Scaler(1, HeadSettings(centre=1))(x, present).flatten().tolist() == [-1, 1, 0]
+    assert Scaler(1, centre=1, radius=0, clamps=True)(x, present).flatten().tolist() == [-1, 1, 0]
 
 
 def test_dropout_keeps_the_mean_and_differs_from_call_to_call():
@@ -113,3 +114,8 @@ def test_dropout_keeps_the_mean_and_differs_from_call_to_call():
     first, second = steps.dropped(ones, 0.3), steps.dropped(ones, 0.3)
     assert first.mean() == pytest.approx(1, abs=0.02)
     assert ((first == 0) & (second == 0)).float().mean() == pytest.approx(0.09, abs=0.01)
+
+
+def test_the_moving_average_reads_only_the_present_steps_within_its_radius():
+    x, present = torch.tensor([1.0, 3, 99, 5, 7])[:, None], torch.tensor([1.0, 1, 0, 1, 1])[:, None]
+    assert moving_average(x, present, 1).flatten().tolist() == [2, 2, 4, 6, 6]
