@@ -1,9 +1,7 @@
 """Makes a training window look like another take, by another person."""
 
 import dataclasses
-import itertools
 import math
-from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -11,14 +9,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from kinesic.data.segments import runs_of
-from kinesic.models.losses import UNSCORED
 from kinesic.train.settings import TrainSettings
+from kinesic.train.splicing import spliced
 from kinesic.train.targets import Targets
 from kinesic.train.windows import Window
 
 GAP_STEPS, FULL_WIDTH = 5, 128
-MAX_SPLICE, ENOUGH_EXCEPTIONS, REPEAT_CHANCE = 0.6, 0.2, 0.3
 MAX_EXCERPT_STEPS = 64
 # In standard deviations of the features. A third of the pauses get none.
 MAX_NOISE = 2.0
@@ -40,29 +36,13 @@ def sturdiness(width: int, *, signal: bool, clips: bool) -> float:
     return 0.0 if signal and clips else min(1.0, width / FULL_WIDTH)
 
 
-def splice_share(windows: Sequence[Targets]) -> float:
-    """Return the share of windows to splice, so that the network sees enough exceptions to any script.
-
-    An exception is a gesture that is not the usual successor of the one before. Where training has plenty,
-    the network already has to look, and what it learns of the order is a fair prior.
-    """
-    successors: dict[int, Counter[int]] = defaultdict(Counter)
-    for each in windows:
-        labels = each.labels[runs_of(each.segments)[0]].tolist()
-        for before, after in itertools.pairwise(n for n in labels if n not in (each.background, UNSCORED)):
-            successors[before][after] += 1
-    total = sum(counts.total() for counts in successors.values())
-    exceptions = 1 - sum(max(counts.values()) for counts in successors.values()) / total if total else 1
-    return MAX_SPLICE * max(0.0, 1 - exceptions / ENOUGH_EXCEPTIONS)
-
-
 def rearranged(
     window: Window, targets: Targets, splice: float, settings: TrainSettings, rng: np.random.Generator
 ) -> tuple[Window, Targets]:
     """Splice a scaled window with the chance `splice`, and crop and stretch it."""
     steps, segments = np.arange(len(window)), targets.segments
     if targets.background is not None and splice and rng.random() < splice:
-        steps, segments = _spliced(targets, rng)
+        steps, segments = spliced(targets, rng)
     if settings.crop or settings.stretch:
         count = len(window) * (1 - settings.crop * rng.random())
         first = rng.uniform(0, len(steps) - count)
@@ -85,35 +65,36 @@ def with_excerpt(
 ) -> tuple[Window, Targets]:
     """Add, before or after a window, one segment that was scaled as a recording of its own.
 
-    That is how long idle time, a held pose and a tight cut look. A pause is drawn out, by playing it back
-    and forth, and may get the flicker of a noisy camera. A gesture may come twice in a row.
+    That is how long idle time, a held pose and a tight cut look. A gesture may come twice in a row.
     """
-    values, takes = excerpt.values, np.ones(len(excerpt), int)
-    if label != targets.background and rng.random() < 0.5:
-        excerpt, takes = excerpt.take(torch.arange(len(excerpt)).repeat(2)), np.r_[takes, takes + 1]
-        values = excerpt.values
-    elif label == targets.background:
-        walk = np.arange(rng.integers(len(excerpt), MAX_EXCERPT_STEPS + 1)) % (2 * len(excerpt))
-        excerpt = excerpt.take(torch.from_numpy(np.minimum(walk, 2 * len(excerpt) - 1 - walk)))
-        takes = np.ones(len(excerpt), int)
-        noise = MAX_NOISE * rng.uniform(-0.5, 1)
-        values = [
-            _noisy(x, noise, rng) * excerpt.present[:, [at]].to(x.dtype)
-            if x is not None and each.filmed and noise > 0
-            else x
-            for at, (x, each) in enumerate(zip(excerpt.values, traits, strict=True))
-        ]
+    copies = 1
+    if label == targets.background:
+        excerpt = _drawn_out(excerpt, traits, rng)
+    elif rng.random() < 0.5:
+        excerpt, copies = excerpt.take(torch.arange(len(excerpt)).repeat(2)), 2
+    takes = 1 + np.arange(copies).repeat(len(excerpt) // copies)
     order = slice(None, None, rng.choice([-1, 1]))
     joined = Window(
         [
             x if x is None or y is None else torch.cat([x, y][order])
-            for x, y in zip(window.values, values, strict=True)
+            for x, y in zip(window.values, excerpt.values, strict=True)
         ],
         torch.cat([window.present, excerpt.present][order]),
     )
     labels = np.concatenate([targets.labels, np.full(len(excerpt), label)][order])
     segments = np.concatenate([targets.segments, targets.segments.max() + takes][order])
     return joined, dataclasses.replace(targets, labels=labels, segments=segments)
+
+
+def _drawn_out(pause: Window, traits: Sequence[Traits], rng: np.random.Generator) -> Window:
+    """Play a pause back and forth, perhaps with the flicker of a noisy camera."""
+    walk = np.arange(rng.integers(len(pause), MAX_EXCERPT_STEPS + 1)) % (2 * len(pause))
+    pause = pause.take(torch.from_numpy(np.minimum(walk, 2 * len(pause) - 1 - walk)))
+    values, noise = list(pause.values), MAX_NOISE * rng.uniform(-0.5, 1)
+    for at, x in enumerate(pause.values):
+        if x is not None and traits[at].filmed and noise > 0:
+            values[at] = _noisy(x, noise, rng) * pause.present[:, [at]].to(x.dtype)
+    return Window(values, pause.present)
 
 
 def _noisy(x: Tensor, std: float, rng: np.random.Generator) -> Tensor:
@@ -134,36 +115,6 @@ def disturbed(
         for at, (x, each) in enumerate(zip(window.values, traits, strict=True))
     ]
     return Window(values, present)
-
-
-def _spliced(targets: Targets, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-    """Return a window's steps with its gestures in a new order, and a new segment number for each.
-
-    The network then cannot take a class from its place in a script. A gesture keeps a margin of the pauses
-    around it, so that it starts and ends as it did. The margins are often short, and some gestures come
-    twice, which shows the network brief pauses and repeats.
-    """
-    cuts = {0, len(targets.labels)}
-    for first, stop in zip(*runs_of(targets.segments), strict=True):
-        if targets.labels[first] == targets.background != UNSCORED:
-            after, before = (((stop - first) / 2 + 1) ** rng.random(2)).astype(int)
-            cuts |= {first + after, max(first + after, stop - before)}
-        elif targets.labels[first - 1] != targets.background or targets.background == UNSCORED:
-            cuts.add(first)
-    pieces = []
-    for steps in itertools.starmap(np.arange, itertools.pairwise(sorted(cuts))):
-        gesture = np.flatnonzero(targets.labels[steps] != targets.background)
-        if not len(gesture) or rng.random() >= REPEAT_CHANCE:
-            pieces.append([steps])
-        elif rng.random() < 0.5:
-            pieces.append([steps, steps])
-        else:
-            pieces.append([steps[: gesture[-1] + 1], steps[gesture[0] :]])
-    parts = [part for index in rng.permutation(len(pieces)) for part in pieces[index]]
-    order = np.concatenate(parts)
-    starts = np.r_[True, np.diff(targets.segments[order]) != 0]
-    starts[np.cumsum([len(part) for part in parts[:-1]], dtype=int)] = True
-    return order, starts.cumsum()
 
 
 def _disturbed(

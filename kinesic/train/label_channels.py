@@ -13,6 +13,7 @@ from kinesic.train.corpus import Example
 
 # The sample that is looked at, at most: stretches in all and of a class, and rows of each.
 MAX_STRETCHES, MAX_PER_CLASS, MAX_ROWS = 2000, 40, 32
+MAX_READ_VALUES = 1 << 15
 # A class has too few stretches to judge by below this number.
 MIN_STRETCHES = 3
 # The shares that count as nearly all and as next to none. A column rarely agrees to the very sample.
@@ -112,12 +113,8 @@ def _pulse(rows: np.ndarray) -> np.ndarray:
 def _rows(store: Store, stretches: Sequence[Stretch]) -> Iterator[np.ndarray]:
     """Yield some rows from the middle of each stretch."""
     for id, start, end in stretches:
-        margin = (end - start) / 10
-        rows = store.read(id, start=start + margin, end=min(end - margin, start + margin + 60)).values
-        rows = (
-            rows[:: max(1, len(rows) // MAX_ROWS)]
-            if len(rows)
-            else store.read(id, start=start, end=end).values
-        )
+        middle, rate = (start + end) / 2, store.extent(id).rate
+        reach = max(0.5 / rate, min(0.4 * (end - start), MAX_READ_VALUES / store.width / rate / 2))
+        rows = store.read(id, start=middle - reach, end=middle + reach).values
         if len(rows):
-            yield rows
+            yield rows[:: max(1, len(rows) // MAX_ROWS)].copy()

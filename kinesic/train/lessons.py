@@ -18,7 +18,6 @@ from kinesic.train.augment import (
     Traits,
     disturbed,
     rearranged,
-    splice_share,
     sturdiness,
     with_excerpt,
 )
@@ -26,6 +25,7 @@ from kinesic.train.corpus import Example
 from kinesic.train.model import Blueprint, Model
 from kinesic.train.scaling import fit_scaler
 from kinesic.train.settings import TrainSettings
+from kinesic.train.splicing import splice_share
 from kinesic.train.targets import Targets
 from kinesic.train.windows import Window, batch_of, padded, tiles
 from kinesic.transfers import upload

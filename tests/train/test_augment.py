@@ -4,9 +4,10 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kinesic.train.augment import Traits, disturbed, rearranged, splice_share, sturdiness
+from kinesic.train.augment import Traits, disturbed, rearranged, sturdiness
 from kinesic.train.lessons import rounded_up
 from kinesic.train.settings import TrainSettings
+from kinesic.train.splicing import splice_share
 from kinesic.train.targets import Targets
 from kinesic.train.windows import Window
 
