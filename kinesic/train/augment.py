@@ -9,13 +9,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from kinesic.data.segments import runs_of
+from kinesic.models.losses import UNSCORED
 from kinesic.train.settings import TrainSettings
 from kinesic.train.splicing import spliced
 from kinesic.train.targets import Targets
 from kinesic.train.windows import Window
 
 GAP_STEPS, FULL_WIDTH = 5, 128
-MAX_EXCERPT_STEPS = 64
+MAX_EXCERPT_STEPS, PAUSE_CHANCE, PAUSE_STEPS = 64, 0.6, (2, 7)
 # In standard deviations of the features. A third of the pauses get none.
 MAX_NOISE = 2.0
 
@@ -55,24 +57,40 @@ def rearranged(
     return window, targets
 
 
+def excerpt_bounds(targets: Targets, rng: np.random.Generator) -> tuple[int, int]:
+    """Choose a segment's steps. A gesture often gets the start of the pause after it."""
+    firsts, stops = runs_of(targets.segments)
+    at = rng.choice(len(firsts))
+    first, stop = firsts[at], min(stops[at], firsts[at] + MAX_EXCERPT_STEPS)
+    paused = at + 1 < len(firsts) and targets.labels[stop] == targets.background != UNSCORED
+    if paused and targets.labels[first] != targets.background and rng.random() < PAUSE_CHANCE:
+        stop = min(stops[at + 1], stop + rng.integers(*PAUSE_STEPS))
+    return first, stop
+
+
 def with_excerpt(
     window: Window,
     targets: Targets,
     excerpt: Window,
-    label: int,
+    truth: Targets,
     traits: Sequence[Traits],
     rng: np.random.Generator,
 ) -> tuple[Window, Targets]:
     """Add, before or after a window, one segment that was scaled as a recording of its own.
 
-    That is how long idle time, a held pose and a tight cut look. A gesture may come twice in a row.
+    That is how long idle time, a held pose and a tight cut look. A gesture may come twice, in a row or
+    with a brief pause between.
     """
-    copies = 1
-    if label == targets.background:
+    if truth.labels[0] == targets.background:
         excerpt = _drawn_out(excerpt, traits, rng)
-    elif rng.random() < 0.5:
-        excerpt, copies = excerpt.take(torch.arange(len(excerpt)).repeat(2)), 2
-    takes = 1 + np.arange(copies).repeat(len(excerpt) // copies)
+        own_labels, own_segments = truth.labels[:1].repeat(len(excerpt)), np.ones(len(excerpt), int)
+    else:
+        copies = 1 + (rng.random() < 0.5)
+        excerpt, own_labels = (
+            excerpt.take(torch.arange(len(excerpt)).repeat(copies)),
+            np.tile(truth.labels, copies),
+        )
+        own_segments = 1 + 2 * np.arange(copies).repeat(len(truth.labels)) + (own_labels != own_labels[0])
     order = slice(None, None, rng.choice([-1, 1]))
     joined = Window(
         [
@@ -81,8 +99,8 @@ def with_excerpt(
         ],
         torch.cat([window.present, excerpt.present][order]),
     )
-    labels = np.concatenate([targets.labels, np.full(len(excerpt), label)][order])
-    segments = np.concatenate([targets.segments, targets.segments.max() + takes][order])
+    labels = np.concatenate([targets.labels, own_labels][order])
+    segments = np.concatenate([targets.segments, targets.segments.max() + own_segments][order])
     return joined, dataclasses.replace(targets, labels=labels, segments=segments)
 
 

@@ -8,15 +8,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from kinesic.data.segments import runs_of
 from kinesic.data.store import Store
 from kinesic.models.losses import UNSCORED
 from kinesic.models.scaler import Scaler
 from kinesic.models.steps import Steps
 from kinesic.train.augment import (
-    MAX_EXCERPT_STEPS,
     Traits,
     disturbed,
+    excerpt_bounds,
     rearranged,
     sturdiness,
     with_excerpt,
@@ -114,10 +113,9 @@ class Lessons:
         window, targets = rearranged(self.window(index), self.targets[index], splice, settings, rng)
         if targets.background is not None and settings.excerpts and rng.random() < settings.excerpts:
             (example, edges), whole = self._places[index], self.targets[index]
-            first, stop = rng.choice(np.transpose(runs_of(whole.segments)))
-            stop = min(stop, first + MAX_EXCERPT_STEPS)
-            excerpt = self._scaled(example, edges[first : stop + 1])
-            window, targets = with_excerpt(window, targets, excerpt, whole.labels[first], self.traits, rng)
+            first, stop = excerpt_bounds(whole, rng)
+            excerpt = self._scaled(example, edges[first : stop + 1]), whole.part(first, stop)
+            window, targets = with_excerpt(window, targets, *excerpt, self.traits, rng)
         return disturbed(window, self.traits, settings, rng), targets
 
     def fit_scalers(self) -> None:
