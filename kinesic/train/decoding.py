@@ -88,19 +88,44 @@ def viterbi(
         background: The number of that class, if there is one.
         balanced: The network was trained with class weights, so rare classes need no further help.
     """
-    steps, classes = log_probs.shape
     mean, std = prior.durations.T
     typical = np.minimum(mean, np.log(LONG_STEPS))
-    longest = min(steps, 2 * int(np.exp(typical.max()) + 1))
+    longest = min(len(log_probs), 2 * int(np.exp(typical.max()) + 1))
     log_length = np.log(np.arange(longest, 0, -1))[:, None]
     duration_scores = -np.minimum(0.5 * ((typical - log_length).clip(min=0) / std) ** 2, MAX_COST)
     edge_scores = np.maximum((log_length - typical).clip(max=0), duration_scores)
     transitions = prior.transitions.clip(min=-MAX_COST)
     np.fill_diagonal(transitions, 0)  # A class that follows itself simply goes on.
-    evidence = np.vstack(
-        [np.zeros(classes), _evidence(log_probs, prior, background, balanced).cumsum(axis=0)]
-    )
+    step_scores = _evidence(log_probs, prior, background, balanced)
+    return _best_path(step_scores, transitions, duration_scores, edge_scores, np.zeros(len(mean)))
 
+
+def unbounded_viterbi(log_probs: np.ndarray, prior: SegmentPrior) -> np.ndarray:
+    """Decode for a model from 1.0, whose saved scores and temperature rest on log-normal durations."""
+    mean, std = prior.durations.T
+    log_length = np.log(np.arange(min(len(log_probs), 2 * LONG_STEPS), 0, -1))[:, None]
+    durations = -0.5 * ((log_length - mean) / std) ** 2 - log_length - np.log(std * np.sqrt(2 * np.pi))
+    weight = min(1.0, OBSERVATIONS_PER_GESTURE / np.exp(np.median(mean)))
+    step_scores = weight * (log_probs - SHARE_POWER * np.log(prior.shares))
+    return _best_path(step_scores, prior.transitions, durations, durations, durations[0])
+
+
+def _best_path(
+    step_scores: np.ndarray,
+    transitions: np.ndarray,
+    duration_scores: np.ndarray,
+    edge_scores: np.ndarray,
+    whole_scores: np.ndarray,
+) -> np.ndarray:
+    """Return the labels of the best segmentation.
+
+    Args:
+        duration_scores: (lengths, classes), from the longest segment down to one step.
+        edge_scores: The same for the first and the last segment.
+        whole_scores: (classes,): the same for a segment that fills the recording.
+    """
+    (steps, classes), longest = step_scores.shape, len(duration_scores)
+    evidence = np.vstack([np.zeros(classes), step_scores.cumsum(axis=0)])
     # starting[t, k]: the best score of the steps before t, then a change to k, less k's evidence so far.
     starting = np.zeros((steps + 1, classes))
     began, before = np.zeros((2, steps + 1, classes), np.int32)
@@ -108,7 +133,7 @@ def viterbi(
         first = max(0, stop - longest)
         candidates = starting[first:stop] + (duration_scores if stop < steps else edge_scores)[first - stop :]
         if first == 0:
-            candidates[0] = edge_scores[-stop] if stop < steps else 0
+            candidates[0] = edge_scores[-stop] if stop < steps else whole_scores
         began[stop] = first + candidates.argmax(axis=0)
         ending = candidates.max(axis=0) + evidence[stop]
         changes = ending[:, None] + transitions

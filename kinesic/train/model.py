@@ -16,7 +16,7 @@ from kinesic.models.heads import head_factory
 from kinesic.models.scaler import Scaler
 from kinesic.models.settings import HeadSettings
 from kinesic.models.steps import Steps
-from kinesic.train.decoding import SegmentPrior, repeat_starts, segments_of, viterbi
+from kinesic.train.decoding import SegmentPrior, repeat_starts, segments_of, unbounded_viterbi, viterbi
 from kinesic.train.loop import isolated, read_tensors, write_tensors
 from kinesic.train.windows import Layout, Rows, Window, batch_of, tiles
 
@@ -161,6 +161,8 @@ class Model(nn.Module):
         if self.plan.decoding == "argmax":
             return scores.argmax(dim=1).numpy()
         log_probs = (scores * self.temperature).log_softmax(dim=1).numpy()
+        if not self.plan.finds_repeats:
+            return unbounded_viterbi(log_probs, prior or self.prior)
         background = self.plan.classes.index(BACKGROUND) if BACKGROUND in self.plan.classes else None
         return viterbi(log_probs, prior or self.prior, background=background, balanced=self.plan.balanced)
 

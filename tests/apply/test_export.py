@@ -37,7 +37,9 @@ def test_the_graph_gives_the_models_probabilities_for_a_real_recording(data, tra
     window = layout.window("a1", stores, layout.edges("a1", stores))
     feeds = dict(zip([*card["inputs"], "present"], [*window.values, window.present], strict=True))
     (found,) = reference.ReferenceEvaluator(graph).run(None, {key: x.numpy() for key, x in feeds.items()})
-    expected = np.mean([next(each.scores([("a1", stores)]))[1].softmax(1).numpy() for each in models], axis=0)
+    expected = np.mean(
+        [next(each.scores([("a1", stores)])).scores.softmax(1).numpy() for each in models], axis=0
+    )
     np.testing.assert_allclose(found, expected, atol=1e-4)
     assert card["classes"] == ["background", "circle", "push", "wave"]
     assert card["steps_per_second"] == layout.rate
@@ -66,7 +68,8 @@ def test_test_predictions_come_back_through_import(run, tmp_path, format, name):
     back = [[s.label for s in each.segments] for each in read_manifest(tmp_path / "back.csv").recordings]
     outcomes = read_results(run, read_run(run))[0].outcomes
     assert back == [[s.label for s in each.predicted if s.label != "background"] for each in outcomes]
-    with pytest.raises(KinesicError, match="may hold corrections"):
+    kinesic.export(run, folder / name).files[0].write_text("corrected")
+    with pytest.raises(KinesicError, match="have been changed since"):
         kinesic.export(run, folder / name)
 
 

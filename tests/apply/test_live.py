@@ -14,7 +14,7 @@ from kinesic.data.segments import Segment
 from kinesic.data.video import Pictures
 from kinesic.errors import KinesicError
 from kinesic.models.heads import HEADS
-from kinesic.pipeline.following import Follower
+from kinesic.pipeline.following import Follower, Step
 from kinesic.pipeline.live import Tally, _events
 
 
@@ -119,7 +119,7 @@ def test_a_digit_is_a_camera_whose_loss_is_reported(causal, short, monkeypatch):
 
 def test_an_interrupt_ends_the_open_gesture():
     def steps():
-        yield from (Segment(0, 1, "wave", 0.5), Segment(1, 2, "wave", 1.0))
+        yield from (Step(Segment(0, 1, "wave", 0.5), False), Step(Segment(1, 2, "wave", 1.0), False))
         raise KeyboardInterrupt
 
     events = _events(steps(), ignore=[])
@@ -127,6 +127,12 @@ def test_an_interrupt_ends_the_open_gesture():
     assert vars(next(events)) == {"event": "end", "label": "wave", "start": 0, "end": 2, "confidence": 0.75}
     with pytest.raises(KeyboardInterrupt):
         next(events)
+
+
+def test_a_repeat_is_an_event_of_its_own():
+    steps = (Step(Segment(n, n + 1, "wave", 1.0), n == 2) for n in range(4))
+    ends = [(each.start, each.end) for each in _events(steps, ignore=[]) if each.event == "end"]
+    assert ends == [(0, 2), (2, 4)]
 
 
 def test_only_runs_that_need_no_future_stream(run, trained, short):

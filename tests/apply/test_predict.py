@@ -140,7 +140,7 @@ def test_features_are_let_go_as_recordings_finish(data, run):
         ("all.csv", "is an input"),
         ("sample/a1.csv", "is an input"),
         ("sample/../sample/b1_colour.webm", "is an input"),
-        ("run/run.json", "part of the run"),
+        ("run/run.json", "is an input"),
         ("out.txt", "suffix picks the format"),
     ],
 )

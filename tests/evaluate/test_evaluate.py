@@ -96,7 +96,7 @@ def test_a_report_stops_growing(tmp_path, monkeypatch):
 @pytest.fixture
 def outside(tmp_path, run):
     """Score edited predictions against the truth of A and B, given the manifest's last column."""
-    written = write_evaluation(run, "segment", [fold(A, B)], ignore=[], report=False).predictions_path
+    written = write_evaluation(run, "segment", [fold(A, B)], ignore=[]).predictions_path
 
     def score(column="note", cells=("", ""), edit=lambda text: text):
         lines = [f"id,video,video_rate,annotations,{column}"]

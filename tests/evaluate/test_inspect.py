@@ -115,7 +115,7 @@ def test_runs(study):
     make_store(study / "begun" / "features" / "video.h5", {"r0": noise()})
     assert "an unfinished run" in str(inspect(study / "begun"))
     result = fold(outcome("AB", "AA", id="r0"))
-    write_evaluation(make_run(study, result), "segment", [result], ignore=[], report=False)
+    write_evaluation(make_run(study, result), "segment", [result], ignore=[])
     found = inspect(study, manifest=study / "m.csv", html=study / "v.html").facts
     assert (found["run"]["scores"]["accuracy"], found["probes"]["good"]["points"]) == (50, 120)
     (study / "fold-0" / "result.json").unlink()

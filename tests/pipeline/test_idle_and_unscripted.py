@@ -116,10 +116,8 @@ def test_the_order_of_training_is_not_forced_on_new_recordings(tmp_path):
     assert found >= 34
 
 
-@pytest.mark.parametrize(
-    "taught", [["AA", "B", "CCC", "BB", "A"], [*"ABCABC"]], ids=["taught", "never taught"]
-)
-def test_neighbouring_gestures_of_one_class_stay_two(tmp_path, taught):
+def test_neighbouring_gestures_of_one_class_stay_two(tmp_path):
+    taught = ["AA", "B", "CCC", "BB", "A"]
     study = Study(tmp_path, lambda rng: spaced(rng.permutation(taught), rng), kind="ramp")
     found, false = study.tally(
         spaced(["AAA", "B", "CC", "BBBB"], study.rng), spaced("ABC", study.rng, (5, 6))

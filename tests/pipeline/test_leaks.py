@@ -8,7 +8,7 @@ import pytest
 
 import kinesic
 from kinesic import KinesicError
-from kinesic.data.runs import read_run
+from kinesic.data.runs import read_results, read_run
 from tests.signals import CLASSES, QUICK, clips, gestures, read_csv, write_csv
 
 FAST = {"epochs": 1, "set": {**QUICK, "train.members": 1}}
@@ -159,7 +159,8 @@ def test_a_sweep_ranks_on_people_whom_no_fold_tests(tmp_path):
     ranked, tested = ({id[0] for split in splits for id in getattr(split, side)} for side in ("val", "test"))
     assert ranked
     assert tested == set("abcdef") - ranked
-    assert len({variant.scores["validation"] for variant in result.variants}) == 2
+    one, two = (read_results(each.runs[0], read_run(each.runs[0]))[0] for each in result.variants)
+    assert one.validation != two.validation
 
 
 def test_six_of_six_clips_is_no_certainty_and_the_lack_of_subjects_is_said(tmp_path):

@@ -8,6 +8,7 @@ from kinesic import KinesicError, import_
 from kinesic.cli.importing import import_ as command
 from kinesic.data.formats import READERS
 from kinesic.data.manifest import read_manifest
+from kinesic.data.outputs import LEDGER
 from kinesic.data.segments import Segment
 
 
@@ -210,16 +211,16 @@ def test_bad_lines_are_named_together(load):
         load("jester", {"train.csv": "a\n1;x\n2,x\n"})
 
 
-@pytest.mark.parametrize("edited", ["m.csv", "m_annotations/*"])
+@pytest.mark.parametrize("edited", ["m.csv", "m_annotations/*.csv"])
 def test_a_rerun_replaces_no_edit(load, tmp_path, edited):
     files = {"train.txt": "001/00001 1,33:233\n", "train/001/00001.M.avi": ""}
     assert load("congd", files) == load("congd", files)
     (file,) = tmp_path.glob(edited)
     file.write_text(text := file.read_text().replace("233", "9").replace(",train", ",test"))
-    with pytest.raises(KinesicError, match="other content"):
+    with pytest.raises(KinesicError, match="have been changed since"):
         load("congd", files)
     assert file.read_text() == text
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["data", "m.csv", "m_annotations"]
+    assert sorted(path.name for path in tmp_path.iterdir()) == [LEDGER, "data", "m.csv", "m_annotations"]
 
 
 def test_an_option_of_another_format_is_refused(load):
