@@ -21,7 +21,7 @@ from kinesic.pipeline.live import Tally, _events
 def causal_run(trained, head="tmmf", rate=7, modalities="colour,colour_flow"):
     settings = {"train.rate": rate, "train.batch_size": 1, "train.validation": 0}
     return trained(
-        f"causal-{head}-{rate}", "causal", head=head, modalities=modalities, epochs=15, set=settings
+        f"causal-{head}-{rate}", "causal", head=head, modalities=modalities, epochs=30, set=settings
     )
 
 
