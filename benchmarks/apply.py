@@ -20,16 +20,17 @@ import cv2
 import numpy as np
 
 import kinesic
-from kinesic.data.recordings import Stream
-from kinesic.data.video import Pictures, in_colour
-from kinesic.pipeline.live import Tally
+from kinesic.data.types import Stream
+from kinesic.data.video.pictures import in_colour
+from kinesic.data.video.reader import open_video
+from kinesic.pipeline.inference.live import LiveStats
 
 FPS = 30
 
 
 def write_clip(path: Path, video: Path, seconds: float) -> None:
     """Write a video's frames at 30 fps, starting again when they run out."""
-    frames = (in_colour(load()) for _ in itertools.count() for _, _, load in Pictures(Stream(video)))
+    frames = (in_colour(load()) for _ in itertools.count() for _, _, load in open_video(Stream(video)))
     first = next(frames)
     writer = cv2.VideoWriter(str(path), cv2.VideoWriter.fourcc(*"mp4v"), FPS, first.shape[1::-1])
     for frame in itertools.islice(frames, round(seconds * FPS)):
@@ -60,9 +61,9 @@ def time_predict(run: Path, video: Path, output: Path, repeats: int) -> None:
 
 def time_live(run: Path, clip: Path) -> None:
     """Play a clip at its own pace."""
-    events = list(kinesic.live(run, clip, tally=(tally := Tally())))
-    median, high, worst = np.percentile(list(tally.delays_ms.elements()), [50, 99, 100])
-    print(f"live: {tally.dropped} of {tally.frames} frames dropped, {len(events)} events")
+    events = list(kinesic.live(run, clip, stats=(stats := LiveStats())))
+    median, high, worst = np.percentile(list(stats.delays_ms.elements()), [50, 99, 100])
+    print(f"live: {stats.dropped} of {stats.frames} frames dropped, {len(events)} events")
     print(
         f"live: delay {median:.0f} ms median, {high:.0f} ms at the 99th percentile, {worst:.0f} ms at worst"
     )
@@ -70,18 +71,18 @@ def time_live(run: Path, clip: Path) -> None:
 
 def watch_memory(run: Path, video: Path) -> None:
     """Take every frame of a long file, and print the resident memory along the way. Linux only."""
-    tally, samples, done = Tally(), [], threading.Event()
+    stats, samples, done = LiveStats(), [], threading.Event()
 
     def sample() -> None:
         while not done.wait(0.25):
             pages = int(Path("/proc/self/statm").read_text().split()[1])
-            samples.append((tally.frames / FPS / 60, pages * os.sysconf("SC_PAGESIZE") / 1e6))
+            samples.append((stats.frames / FPS / 60, pages * os.sysconf("SC_PAGESIZE") / 1e6))
 
-    events, began = kinesic.live(run, video, every_frame=True, tally=tally), time.perf_counter()
+    events, began = kinesic.live(run, video, every_frame=True, stats=stats), time.perf_counter()
     threading.Thread(target=sample, daemon=True).start()
     count = sum(1 for _ in events)
     done.set()
-    print(f"live --every-frame: {tally.frames / (time.perf_counter() - began):.0f} frames/s, {count} events")
+    print(f"live --every-frame: {stats.frames / (time.perf_counter() - began):.0f} frames/s, {count} events")
     for minutes, megabytes in samples[:: max(1, len(samples) // 5)] + samples[-1:]:
         print(f"  after {minutes:5.1f} minutes: {megabytes:.0f} MB")
 

@@ -35,7 +35,7 @@ def usual_loop(videos, *, encoder, fps, device, seconds=math.inf, limit_seconds=
     import torch
     from torchvision import transforms
 
-    from kinesic.extract.sampling import Ticks
+    from kinesic.extract.sampling import RateSampler
     from kinesic.extract.weights import locate
 
     weights = {"file": str(locate(encoder).file)}
@@ -55,7 +55,7 @@ def usual_loop(videos, *, encoder, fps, device, seconds=math.inf, limit_seconds=
     encode([torch.zeros(card["input_size"])] * batch_size)
     began = time.perf_counter()
     for video in videos:
-        capture, ticks, batch, index = cv2.VideoCapture(video), Ticks(fps or "native"), [], 0
+        capture, ticks, batch, index = cv2.VideoCapture(video), RateSampler(fps or "native"), [], 0
         rate = capture.get(cv2.CAP_PROP_FPS)
         while (
             index / rate < seconds - 0.001 and time.perf_counter() - began < limit_seconds and capture.grab()

@@ -14,11 +14,11 @@ import psutil
 from videos import looped, scene, write_h264
 
 from kinesic.data.recipe import Recipe
-from kinesic.data.recordings import Stream
+from kinesic.data.types import Stream
 from kinesic.extract.engine import Engine
-from kinesic.extract.jobs import Feed, Finished, Job
+from kinesic.extract.jobs import Finished, InputSpec, Job
+from kinesic.extract.parts import write_parts
 from kinesic.extract.settings import ExtractSettings
-from kinesic.extract.work import write_parts
 from kinesic.machine import cores, devices
 
 SIZE, CELLS, CHANNELS = 224, 14, 1024
@@ -27,7 +27,7 @@ SIZE, CELLS, CHANNELS = 224, 14, 1024
 class StandIn:
     """Does what a GPU's runtime leaves to the host: it stages the pictures, and hands pooled rows back."""
 
-    device, description, feed = "cpu", "a stand-in", Feed(SIZE, 32, resizes=True)
+    device, description, feed = "cpu", "a stand-in", InputSpec(SIZE, 32, resizes=True)
 
     def __init__(self):
         self._staging = np.empty(1 << 26, np.uint8)
@@ -44,9 +44,9 @@ def instant_runtime(device):
         return StandIn()
     from torch import nn
 
-    from kinesic.extract.torch_runtime import torch_runtime
-    from kinesic.models.encoder import Encoder
-    from kinesic.models.sources import Backbone
+    from kinesic.extract.runtimes.torch_runtime import torch_runtime
+    from kinesic.models.encoders.encoder import Encoder
+    from kinesic.models.encoders.sources import Backbone
 
     network = Backbone(nn.Conv2d(3, CHANNELS, 1, stride=SIZE // CELLS), SIZE)
     return torch_runtime(Encoder(network, None, flat=False), device, "auto", None)

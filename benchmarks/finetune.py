@@ -17,17 +17,17 @@ from timing import compare, seconds
 from torchvision import transforms
 
 from kinesic.data.recipe import Recipe
-from kinesic.data.recordings import Stream
+from kinesic.data.types import Stream
 from kinesic.extract.engine import Engine
 from kinesic.extract.settings import ExtractSettings
 from kinesic.extract.weights import locate
-from kinesic.models.sources import IMAGENET_MEAN, IMAGENET_STD
-from kinesic.pipeline.footage import cached_footage
+from kinesic.models.encoders.sources import IMAGENET_MEAN, IMAGENET_STD
+from kinesic.pipeline.finetune.frame_cache import cached_footage
+from kinesic.train.distributed import ProcessGroup
 from kinesic.train.pixels.classifier import ClassifierLearner
 from kinesic.train.pixels.course import Course
-from kinesic.train.pixels.footage import Augmentation, Item, in_batches, loaded
+from kinesic.train.pixels.dataset import Augmentation, Sample, in_batches, loaded
 from kinesic.train.pixels.settings import FinetuneSettings
-from kinesic.train.pixels.team import Team
 
 FRAMES, BATCH, STEPS, ROUNDS = 120, 12, 2, 3
 PICKS = np.random.default_rng(0).choice(FRAMES, STEPS * BATCH, replace=False)
@@ -69,8 +69,10 @@ def plain(source, size, read):
 def ours(source, footage, folder, jitter):
     """Return the same steps as `finetune` takes them."""
     settings = FinetuneSettings(model=source.name, jitter=jitter).completed()
-    learner = ClassifierLearner(Course(folder, settings, 0, Team("cpu")), source, footage.size, ("a", "b"))
-    batches = in_batches([Item(((footage, index),), index % 2) for index in PICKS.tolist()], BATCH)
+    learner = ClassifierLearner(
+        Course(folder, settings, 0, ProcessGroup("cpu")), source, footage.size, ("a", "b")
+    )
+    batches = in_batches([Sample(((footage, index),), index % 2) for index in PICKS.tolist()], BATCH)
 
     def steps():
         for batch in loaded(batches, Augmentation(jitter, False, 0, np.random.default_rng(0))):

@@ -23,7 +23,7 @@ from torch.nn import functional as F
 
 import kinesic
 from kinesic.machine import cores
-from kinesic.train import member
+from kinesic.train.heads import member
 
 CLASSES = 12
 # kinesic's defaults augment windows, slow the rate and train two networks. Here it does the baseline's work.
@@ -102,13 +102,13 @@ class PlainLSTM(nn.Module):
 
 def make_data(folder, count, length, width, *, clips):
     """Write labelled random features and extract them. Returns the labels per frame, or per clip."""
-    chance, rows, labels = (
+    rng, rows, labels = (
         np.random.default_rng(0),
         [["x", "x_rate", "label" if clips else "annotations", "split"]],
         [],
     )
     for index in range(count):
-        np.save(folder / f"{index}.npy", chance.random((length, width), np.float32).astype(np.float16))
+        np.save(folder / f"{index}.npy", rng.random((length, width), np.float32).astype(np.float16))
         names = (np.arange(1 if clips else length // 50) + index) % CLASSES
         segments = "".join(f"{50 * at},{50 * at + 50},c{name}\n" for at, name in enumerate(names))
         (folder / f"{index}.csv").write_text("start_frame,end_frame,label\n" + segments)
@@ -130,11 +130,13 @@ def plain_epoch(network, folder, labels, batch_size, device):
         for chosen in torch.randperm(len(labels)).split(batch_size):
             loss = 0
             for scores in network(data[chosen].to(device)):
-                logs = scores.log_softmax(1)
-                loss = loss + F.nll_loss(logs, labels[chosen].to(device))
-                if logs.shape[2] > 1:
+                log_probs = scores.log_softmax(1)
+                loss = loss + F.nll_loss(log_probs, labels[chosen].to(device))
+                if log_probs.shape[2] > 1:
                     loss = (
-                        loss + 0.15 * (logs[..., 1:] - logs[..., :-1].detach()).square().clamp(max=16).mean()
+                        loss
+                        + 0.15
+                        * (log_probs[..., 1:] - log_probs[..., :-1].detach()).square().clamp(max=16).mean()
                     )
             optimiser.zero_grad()
             loss.backward()

@@ -168,7 +168,7 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--only", choices=sorted(set(TURNS)), help="kill this stage alone")
     options = parser.parse_args()
-    chance, faults = random.Random(options.seed), 0
+    rng, faults = random.Random(options.seed), 0
     turns = list(itertools.islice(itertools.cycle([options.only] if options.only else TURNS), options.kills))
     with tempfile.TemporaryDirectory() as temporary:
         stages, folder = prepare(Path(temporary)), Path(temporary, "out")
@@ -178,7 +178,7 @@ def main() -> None:
             clean = published(folder)
             for _ in range(count):
                 # A command that ended before its kill does not count.
-                while not attempt(stage, folder, delay := chance.uniform(0, max(seconds, 0)))[0]:
+                while not attempt(stage, folder, delay := rng.uniform(0, max(seconds, 0)))[0]:
                     seconds *= 0.9
                 if fault := fault_after_kill(stage, folder, clean):
                     faults += 1

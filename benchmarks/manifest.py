@@ -12,10 +12,10 @@ from pathlib import Path
 
 import numpy as np
 
-from kinesic.data.manifest import read_manifest
-from kinesic.data.recordings import Stream
-from kinesic.data.signals import read_signal
-from kinesic.data.tables import write_table
+from kinesic.data.manifest.reader import read_manifest
+from kinesic.data.signals.reader import read_signal
+from kinesic.data.tables.table import write_table
+from kinesic.data.types import Stream
 
 
 @contextlib.contextmanager

@@ -16,10 +16,10 @@ from pathlib import Path
 import numpy as np
 from selenium import webdriver
 
-from kinesic.data.publish import Entry, write_store
 from kinesic.data.recipe import Recipe
-from kinesic.data.runs import FoldResult, Outcome
-from kinesic.data.segments import Extent, Segment
+from kinesic.data.runs.records import FoldResult, RecordingResult
+from kinesic.data.store_writer import StoreRecord, write_store
+from kinesic.data.types import Extent, Segment
 from kinesic.pipeline.evaluate import write_evaluation
 
 FLAGS = (
@@ -32,7 +32,7 @@ def time_inspect(folder: Path, scale: float) -> None:
     """Summarise a store in a new process, with none of the file in the page cache."""
     rows = np.random.default_rng(0).normal(size=(500, 2048)).astype(np.float16)
     entries = [
-        Entry(
+        StoreRecord(
             f"r{i}",
             "0",
             Extent(0, 100, 30),
@@ -64,14 +64,14 @@ def time_report(folder: Path, scale: float) -> None:
     """Write a report of one-minute recordings with 20 gestures each, and open it up to its first paint."""
     random = np.random.default_rng(0)
 
-    def outcome(number: int) -> Outcome:
+    def outcome(number: int) -> RecordingResult:
         labels = [f"gesture {code}" for code in random.integers(30, size=20)]
         truth = tuple(Segment(3 * i, 3 * i + 2, label) for i, label in enumerate(labels))
         predicted = tuple(
             Segment(each.start + random.random(), each.end, each.label if sure > 0.2 else labels[0], sure)
             for each, sure in zip(truth, random.random(20).tolist(), strict=True)
         )
-        return Outcome(f"r{number}", f"s{number % 50}", Extent(0, 60, 30), truth, predicted)
+        return RecordingResult(f"r{number}", f"s{number % 50}", Extent(0, 60, 30), truth, predicted)
 
     outcomes = tuple(map(outcome, range(round(scale * 5000))))
     started = time.perf_counter()

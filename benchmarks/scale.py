@@ -30,9 +30,9 @@ def measure(*arguments):
 
 def many_clips(folder, size):
     """Write 15,000 × size short signals, of 27 classes and 100 subjects."""
-    chance, lines = np.random.default_rng(0), ["signal,label,subject"]
+    rng, lines = np.random.default_rng(0), ["signal,label,subject"]
     for index in range(round(15_000 * size)):
-        np.save(folder / f"{index}.npy", chance.normal(index % 27, 1, (12, 8)).astype(np.float16))
+        np.save(folder / f"{index}.npy", rng.normal(index % 27, 1, (12, 8)).astype(np.float16))
         lines.append(f"{index}.npy,c{index % 27},s{index // 27 % 100}")
     return lines, []
 

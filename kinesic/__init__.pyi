@@ -1,22 +1,22 @@
 from kinesic.data.store import open_store as open_store
 from kinesic.errors import KinesicError as KinesicError
-from kinesic.models.heads import add_head as add_head
-from kinesic.models.sources import add_encoder as add_encoder
-from kinesic.pipeline.doctor import doctor as doctor
+from kinesic.models.encoders.sources import add_encoder as add_encoder
+from kinesic.models.heads.registry import add_head as add_head
 from kinesic.pipeline.evaluate import evaluate as evaluate
-from kinesic.pipeline.export import export as export
 from kinesic.pipeline.extract import extract as extract
-from kinesic.pipeline.fetch import fetch as fetch
-from kinesic.pipeline.finetune import finetune as finetune
-from kinesic.pipeline.fuse import fuse as fuse
-from kinesic.pipeline.importing import import_ as import_
-from kinesic.pipeline.inspect import inspect as inspect
-from kinesic.pipeline.live import live as live
-from kinesic.pipeline.predict import load as load
-from kinesic.pipeline.predict import predict as predict
-from kinesic.pipeline.preview import preview as preview
+from kinesic.pipeline.finetune.runner import finetune as finetune
+from kinesic.pipeline.inference.export import export as export
+from kinesic.pipeline.inference.heads import load as load
+from kinesic.pipeline.inference.heads import predict as predict
+from kinesic.pipeline.inference.live import live as live
 from kinesic.pipeline.run import run as run
-from kinesic.pipeline.sweep import sweep as sweep
+from kinesic.pipeline.sweep.runner import sweep as sweep
+from kinesic.pipeline.tools.doctor import doctor as doctor
+from kinesic.pipeline.tools.fetch import fetch as fetch
+from kinesic.pipeline.tools.fuse import fuse as fuse
+from kinesic.pipeline.tools.importing import import_ as import_
+from kinesic.pipeline.tools.inspect import inspect as inspect
+from kinesic.pipeline.tools.preview import preview as preview
 from kinesic.pipeline.train import train as train
 
 __version__: str

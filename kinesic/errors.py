@@ -25,17 +25,17 @@ class Failure:
         return f"{self.id}: {place}{self.reason.rstrip('.')}."
 
 
-def raise_faults(heading: str, faults: Sequence[str], *, most: int = 200) -> None:
+def raise_faults(heading: str, faults: Sequence[str], *, limit: int = 200) -> None:
     """Raise one error that lists all the faults, if there are any."""
     if faults:
-        lines = [*faults[:most], *([f"and {len(faults) - most} more"] if len(faults) > most else [])]
+        lines = [*faults[:limit], *([f"and {len(faults) - limit} more"] if len(faults) > limit else [])]
         raise KinesicError("\n  ".join([f"{heading}:", *lines]))
 
 
-def listing(names: Iterable[object], *, most: int = 20) -> str:
+def listing(names: Iterable[object], *, limit: int = 20) -> str:
     """Join names for a message, counting those past the first few."""
     words = [str(name) for name in names]
-    return ", ".join(words[:most]) + (f" and {len(words) - most} more" if len(words) > most else "")
+    return ", ".join(words[:limit]) + (f" and {len(words) - limit} more" if len(words) > limit else "")
 
 
 def unknown(what: str, name: object, known: Iterable[object]) -> KinesicError:
@@ -43,7 +43,7 @@ def unknown(what: str, name: object, known: Iterable[object]) -> KinesicError:
     choices = [str(choice) for choice in known]
     nearest = difflib.get_close_matches(str(name), choices, n=1)
     hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
-    return KinesicError(f"Unknown {what} {name!r}.{hint} Choose from: {listing(choices, most=40)}.")
+    return KinesicError(f"Unknown {what} {name!r}.{hint} Choose from: {listing(choices, limit=40)}.")
 
 
 def command(*words: object) -> str:
@@ -55,3 +55,13 @@ def require(module: str, *, extra: str, purpose: str) -> None:
     """Refuse, with the install command, unless an optional dependency is there."""
     if importlib.util.find_spec(module) is None:
         raise KinesicError(f"{purpose} needs {module}. In kinesic's folder, run: pip install '.[{extra}]'")
+
+
+def file_line(path: Path | str, line: int) -> str:
+    """Name a line of a file, for messages."""
+    return f"{path}, line {line}" if line else str(path)
+
+
+def counted(number: int, noun: str) -> str:
+    """Spell `1 clip` or `2,000 clips`."""
+    return f"{number:,} {noun}{'' if number == 1 else 'es' if noun.endswith('s') else 's'}"

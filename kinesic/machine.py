@@ -97,11 +97,11 @@ def ask_driver(field: str) -> list[str]:
         return []
 
 
-def processes_on(gpu: str, *, each_gib: int, most: int) -> int:
-    """Return how many processes of `each_gib` a GPU has room for, up to `most`."""
+def processes_on(gpu: str, *, each_gib: int, limit: int) -> int:
+    """Return how many processes of `each_gib` a GPU has room for, up to `limit`."""
     import torch
 
-    return min(most, round(torch.cuda.get_device_properties(gpu).total_memory / 2**30) // each_gib)
+    return min(limit, round(torch.cuda.get_device_properties(gpu).total_memory / 2**30) // each_gib)
 
 
 def describe(device: str) -> str:

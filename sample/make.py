@@ -17,12 +17,12 @@ GESTURES = {
 }
 
 
-def script(chance):
+def script(rng):
     """Return six gestures as (start, end, label), with pauses between them."""
     segments, now = [], 0.0
-    for label in chance.permutation(2 * list(GESTURES)):
-        start = round(now + chance.uniform(0.4, 1.0), 1)
-        now = round(start + chance.uniform(1.2, 2.0), 1)
+    for label in rng.permutation(2 * list(GESTURES)):
+        start = round(now + rng.uniform(0.4, 1.0), 1)
+        now = round(start + rng.uniform(1.2, 2.0), 1)
         segments.append((start, now, str(label)))
     return segments
 
@@ -47,9 +47,9 @@ def hand(place, home):
     return mask.astype(bool)
 
 
-def record(stem, chance, skin, wall):
+def record(stem, rng, skin, wall):
     """Write one recording's four files."""
-    segments, home = script(chance), np.array([64, 66]) + chance.uniform(-8, 8, 2)
+    segments, home = script(rng), np.array([64, 66]) + rng.uniform(-8, 8, 2)
     seconds = segments[-1][1] + 0.5
     deep = [cv2.VIDEOWRITER_PROP_DEPTH, cv2.CV_16U, cv2.VIDEOWRITER_PROP_IS_COLOR, 0]
     colour = cv2.VideoWriter(f"{stem}_colour.webm", cv2.VideoWriter.fourcc(*"VP90"), RATE, (WIDTH, HEIGHT))
@@ -63,9 +63,7 @@ def record(stem, chance, skin, wall):
     colour.release()
     depth.release()
     speeds = np.gradient(path_of(segments, np.arange(round(seconds * SENSOR_RATE)) / SENSOR_RATE), axis=0)
-    np.save(
-        f"{stem}_wrist.npy", (SENSOR_RATE * speeds + chance.normal(0, 0.5, speeds.shape)).astype(np.float32)
-    )
+    np.save(f"{stem}_wrist.npy", (SENSOR_RATE * speeds + rng.normal(0, 0.5, speeds.shape)).astype(np.float32))
     write_csv(f"{stem}.csv", [("start", "end", "label"), *segments])
 
 
@@ -77,16 +75,16 @@ def write_csv(path, rows):
 
 def main():
     """Write two recordings for each of six drawn subjects, and their manifest."""
-    chance, rows = (
+    rng, rows = (
         np.random.default_rng(0),
         [("id", "colour", "depth", "wrist", "wrist_rate", "annotations", "subject")],
     )
     for subject in "abcdef":
-        skin = np.array([130, 165, 225]) * chance.uniform(0.6, 1.1)
-        wall = cv2.resize(chance.uniform(30, 110, (3, 4, 3)), (WIDTH, HEIGHT))
+        skin = np.array([130, 165, 225]) * rng.uniform(0.6, 1.1)
+        wall = cv2.resize(rng.uniform(30, 110, (3, 4, 3)), (WIDTH, HEIGHT))
         for id in (f"{subject}1", f"{subject}2"):
             stem = f"sample/{id}"
-            record(stem, chance, skin, wall)
+            record(stem, rng, skin, wall)
             rows.append(
                 (
                     id,

@@ -27,3 +27,12 @@ def shared_data():
     if not folder.is_dir():
         pytest.skip("needs the real recordings")
     return folder
+
+
+@pytest.fixture(scope="module")
+def own_cache(tmp_path_factory):
+    """Keep converted encoders out of the user's cache, and theirs out of the tests."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("KINESIC_CACHE", str(tmp_path_factory.getbasetemp() / "cache"))
+        patch.delenv("KINESIC_WEIGHTS", raising=False)
+        yield

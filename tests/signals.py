@@ -19,9 +19,9 @@ def read_csv(path):
         return list(csv.DictReader(file))
 
 
-def _signal(chance, segments, seconds, rate, width):
+def _signal(rng, segments, seconds, rate, width):
     times = np.arange(round(seconds * rate)) / rate
-    values = chance.normal(0, 0.3, (len(times), width))
+    values = rng.normal(0, 0.3, (len(times), width))
     for start, end, label in segments:
         values[(times >= start) & (times < end), CLASSES.index(label)] += 2
     return values.astype(np.float32)
@@ -29,18 +29,18 @@ def _signal(chance, segments, seconds, rate, width):
 
 def gestures(folder, *, subjects="abcdef"):
     """Two recordings a subject, each with a 10 Hz and a 25 Hz stream. `a1` lacks the second."""
-    chance, rows = (
+    rng, rows = (
         np.random.default_rng(0),
         [["id", "hand", "hand_rate", "arm", "arm_rate", "annotations", "subject"]],
     )
     for id in (subject + take for subject in subjects for take in "01"):
         segments, now = [], 0.0
-        for label in chance.permutation(CLASSES):
-            start = now + chance.integers(5, 12) / 10
-            now = start + chance.integers(8, 16) / 10
+        for label in rng.permutation(CLASSES):
+            start = now + rng.integers(5, 12) / 10
+            now = start + rng.integers(8, 16) / 10
             segments.append((round(start, 1), round(now, 1), label))
-        np.save(folder / f"{id}_hand.npy", _signal(chance, segments, now + 0.6, 10, 4))
-        np.save(folder / f"{id}_arm.npy", _signal(chance, segments, now + 0.6, 25, 7))
+        np.save(folder / f"{id}_hand.npy", _signal(rng, segments, now + 0.6, 10, 4))
+        np.save(folder / f"{id}_arm.npy", _signal(rng, segments, now + 0.6, 25, 7))
         write_csv(folder / f"{id}.csv", [("start", "end", "label"), *segments])
         rows.append([id, f"{id}_hand.npy", 10, "" if id == "a1" else f"{id}_arm.npy", 25, f"{id}.csv", id[0]])
     return write_csv(folder / "manifest.csv", rows)
@@ -48,10 +48,10 @@ def gestures(folder, *, subjects="abcdef"):
 
 def clips(folder, labels, *, lengths=(1, 5, 9, 14), splits=None):
     """One clip for each of `labels`, of several lengths."""
-    chance, rows = np.random.default_rng(0), [["hand", "label", "split"]]
+    rng, rows = np.random.default_rng(0), [["hand", "label", "split"]]
     for index, label in enumerate(labels):
         seconds = lengths[index % len(lengths)] / 10
-        np.save(folder / f"{index}.npy", _signal(chance, [(0, 9, label)], seconds, 10, 4))
+        np.save(folder / f"{index}.npy", _signal(rng, [(0, 9, label)], seconds, 10, 4))
         rows.append([f"{index}.npy", label, splits[index] if splits else ""])
     return write_csv(folder / "manifest.csv", rows)
 

@@ -2,15 +2,15 @@
 
 import numpy as np
 
-from kinesic.data.publish import Entry, write_store
 from kinesic.data.recipe import Recipe
-from kinesic.data.segments import Extent
+from kinesic.data.store_writer import StoreRecord, write_store
+from kinesic.data.types import Extent
 
 
 def make_store(path, arrays, *, rate=10.0, recipe=None):
     """Write `arrays`, a dict of id to (rows, width), with rows `rate` to the second."""
     entries = [
-        Entry(
+        StoreRecord(
             id,
             f"{index:032x}",
             Extent(0.0, len(rows) / rate, rate),

@@ -11,8 +11,9 @@ import yaml
 from click.testing import CliRunner
 
 from kinesic.cli.main import cli
-from kinesic.models.heads import HEADS
-from kinesic.models.sources import CUSTOM_ENCODERS
+from kinesic.data.schema import to_plain
+from kinesic.models.encoders.sources import CUSTOM_ENCODERS
+from kinesic.models.heads.registry import HEADS
 from kinesic.pipeline.config import resolve
 
 ROOT = Path(__file__).parents[1]
@@ -79,7 +80,7 @@ def test_the_settings_page_gives_every_default():
     rows = re.findall(
         r"^\| `([\w.]+)` \| (.*?) \|", (ROOT / "docs" / "settings.md").read_text(encoding="utf-8"), re.M
     )
-    plain = resolve({}).plain()
+    plain = to_plain(resolve({}))
     defaults = {key: value for key, value in plain.items() if not isinstance(value, dict)}
     defaults |= {
         f"{section}.{key}": value for section in ("head", "train") for key, value in plain[section].items()

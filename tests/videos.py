@@ -36,8 +36,8 @@ def numbers_in(rows):
 
 def textured(count, *, size=(96, 64), seed=0, shift=2):
     """Yield BGR frames of a pattern with detail at several scales, which slides right."""
-    chance = np.random.default_rng(seed)
-    layers = [cv2.resize(chance.random((n, n, 3)), size, interpolation=cv2.INTER_CUBIC) for n in (4, 9, 24)]
+    rng = np.random.default_rng(seed)
+    layers = [cv2.resize(rng.random((n, n, 3)), size, interpolation=cv2.INTER_CUBIC) for n in (4, 9, 24)]
     picture = (np.mean(layers, axis=0) * 450 - 100).clip(0, 255).astype(np.uint8)
     for index in range(count):
         yield np.roll(picture, shift * index, axis=1)

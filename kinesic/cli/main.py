@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 import kinesic
-from kinesic.cli import apply, evaluate, finetune, importing, inspect, stages, sweep, tools
+from kinesic.cli import apply, stages, tools
 from kinesic.errors import KinesicError
 from kinesic.machine import QUIET_LIBRARIES
 from kinesic.progress import SHOW_PROGRESS
@@ -19,14 +19,14 @@ COMMANDS = [
     stages.run,
     stages.extract,
     stages.train,
-    evaluate.evaluate,
+    stages.evaluate,
     apply.predict,
     apply.live,
-    finetune.finetune,
-    finetune.fuse,
-    sweep.sweep,
-    inspect.inspect,
-    importing.import_,
+    stages.finetune,
+    stages.fuse,
+    stages.sweep,
+    tools.inspect,
+    tools.import_,
     apply.export,
     tools.preview,
     tools.fetch,

@@ -1,11 +1,51 @@
-"""The commands that prepare for a long extraction."""
+"""The commands that import, inspect and prepare."""
 
+import json
+from pathlib import Path
 from typing import Any
 
 import click
 
 import kinesic
 from kinesic.cli.options import PATH, finish, output, shared
+
+
+@click.command()
+@click.argument("path", type=PATH)
+@click.option("--manifest", type=PATH, help="Compare the stores with this manifest, and take labels from it.")
+@click.option("--features", type=PATH, metavar="DIR", help="The stores that go with a manifest or a run.")
+@click.option("--html", type=PATH, metavar="FILE", help="Also write a page with heat maps and a probe.")
+@click.option("--verify", is_flag=True, help="Read every row, and check each recording's checksum.")
+@click.option("--json", "as_json", is_flag=True, help="Print JSON in place of tables.")
+@shared("replace")
+def inspect(as_json: bool, **arguments: Any) -> None:
+    """Explain a store, a features folder, a manifest or a run."""
+    result = kinesic.inspect(**arguments)
+    click.echo(json.dumps(result.facts, indent=2) if as_json else result)
+    if result.failed:
+        raise click.exceptions.Exit(1)
+
+
+@click.command("import")
+@click.argument("format")
+@click.argument("path", type=PATH)
+@click.option("-o", "--output", required=True, type=PATH, metavar="MANIFEST", help="A .csv file.")
+@click.option("--classes", metavar="A,B", help="Keep only these classes.")
+@click.option("--rate", type=float, metavar="N", help="mstcn: rows per second. By default, 15.")
+@click.option("--split", type=int, metavar="N", help="mstcn: the bundles to use. By default, 1.")
+@click.option("--tier", metavar="NAME", help="elan: the tier to read.")
+@click.option("--subject", metavar="NAME", help="boris: the subject whose events to read.")
+@shared("replace")
+def import_(format: str, path: Path, output: Path, classes: str | None, **options: Any) -> None:
+    """Write a manifest for a data set or another tool's annotations.
+
+    FORMAT is activitynet, boris, congd, egogesture, elan, ipn, isogd, jester, jigsaws, lsa64, mars or mstcn.
+    """
+    names = [name.strip() for name in classes.split(",")] if classes else None
+    imported = kinesic.import_(format, path, output, classes=names, **options)
+    click.echo(imported)
+    if imported.missing:
+        raise click.exceptions.Exit(1)
 
 
 @click.command()

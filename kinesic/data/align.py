@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from kinesic.data.segments import SLACK_SECONDS, Extent
 from kinesic.data.store import Features
+from kinesic.data.types import SLACK_SECONDS, Extent
 
 
 def step_edges(extent: Extent, rate: float) -> np.ndarray:
@@ -22,16 +22,16 @@ def rows_for(times: np.ndarray, edges: np.ndarray) -> tuple[np.ndarray, np.ndarr
     return np.where(counts > 0, bounds[:-1], held), counts.clip(min=1)
 
 
-def on_steps(features: Features, edges: np.ndarray, *, spread: bool) -> np.ndarray:
+def on_steps(features: Features, edges: np.ndarray, *, with_std: bool) -> np.ndarray:
     """Return (steps, width) float32: the mean of each step's rows.
 
     Args:
-        spread: Append the standard deviation within each step. A fast signal such as EMG has a mean near
+        with_std: Append the standard deviation within each step. A fast signal such as EMG has a mean near
             zero, and says everything in how much it varies.
     """
     firsts, counts = rows_for(features.times, edges)
     base = features.values[firsts].astype(np.float32)
-    sums, squares = np.zeros_like(base), np.zeros_like(base) if spread else None
+    sums, squares = np.zeros_like(base), np.zeros_like(base) if with_std else None
     for offset in range(1, int(counts.max())):
         live = np.flatnonzero(counts > offset)
         # Differences from the step's first row keep their digits under a large offset.

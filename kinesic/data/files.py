@@ -9,7 +9,7 @@ from contextvars import ContextVar
 from pathlib import Path
 
 # While this is set, finished drafts wait in it, by their paths, for `Outputs.writing` to put them in place.
-HELD_DRAFTS: ContextVar[dict[Path, Path] | None] = ContextVar("held_drafts", default=None)
+PENDING_FILES: ContextVar[dict[Path, Path] | None] = ContextVar("held_drafts", default=None)
 
 
 def version_of(path: Path) -> tuple[int, ...]:
@@ -18,60 +18,60 @@ def version_of(path: Path) -> tuple[int, ...]:
     return state.st_ino, state.st_size, state.st_mtime_ns, state.st_ctime_ns
 
 
-def draft_of(path: Path) -> Path:
+def temp_path(path: Path) -> Path:
     """Return a fresh hidden name beside `path`, with the same suffix."""
     return path.with_name(f".{path.name}.{uuid.uuid4().hex[:12]}.draft{path.suffix}")
 
 
-def drafts_of(path: Path) -> list[Path]:
+def temp_files_of(path: Path) -> list[Path]:
     """Return the drafts of `path` that writers, living or dead, have left."""
     prefix = f".{path.name}."
-    return [draft for draft in path.parent.glob(".*.draft*") if draft.name.startswith(prefix)]
+    return [temp for temp in path.parent.glob(".*.draft*") if temp.name.startswith(prefix)]
 
 
 @contextlib.contextmanager
-def replacing(path: Path) -> Iterator[Path]:
+def atomic_write(path: Path) -> Iterator[Path]:
     """Yield a draft to write, which takes the place of `path` if the block ends well."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft, held = draft_of(path), HELD_DRAFTS.get()
+    temp, held = temp_path(path), PENDING_FILES.get()
     try:
-        yield draft
-        with draft.open("r+b") as written:
+        yield temp
+        with temp.open("r+b") as written:
             os.fsync(written.fileno())
         if held is None:
-            draft.replace(path)
-        elif held.setdefault(path, draft) != draft:
-            draft.replace(held[path])
+            temp.replace(path)
+        elif held.setdefault(path, temp) != temp:
+            temp.replace(held[path])
     except OSError as error:
         error.filename = error.filename or str(path)
         raise
     finally:
-        if not held or held.get(path) != draft:
-            draft.unlink(missing_ok=True)
+        if not held or held.get(path) != temp:
+            temp.unlink(missing_ok=True)
 
 
 def write_folder_once(folder: Path, write: Callable[[Path], object]) -> None:
     """Have `write` fill a draft of `folder`, unless that exists. Of several writers, the first serves all."""
     if folder.is_dir():
         return
-    draft = draft_of(folder)
+    temp = temp_path(folder)
     try:
-        draft.mkdir(parents=True)
-        write(draft)
+        temp.mkdir(parents=True)
+        write(temp)
         with contextlib.suppress(OSError):  # Renaming onto a folder that holds anything fails.
-            draft.rename(folder)
+            temp.rename(folder)
     finally:
-        shutil.rmtree(draft, ignore_errors=True)
+        shutil.rmtree(temp, ignore_errors=True)
 
 
 def place_copy(source: Path, path: Path) -> None:
     """Give a file that is never modified a second name, or copy it where that cannot be done."""
     if not (path.exists() and path.samefile(source)):
-        with replacing(path) as draft:
+        with atomic_write(path) as temp:
             try:
-                os.link(source, draft)
+                os.link(source, temp)
             except OSError:
-                shutil.copyfile(source, draft)
+                shutil.copyfile(source, temp)
 
 
 def write_text(path: Path, text: str) -> None:
@@ -81,5 +81,5 @@ def write_text(path: Path, text: str) -> None:
 
 def write_bytes(path: Path, content: bytes) -> None:
     """Replace `path` with `content`."""
-    with replacing(path) as draft:
-        draft.write_bytes(content)
+    with atomic_write(path) as temp:
+        temp.write_bytes(content)

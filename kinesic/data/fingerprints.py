@@ -11,8 +11,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from kinesic.data.files import version_of, write_text
-from kinesic.data.frames import files_of
-from kinesic.data.recordings import Stream
+from kinesic.data.types import Stream
+from kinesic.data.video.frames import files_of
 from kinesic.progress import progress
 
 # File times are coarse, so a file this fresh could change again and keep its stamp.

@@ -6,10 +6,10 @@ import re
 import unicodedata
 from collections.abc import Callable, Mapping
 
-from kinesic.data.recordings import Split
+from kinesic.data.types import SplitName
 
 MAX_CLASSES = 20_000
-SPLITS: dict[str, Split] = {
+SPLITS: dict[str, SplitName] = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("val", "valid", "validation", "dev"), "val"),
     **dict.fromkeys(("test", "testing"), "test"),

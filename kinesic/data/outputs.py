@@ -18,7 +18,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from kinesic.data.files import HELD_DRAFTS
+from kinesic.data.files import PENDING_FILES
 from kinesic.errors import KinesicError, raise_faults
 
 log = logging.getLogger(__name__)
@@ -53,17 +53,17 @@ class Outputs:
     @contextlib.contextmanager
     def writing(self) -> Iterator[None]:
         """Hold back all that the block writes, and then put all of it in place, or none."""
-        drafts: dict[Path, Path] = {}
+        temps: dict[Path, Path] = {}
         try:
-            token = HELD_DRAFTS.set(drafts)
+            token = PENDING_FILES.set(temps)
             try:
                 yield
             finally:
-                HELD_DRAFTS.reset(token)
-            self._commit(drafts)
+                PENDING_FILES.reset(token)
+            self._commit(temps)
         finally:
-            for draft in drafts.values():
-                draft.unlink(missing_ok=True)
+            for temp in temps.values():
+                temp.unlink(missing_ok=True)
 
     def is_own(self, path: Path) -> bool:
         """Tell whether a file is, byte for byte, what this command once wrote under that name."""
@@ -75,14 +75,14 @@ class Outputs:
         for path in (path for path in paths if path.is_file()):
             path.unlink() if self.is_own(path) else back_up(path)
 
-    def _commit(self, drafts: dict[Path, Path]) -> None:
-        taken = {path for path in drafts if path.exists()}
-        same = {path for path in taken if filecmp.cmp(path, drafts[path], shallow=False)}
-        foreign = [path for path in drafts if path in taken and path not in same and not self.is_own(path)]
+    def _commit(self, temps: dict[Path, Path]) -> None:
+        taken = {path for path in temps if path.exists()}
+        same = {path for path in taken if filecmp.cmp(path, temps[path], shallow=False)}
+        foreign = [path for path in temps if path in taken and path not in same and not self.is_own(path)]
         self._refuse(foreign)
         lines = defaultdict(list)
-        for path, draft in drafts.items():
-            if (entry := (self._writer, _digest(draft))) not in self._entries(path):
+        for path, temp in temps.items():
+            if (entry := (self._writer, _digest(temp))) not in self._entries(path):
                 self._entries(path).add(entry)
                 lines[path.parent].append(json.dumps([*entry, path.name]))
         for folder, own in lines.items():
@@ -95,9 +95,9 @@ class Outputs:
         for path in foreign:
             if path != self._named:
                 back_up(path)
-        for path, draft in drafts.items():
+        for path, temp in temps.items():
             if path not in same:
-                draft.replace(path)
+                temp.replace(path)
 
     def _refuse(self, foreign: list[Path]) -> None:
         for path in foreign:
@@ -111,7 +111,7 @@ class Outputs:
                 for path in foreign
                 if not self._overwrite and not (self._reserved and not self._entries(path))
             ],
-            most=20,
+            limit=20,
         )
 
     def _entries(self, path: Path) -> set[tuple[str, str]]:

@@ -4,10 +4,10 @@ import dataclasses
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
-from kinesic.data.schema import Count, Positive, Weight, Whole
+from kinesic.data.schema import Count, Positive, Weight, Whole, file_format
 from kinesic.errors import KinesicError
 
-Colour = tuple[Whole, Whole, Whole]
+ColourValue = tuple[Whole, Whole, Whole]
 Side = Annotated[int, "a size from 16 to 2048 pixels", lambda value: 16 <= value <= 2048]
 Cells = Annotated[int, "a whole number from 1 to 128", lambda value: 1 <= value <= 128]
 
@@ -15,6 +15,11 @@ Cells = Annotated[int, "a whole number from 1 to 128", lambda value: 1 <= value 
 PAPER_GLOVES = (((0, 120, 0), (140, 255, 100)), ((25, 0, 75), (180, 38, 255)))
 
 
+@file_format(
+    "stream fps sampling frames motion seed crop view depth_range mask_space mask_ranges size encoder stage "
+    "pooling grid precision weights trained_on calibration",
+    added="channels options",
+)
 @dataclass(frozen=True)
 class Recipe:
     """Stream → sampling → crop → view → encoder → pooling.
@@ -45,6 +50,7 @@ class Recipe:
         calibration: The int8 network's range for each activation; None in floating point. Filled in by
             `extract`.
         channels: The names of a signal's channels, if its tables have a header. Filled in by `extract`.
+        options: The view's own settings, which its class declares.
     """
 
     stream: str = ""
@@ -57,7 +63,7 @@ class Recipe:
     view: str = "colour"
     depth_range: tuple[Weight, Weight] | None = None
     mask_space: Literal["bgr", "hsv"] = "bgr"
-    mask_ranges: tuple[tuple[Colour, Colour], ...] = PAPER_GLOVES
+    mask_ranges: tuple[tuple[ColourValue, ColourValue], ...] = PAPER_GLOVES
     size: Side | None = None
     encoder: str | None = None
     stage: int | None = None
@@ -67,7 +73,8 @@ class Recipe:
     weights: str | None = None
     trained_on: dict[str, tuple[str, ...]] | None = None
     calibration: dict[str, tuple[float, float]] | None = None
-    channels: tuple[str, ...] | None = dataclasses.field(default=None, repr=False)
+    channels: tuple[str, ...] | None = None
+    options: dict[str, Any] = dataclasses.field(default_factory=dict)
 
     def __post_init__(self) -> None:
         left, top, right, bottom = self.crop
@@ -82,9 +89,9 @@ class Recipe:
         if self.pooling == "directions" and (self.encoder or self.view != "flow"):
             raise KinesicError("pooling: directions is for raw flow, with no encoder. Set pooling to grid.")
 
-    def without_channels(self) -> dict[str, Any]:
-        """Return the keys that a store's `recipe` attribute holds."""
-        return {key: value for key, value in dataclasses.asdict(self).items() if key != "channels"}
+    @property
+    def is_signal(self) -> bool:
+        return self.view == "signal"
 
     def differences(self, wanted: "Recipe") -> list[str]:
         """Say in what this recipe's values would differ from those of `wanted`.

@@ -1,10 +1,12 @@
-"""Builds dataclasses from YAML or JSON values, checking each against its annotation."""
+"""Turns YAML or JSON values into dataclasses, checking each against its annotation, and back."""
 
 import dataclasses
 import functools
+import hashlib
+import json
 import math
 import types
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Annotated, Any, Literal, TypeVar, Union, cast, get_args, get_origin, get_type_hints
 
 from kinesic.errors import KinesicError, unknown
@@ -18,7 +20,56 @@ Weight = Annotated[float, "a number from 0", lambda value: value >= 0]
 Fraction = Annotated[float, "a number from 0 to below 1", lambda value: 0 <= value < 1]
 
 _WORDS = {int: "a whole number", float: "a number", str: "text", bool: "true or false", type(None): "null"}
+# For each stored dataclass, by key: the field, and whether it was added after format 1.
+_FORMATS: dict[type, dict[str, tuple[dataclasses.Field[Any], bool]]] = {}
 _hints = functools.cache(functools.partial(get_type_hints, include_extras=True))
+
+
+def file_format(keys: str, *, added: str = "", **renamed: str) -> Callable[[type[T]], type[T]]:
+    """Declare how a dataclass is stored, so that editing its fields cannot change a file unnoticed.
+
+    Args:
+        keys: Those of format 1, which are always written, in this order.
+        added: Later keys. One is left out while it has its default, so that it changes no other file.
+        renamed: The key of each field that is named otherwise.
+    """
+
+    def declare(kind: Any) -> Any:
+        fields = {renamed.get(each.name, each.name): each for each in dataclasses.fields(kind)}
+        if sorted(fields) != sorted([*keys.split(), *added.split()]):
+            raise TypeError(f"The fields of {kind.__name__} do not match its file format")
+        _FORMATS[kind] = {key: (fields[key], key in added.split()) for key in f"{keys} {added}".split()}
+        return kind
+
+    return declare
+
+
+def to_plain(value: Any) -> Any:
+    """Return a value as JSON holds it. Settings have no `file_format`: their names are the manual's."""
+    if isinstance(value, Mapping):
+        return {key: to_plain(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [to_plain(each) for each in value]
+    if not dataclasses.is_dataclass(value):
+        return value
+    return {
+        key: to_plain(getattr(value, field.name))
+        for key, (field, added) in _format_of(type(value)).items()
+        if not added or getattr(value, field.name) != _default(field)
+    }
+
+
+def digest_of(value: Any, length: int = 16) -> str:
+    """Return a name for a value that depends on its stored form alone."""
+    return hashlib.sha256(json.dumps(to_plain(value), sort_keys=True).encode()).hexdigest()[:length]
+
+
+def _format_of(kind: Any) -> dict[str, tuple[dataclasses.Field[Any], bool]]:
+    return _FORMATS.get(kind) or {each.name: (each, False) for each in dataclasses.fields(kind)}
+
+
+def _default(field: dataclasses.Field[Any]) -> Any:
+    return field.default if field.default_factory is dataclasses.MISSING else field.default_factory()
 
 
 def build(kind: type[T], value: Any, key: str = "") -> T:
@@ -63,9 +114,10 @@ def _attempt(kind: Any, value: Any, key: str) -> Any:
         return {str(name): _convert(arguments[1], item, f"{key}.{name}") for name, item in value.items()}
     if isinstance(kind, type) and dataclasses.is_dataclass(kind) and isinstance(value, Mapping):
         hints, prefix = _hints(kind), f"{key}." if key else ""
-        for name in value.keys() - hints.keys():
+        names = {stored: field.name for stored, (field, _) in _format_of(kind).items()}
+        for name in value.keys() - names.keys():
             raise unknown("key", f"{prefix}{name}", list(_keys(kind, prefix)))
-        return kind(**{name: _convert(hints[name], item, prefix + name) for name, item in value.items()})
+        return kind(**{names[k]: _convert(hints[names[k]], item, prefix + k) for k, item in value.items()})
     raise TypeError
 
 

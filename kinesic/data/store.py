@@ -13,12 +13,11 @@ from typing import Any, Self
 import h5py
 import numpy as np
 
-from kinesic.data.clocks import NO_HOLES, holes_in
 from kinesic.data.recipe import Recipe
-from kinesic.data.recordings import Manifest
-from kinesic.data.runs import FORMAT_VERSION, check_version
+from kinesic.data.runs.records import FORMAT_VERSION, check_version
 from kinesic.data.schema import build
-from kinesic.data.segments import Extent
+from kinesic.data.signals.holes import NO_HOLES, holes_in
+from kinesic.data.types import Extent, Manifest
 from kinesic.errors import KinesicError, command, listing, unknown
 from kinesic.progress import progress
 
@@ -112,7 +111,7 @@ class Store:
 
     def holes(self, id: str) -> np.ndarray:
         """Return (n, 2): the stretches in which a signal has no samples. A video holds its last frame."""
-        if self.recipe.view == "signal" and id not in self._holes:
+        if self.recipe.is_signal and id not in self._holes:
             holes = holes_in(self.times(id), self.extent(id))
             self._holes[id] = holes if len(holes) else NO_HOLES
         return self._holes.get(id, NO_HOLES)

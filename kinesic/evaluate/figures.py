@@ -14,8 +14,8 @@ from matplotlib.figure import Figure
 from matplotlib.image import imsave
 from matplotlib.ticker import MaxNLocator
 
-from kinesic.data.runs import FoldResult
-from kinesic.data.segments import BACKGROUND, UNLABELLED
+from kinesic.data.runs.records import FoldResult
+from kinesic.data.types import BACKGROUND, UNLABELLED
 from kinesic.evaluate.pages import data_url
 
 BLUE, ORANGE, MUTED, RULE = "#33688f", "#d98a3d", "#66707a", "#e2e5e8"

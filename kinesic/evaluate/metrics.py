@@ -7,11 +7,10 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from kinesic.data.recordings import Task
-from kinesic.data.runs import FoldResult, Outcome
-from kinesic.data.segments import BACKGROUND
-from kinesic.evaluate.counts import COLUMNS, OVERLAPS, Counts, count, margins
-from kinesic.evaluate.ranking import RANKS
+from kinesic.data.runs.records import FoldResult, RecordingResult
+from kinesic.data.types import BACKGROUND, Task
+from kinesic.evaluate.reid import RANKS
+from kinesic.evaluate.statistics import COLUMNS, OVERLAPS, Counts, count, margins
 
 K = TypeVar("K", bound=Hashable)
 
@@ -31,7 +30,7 @@ TITLES = {
 
 
 def score(
-    task: Task, outcomes: Sequence[Outcome], *, ignore: Sequence[str] = (BACKGROUND,)
+    task: Task, outcomes: Sequence[RecordingResult], *, ignore: Sequence[str] = (BACKGROUND,)
 ) -> dict[str, float]:
     """Return the task's scores over all `outcomes`.
 

@@ -8,6 +8,8 @@ from typing import Any
 import jinja2
 
 from kinesic.data.files import write_text
+from kinesic.errors import counted
+from kinesic.evaluate.text_table import cell
 
 
 def write_page(path: Path, template: str, **values: Any) -> None:
@@ -16,18 +18,6 @@ def write_page(path: Path, template: str, **values: Any) -> None:
     Every page takes a `title`. `table.html` also takes a `note`, a `header` and `rows`.
     """
     write_text(path, _environment().get_template(template).render(values))
-
-
-def cell(value: object) -> str:
-    """Spell a value for a table: whole numbers with commas, others to one decimal, None as a dash."""
-    if isinstance(value, float):
-        return f"{value:,.1f}"
-    return "–" if value is None else f"{value:,}" if type(value) is int else str(value)
-
-
-def counted(number: int, noun: str) -> str:
-    """Spell `1 clip` or `2,000 clips`."""
-    return f"{number:,} {noun}{'' if number == 1 else 'es' if noun.endswith('s') else 's'}"
 
 
 def data_url(kind: str, content: bytes) -> str:

@@ -8,14 +8,14 @@ import numpy as np
 
 from kinesic.data.files import write_folder_once, write_text
 from kinesic.data.recipe import Recipe
-from kinesic.data.recordings import Recording
+from kinesic.data.types import Recording
 from kinesic.errors import KinesicError, require
 from kinesic.extract.engine import Engine
 from kinesic.extract.jobs import Chunk, Job
 from kinesic.extract.parts import parts_folder
-from kinesic.extract.runtimes import runs_in_openvino
+from kinesic.extract.runtimes.selection import runs_in_openvino
 
-RECORDINGS, FRAMES, MOST_SECONDS = 8, 24, 30.0
+RECORDINGS, FRAMES, MAX_SECONDS = 8, 24, 30.0
 RESNET50_RANGES = Path(__file__).with_name("resnet50_ranges.json")
 
 
@@ -35,14 +35,14 @@ def fastest(recipe: Recipe, store: Path, engine: Engine | None) -> Recipe:
     ranges = {name: tuple(pair) for stage in stages for name, pair in stage.items()}
     int8 = dataclasses.replace(recipe, precision="int8", calibration=ranges)
     choice = parts_folder(store.parent, f"{store.stem}-precision", floating)
-    write_folder_once(choice, lambda draft: (draft / ("int8" if _int8_gains(engine) else "auto")).mkdir())
+    write_folder_once(choice, lambda temp: (temp / ("int8" if _int8_gains(engine) else "auto")).mkdir())
     return int8 if (choice / "int8").is_dir() else floating
 
 
 def _int8_gains(engine: Engine | None) -> bool:
     if not engine or not runs_in_openvino(engine.settings, engine.device):
         return False
-    from kinesic.extract.openvino_runtime import gains_from_int8
+    from kinesic.extract.runtimes.openvino_runtime import gains_from_int8
 
     return gains_from_int8()
 
@@ -51,8 +51,8 @@ def calibrated(recipe: Recipe, recordings: tuple[Recording, ...], engine: Engine
     """Add a calibration to a recipe. The first that is saved as `folder` serves every shard."""
     require("openvino", extra="cpu", purpose="Calibrating int8")
 
-    def write(draft: Path) -> None:
-        write_text(draft / "calibration.json", json.dumps(_measure(recipe, recordings, engine)))
+    def write(temp: Path) -> None:
+        write_text(temp / "calibration.json", json.dumps(_measure(recipe, recordings, engine)))
 
     write_folder_once(folder, write)
     saved = json.loads((folder / "calibration.json").read_bytes())
@@ -62,15 +62,15 @@ def calibrated(recipe: Recipe, recordings: tuple[Recording, ...], engine: Engine
 def _measure(
     recipe: Recipe, recordings: tuple[Recording, ...], engine: Engine
 ) -> dict[str, tuple[float, float]]:
-    from kinesic.extract.openvino_runtime import OpenVinoRuntime, float_model
-    from kinesic.extract.quantise import range_probe, ranges_from
+    from kinesic.extract.runtimes.openvino_runtime import OpenVinoRuntime, float_model
+    from kinesic.extract.runtimes.quantise import range_probe, ranges_from
 
     usable = [recording for recording in recordings if recipe.stream in recording.streams]
     usable = [recording for recording in usable if recording.split != "test"] or usable
     chosen = usable[:: -(-len(usable) // RECORDINGS)]
     # Flow depends on the rate, so its frames are the recipe's own; other views can be sampled sparsely.
     sparse = recipe if recipe.view == "flow" else dataclasses.replace(recipe, fps=1.0, sampling="all")
-    seconds = MOST_SECONDS / (6 if recipe.view == "flow" else 1)
+    seconds = MAX_SECONDS / (6 if recipe.view == "flow" else 1)
     jobs = []
     for recording in chosen:
         stream = recording.streams[recipe.stream]

@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 
 from kinesic.data.recipe import Recipe
-from kinesic.extract.changes import Changes
-from kinesic.extract.decoders import Decoder, Decoders
+from kinesic.extract.decode.pool import Decoder, Decoders
+from kinesic.extract.decode.sections import SplitJob, section_counts
 from kinesic.extract.jobs import Chunk, Finished, Job, Message
-from kinesic.extract.runtime import Runtime
-from kinesic.extract.runtimes import load_runtimes
-from kinesic.extract.sections import SplitJob, section_counts
+from kinesic.extract.pooling import ChangePooling
+from kinesic.extract.runtimes.base import Runtime
+from kinesic.extract.runtimes.selection import load_runtimes
 from kinesic.extract.settings import ExtractSettings
 from kinesic.extract.weights import network_of
 from kinesic.machine import cores, processes_on
@@ -103,7 +103,7 @@ class Engine:
 
     def _nvdec_decoders(self, gpu: str) -> int:
         asked = self.settings.nvdec
-        return processes_on(gpu, each_gib=NVDEC_GIB, most=MAX_NVDEC_DECODERS) if asked is None else asked
+        return processes_on(gpu, each_gib=NVDEC_GIB, limit=MAX_NVDEC_DECODERS) if asked is None else asked
 
 
 class StreamEncoder:
@@ -111,7 +111,9 @@ class StreamEncoder:
 
     def __init__(self, recipes: Mapping[str, Recipe], runtimes: Mapping[str, Runtime]) -> None:
         self._recipes, self._runtimes = recipes, runtimes
-        self._changes = {name: Changes() for name, recipe in recipes.items() if recipe.pooling == "change"}
+        self._changes = {
+            name: ChangePooling() for name, recipe in recipes.items() if recipe.pooling == "change"
+        }
 
     def __call__(self, chunk: Chunk) -> Chunk:
         name, rows = chunk.modality, chunk.values
@@ -125,4 +127,4 @@ def as_stored(rows: np.ndarray, recipe: Recipe) -> np.ndarray:
     if not abs(rows).max() <= np.finfo(np.float16).max:
         return rows
     half = rows.astype(np.float16)
-    return half if recipe.view != "signal" or np.array_equal(half, rows) else rows
+    return half if not recipe.is_signal or np.array_equal(half, rows) else rows

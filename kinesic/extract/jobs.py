@@ -5,8 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from kinesic.data.recipe import Recipe
-from kinesic.data.recordings import Stream
-from kinesic.data.segments import Extent
+from kinesic.data.types import Extent, Stream
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,7 +24,7 @@ class Job:
 
 
 @dataclass(frozen=True, slots=True)
-class Feed:
+class InputSpec:
     """How an encoder wants its pictures.
 
     Attributes:
@@ -72,7 +71,7 @@ class Finished:
     """A stream was read to its end.
 
     Attributes:
-        decoder_note: For the log, as `Pictures` gives it.
+        decoder_note: For the log, as `VideoReader` gives it.
     """
 
     extent: Extent

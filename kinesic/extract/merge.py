@@ -14,11 +14,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from kinesic.data.files import draft_of, drafts_of
+from kinesic.data.files import temp_files_of, temp_path
 from kinesic.data.outputs import back_up
-from kinesic.data.publish import Entry, write_store
 from kinesic.data.recipe import Recipe
 from kinesic.data.store import DamagedStoreError, Store
+from kinesic.data.store_writer import StoreRecord, write_store
 from kinesic.errors import KinesicError
 from kinesic.extract.parts import parts_folder, read_part
 
@@ -27,7 +27,7 @@ QUIET_SECONDS = 15
 
 
 @dataclass
-class Target:
+class StoreUpdate:
     """One store, and what it should come to hold.
 
     Attributes:
@@ -68,21 +68,21 @@ class Target:
             yield None if changes else store
 
 
-def merge(target: Target) -> dict[str, str]:
+def merge(target: StoreUpdate) -> dict[str, str]:
     """Publish the store, and return by fingerprint why any wanted source is not in it."""
     while True:
-        draft = draft_of(target.path)
-        draft.touch()
+        temp = temp_path(target.path)
+        temp.touch()
         try:
-            return _merge_into(draft, target)
+            return _merge_into(temp, target)
         except OSError as error:
             error.filename = error.filename or str(target.path)
-            if not draft.exists():
+            if not temp.exists():
                 pass  # A rival has deleted it.
             elif not _is_in_use(error):
                 raise
-            elif Path(error.filename) in set(drafts_of(target.path)) - {draft}:
-                draft.unlink(missing_ok=True)  # A rival is writing its own, and goes first.
+            elif Path(error.filename) in set(temp_files_of(target.path)) - {temp}:
+                temp.unlink(missing_ok=True)  # A rival is writing its own, and goes first.
             else:
                 raise KinesicError(
                     f"{target.path} cannot be replaced while a program has it open. Close it, and repeat "
@@ -90,7 +90,7 @@ def merge(target: Target) -> dict[str, str]:
                 ) from error
             _wait_for_rivals(target.path)
         finally:
-            draft.unlink(missing_ok=True)
+            temp.unlink(missing_ok=True)
 
 
 def _is_in_use(error: OSError) -> bool:
@@ -98,25 +98,25 @@ def _is_in_use(error: OSError) -> bool:
     return getattr(error, "winerror", None) in (5, 32)
 
 
-def _merge_into(draft: Path, target: Target) -> dict[str, str]:
+def _merge_into(temp: Path, target: StoreUpdate) -> dict[str, str]:
     """Merge once. If a rival deletes the draft, this fails with an OSError."""
-    for rival in set(drafts_of(target.path)) - {draft}:
+    for rival in set(temp_files_of(target.path)) - {temp}:
         rival.unlink(missing_ok=True)
     with target.published() as store:
         entries, misfits = _fitting(list(_entries(target, store)), target)
         held = {} if store is None else dict(zip(store.ids, store.fingerprints, strict=True))
         changed = bool(target.damaged) or held != {entry.id: entry.fingerprint for entry in entries}
         if changed and entries:
-            with draft.open("r+b") as file:
+            with temp.open("r+b") as file:
                 write_store(file, target.recipe, entries)
                 file.flush()
                 os.fsync(file.fileno())
     if changed and entries:
         if store is None and target.path.exists() and not _is_store(target.path):
             back_up(target.path)
-        draft.replace(target.path)
+        temp.replace(target.path)
     elif changed:  # All that it held is stale.
-        draft.unlink()
+        temp.unlink()
         target.path.unlink(missing_ok=True)
     absent = set(target.wanted.values()) - {entry.fingerprint for entry in entries}
     lost = f"its rows are not in {target.parts}, which every worker must share. Repeat the command"
@@ -129,7 +129,7 @@ def _is_store(path: Path) -> bool:
     return False
 
 
-def _entries(target: Target, store: Store | None) -> Iterator[Entry]:
+def _entries(target: StoreUpdate, store: Store | None) -> Iterator[StoreRecord]:
     """Yield the wanted recordings that are at hand, and then the store's other recordings."""
     sound = [] if store is None else [id for id in store.ids if id not in target.damaged or store.intact(id)]
     holders = {} if store is None else {store.fingerprint(id): id for id in sound}
@@ -147,9 +147,9 @@ def _entries(target: Target, store: Store | None) -> Iterator[Entry]:
         yield from (_stored(store, id, id) for id in sound if target.wanted.get(id) is None)
 
 
-def _stored(store: Store, holder: str, id: str) -> Entry:
+def _stored(store: Store, holder: str, id: str) -> StoreRecord:
     first, stop = store.rows(holder)
-    return Entry(
+    return StoreRecord(
         id,
         store.fingerprint(holder),
         store.extent(holder),
@@ -162,7 +162,7 @@ def _stored(store: Store, holder: str, id: str) -> Entry:
     )
 
 
-def _fitting(entries: list[Entry], target: Target) -> tuple[list[Entry], dict[str, str]]:
+def _fitting(entries: list[StoreRecord], target: StoreUpdate) -> tuple[list[StoreRecord], dict[str, str]]:
     """Set apart the signals whose number of channels is not the usual one.
 
     Recordings that could not be extracted again from this manifest are never outvoted.
@@ -177,7 +177,7 @@ def _fitting(entries: list[Entry], target: Target) -> tuple[list[Entry], dict[st
     return [entry for entry in entries if entry.fingerprint not in misfits], misfits
 
 
-def sweep_parts(target: Target) -> None:
+def sweep_parts(target: StoreUpdate) -> None:
     """Delete the parts, and dead writers' drafts of them, that the published store has taken in."""
     with target.published() as store:
         taken = set() if store is None else set(store.fingerprints)
@@ -192,7 +192,7 @@ def _wait_for_rivals(path: Path) -> None:
     while time.monotonic() - since < QUIET_SECONDS:
         time.sleep(0.05 + random.SystemRandom().random() / 5)
         with contextlib.suppress(FileNotFoundError):
-            if not (stamps := [draft.stat().st_mtime_ns for draft in drafts_of(path)]):
+            if not (stamps := [temp.stat().st_mtime_ns for temp in temp_files_of(path)]):
                 return
             if stamps != seen:
                 seen, since = stamps, time.monotonic()

@@ -6,34 +6,34 @@ note's length, and a CRC-32 of all before.
 """
 
 import contextlib
-import hashlib
 import json
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 
-from kinesic.data.files import draft_of
-from kinesic.data.publish import Entry
+from kinesic.data.files import temp_path
 from kinesic.data.recipe import Recipe
-from kinesic.data.segments import Extent
+from kinesic.data.schema import digest_of, to_plain
 from kinesic.data.store import BLOCK_BYTES
-from kinesic.extract.jobs import Chunk
+from kinesic.data.store_writer import StoreRecord
+from kinesic.data.types import Extent
+from kinesic.extract.engine import Engine
+from kinesic.extract.jobs import Chunk, Failed, Finished, Job
 
 
 def parts_folder(features: Path, modality: str, recipe: Recipe) -> Path:
     """Return the folder for parts made by exactly this recipe."""
-    named = {"channels": recipe.channels} if recipe.channels else {}
-    spelt = json.dumps(recipe.without_channels() | named | {"encoder": None}, sort_keys=True)
-    return features / ".parts" / f"{modality}-{hashlib.sha256(spelt.encode()).hexdigest()[:16]}"
+    digest = digest_of(to_plain(recipe) | {"encoder": None})  # An encoder is known by its weights.
+    return features / ".parts" / f"{modality}-{digest}"
 
 
 class PartWriter:
     """Writes one part, a chunk at a time."""
 
     def __init__(self, path: Path) -> None:
-        self._path, self._draft = path, draft_of(path)
+        self._path, self._draft = path, temp_path(path)
         self._file = self._draft.open("wb")
         self._checksum = self._width = 0
         self._blocks: list[tuple[int, str]] = []
@@ -81,7 +81,7 @@ def is_whole(path: Path) -> bool:
     return False
 
 
-def read_part(path: Path, id: str) -> Entry:
+def read_part(path: Path, id: str) -> StoreRecord:
     """Describe a part as an entry for a store."""
     with path.open("rb") as file:
         file.seek(-8, 2)
@@ -103,4 +103,37 @@ def read_part(path: Path, id: str) -> Entry:
         return np.frombuffer(times, np.float64), np.frombuffer(frames, np.int64)
 
     dtype = np.result_type(*{dtype for _, dtype in layout})
-    return Entry(id, path.name, Extent(*note["extent"]), (rows, width), dtype, clock, blocks)
+    return StoreRecord(id, path.name, Extent(*note["extent"]), (rows, width), dtype, clock, blocks)
+
+
+NOT_FINITE = "its features are not finite. If the encoder overflows, use --precision bf16 or fp32"
+
+# A job's fingerprint, and how it ended.
+JobResult = tuple[str, Finished | Failed]
+
+
+def write_parts(engine: Engine, jobs: Sequence[Job], folders: dict[str, Path]) -> Iterator[JobResult]:
+    """Extract jobs into each modality's parts folder. Yields how each one ends."""
+    writers: dict[tuple[int, str], PartWriter] = {}
+    spoilt: set[int] = set()
+    try:
+        with contextlib.closing(engine.run(jobs, next(iter(folders.values())).parents[1])) as messages:
+            for job, message in messages:
+                if isinstance(message, Chunk):
+                    if (key := (id(job), message.modality)) not in writers:
+                        writers[key] = PartWriter(folders[message.modality] / job.fingerprint)
+                    writers[key].add(message)
+                    if message.values.dtype != np.float16 and not np.isfinite(message.values).all():
+                        spoilt.add(id(job))
+                    continue
+                end = Failed(NOT_FINITE) if id(job) in spoilt else message
+                for key in writers.keys() & {(id(job), name) for name in job.recipes}:
+                    writers[key].finish(end.extent) if isinstance(end, Finished) else writers[key].discard()
+                    del writers[key]
+                yield job.fingerprint, end
+    except OSError as error:
+        error.filename = error.filename or str(next(iter(folders.values())).parents[1])
+        raise
+    finally:
+        for writer in writers.values():
+            writer.discard()

@@ -7,8 +7,8 @@ import cv2
 import numpy as np
 
 from kinesic.data.recipe import Recipe
-from kinesic.data.segments import SLACK_SECONDS
-from kinesic.data.video import in_colour
+from kinesic.data.types import SLACK_SECONDS
+from kinesic.data.video.pictures import in_colour
 
 
 def _paper(count: int, recipe: Recipe) -> np.ndarray:
@@ -23,15 +23,15 @@ def _spread(count: int, recipe: Recipe) -> np.ndarray:
 
 
 def _random(count: int, recipe: Recipe) -> np.ndarray:
-    chance = np.random.default_rng([recipe.seed, count])
-    return chance.choice(count, recipe.frames, replace=count < recipe.frames)
+    rng = np.random.default_rng([recipe.seed, count])
+    return rng.choice(count, recipe.frames, replace=count < recipe.frames)
 
 
 # The samplings that pick a fixed number of frames, and so must first know how many there are.
 PICKS: dict[str, Callable[[int, Recipe], np.ndarray]] = {"count": _spread, "paper": _paper, "random": _random}
 
 
-class Ticks:
+class RateSampler:
     """Passes the first frame at or after each multiple of 1 / fps from `origin`, or else the first frame."""
 
     def __init__(self, fps: float | str, origin: float | None = None) -> None:
@@ -55,14 +55,14 @@ class Sampler:
     """
 
     def __init__(self, recipe: Recipe, times: Sequence[float] = (), origin: float | None = None) -> None:
-        self._recipe, self._ticks, self._seen = recipe, Ticks(recipe.fps, origin), 0
+        self._recipe, self._rate, self._seen = recipe, RateSampler(recipe.fps, origin), 0
         self._kept: np.ndarray | None = None
         if recipe.sampling in PICKS:
-            count = sum(map(Ticks(recipe.fps).due, times))
+            count = sum(map(RateSampler(recipe.fps).due, times))
             self._repeats = np.bincount(PICKS[recipe.sampling](count, recipe), minlength=count)
 
     def rows(self, seconds: float, load: Callable[[], np.ndarray]) -> int:
-        if not self._ticks.due(seconds):
+        if not self._rate.due(seconds):
             return 0
         self._seen += 1
         if self._recipe.sampling in PICKS:

@@ -1,6 +1,6 @@
 """How extraction runs. What it computes is in each modality's `Recipe`."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Literal
 
 from kinesic.data.schema import Count, Positive, Whole
@@ -23,4 +23,4 @@ class ExtractSettings:
     batch_size: Count | None = None
     decoders: Count | None = None
     timeout: Positive = 120.0
-    nvdec: Whole | None = field(default=None, repr=False)  # A sweep's folders are named after the repr.
+    nvdec: Whole | None = None

@@ -8,25 +8,24 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from kinesic.data.channels import usual_channels
 from kinesic.data.fingerprints import content_digests, fingerprint_of
-from kinesic.data.frames import bytes_of
 from kinesic.data.recipe import Recipe
-from kinesic.data.recordings import Manifest, Recording, Stream
+from kinesic.data.signals.reader import usual_channels
 from kinesic.data.store import DamagedStoreError, Store
+from kinesic.data.types import Manifest, Recording, Stream
+from kinesic.data.video.frames import bytes_of
 from kinesic.errors import Failure, listing
 from kinesic.extract.calibration import calibrated, fastest
 from kinesic.extract.engine import Engine
 from kinesic.extract.jobs import Failed, Job
-from kinesic.extract.merge import Target, merge, sweep_parts
-from kinesic.extract.parts import is_whole
+from kinesic.extract.merge import StoreUpdate, merge, sweep_parts
+from kinesic.extract.parts import JobResult, is_whole, write_parts
 from kinesic.extract.weights import identified
-from kinesic.extract.work import Ending, write_parts
 from kinesic.progress import progress
 
 log = logging.getLogger(__name__)
 
-Worker = Callable[[Engine, Sequence[Job], dict[str, Path]], Iterable[Ending]]
+Worker = Callable[[Engine, Sequence[Job], dict[str, Path]], Iterable[JobResult]]
 # A recording's id and a stream's column.
 Cell = tuple[str, str]
 
@@ -112,7 +111,7 @@ def update_stores(
 
 
 def _plan(
-    targets: dict[str, Target], streams: dict[Cell, Stream], *, whole_store: bool
+    targets: dict[str, StoreUpdate], streams: dict[Cell, Stream], *, whole_store: bool
 ) -> dict[tuple[str, str], Job]:
     """Return the jobs by column and fingerprint, so that identical sources are decoded once."""
     jobs: dict[tuple[str, str], Job] = {}
@@ -126,7 +125,7 @@ def _plan(
     return jobs
 
 
-def _work(jobs: list[Job], targets: dict[str, Target], engine: Engine, worker: Worker) -> dict[str, str]:
+def _work(jobs: list[Job], targets: dict[str, StoreUpdate], engine: Engine, worker: Worker) -> dict[str, str]:
     """Turn jobs into parts, and return by fingerprint why any failed."""
     paths, reasons = {job.fingerprint: job.stream.path for job in jobs}, {}
     endings = worker(engine, jobs, {name: target.parts for name, target in targets.items()})
@@ -139,7 +138,9 @@ def _work(jobs: list[Job], targets: dict[str, Target], engine: Engine, worker: W
     return reasons
 
 
-def _target(path: Path, recipe: Recipe, manifest: Manifest, overwrite: bool, engine: Engine | None) -> Target:
+def _target(
+    path: Path, recipe: Recipe, manifest: Manifest, overwrite: bool, engine: Engine | None
+) -> StoreUpdate:
     """Complete a recipe from its weights and the published store, and refuse a store of another recipe.
 
     Args:
@@ -149,7 +150,7 @@ def _target(path: Path, recipe: Recipe, manifest: Manifest, overwrite: bool, eng
     if path.exists():
         with contextlib.suppress(DamagedStoreError), Store(path) as store:
             stored, held = store.recipe, set(store.ids)
-    if recipe.view == "signal":
+    if recipe.is_signal:
         recipe = dataclasses.replace(recipe, channels=_channels(recipe.stream, manifest, stored, held))
         # The columns have changed in the very files that the store was made from, so all of it is stale.
         overwrite |= bool(stored and stored.channels and stored.channels != recipe.channels)
@@ -162,7 +163,7 @@ def _target(path: Path, recipe: Recipe, manifest: Manifest, overwrite: bool, eng
         recipe = fastest(recipe, path, engine)
     if stored and not stored.differences(recipe):
         recipe = dataclasses.replace(recipe, calibration=stored.calibration)
-    target = Target(path, recipe, overwrite)
+    target = StoreUpdate(path, recipe, overwrite)
     with target.published():
         return target
 
@@ -179,7 +180,7 @@ def _channels(
     return of_held if changed else stored.channels
 
 
-def _survey(target: Target, *, whole_store: bool) -> dict[str, str]:
+def _survey(target: StoreUpdate, *, whole_store: bool) -> dict[str, str]:
     """Note what is wrong with the store, and return the wanted recordings that no store or part holds."""
     held: dict[str, str] = {}
     with target.published() as store:

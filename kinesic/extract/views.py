@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image
 
 from kinesic.data.recipe import Recipe
-from kinesic.data.video import in_colour
+from kinesic.data.video.pictures import in_colour
 
 # The size that a view is taken at when no encoder sets one.
 RAW_SIZE = 128

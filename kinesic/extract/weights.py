@@ -12,7 +12,13 @@ from kinesic.data.files import version_of
 from kinesic.data.recipe import Recipe
 from kinesic.errors import KinesicError, command, unknown
 from kinesic.machine import cache_folder
-from kinesic.models.sources import CUSTOM_ENCODERS, ENCODER_CARD, ENCODER_WEIGHTS, SHORT_NAMES, Source
+from kinesic.models.encoders.sources import (
+    CUSTOM_ENCODERS,
+    ENCODER_CARD,
+    ENCODER_WEIGHTS,
+    SHORT_NAMES,
+    WeightsSource,
+)
 
 WEIGHT_SUFFIXES = (".safetensors", ".pth", ".pt", ".bin")
 
@@ -26,18 +32,18 @@ def full_name(encoder: str) -> str:
     return SHORT_NAMES.get(encoder.lower().replace("_", "").replace("-", ""), encoder)
 
 
-def locate(encoder: str) -> Source:
+def locate(encoder: str) -> WeightsSource:
     """Return where an encoder's weights are. A timm model is downloaded only if it is not cached."""
     path = Path(name := full_name(encoder))
     if name in CUSTOM_ENCODERS:
-        return Source(name)
+        return WeightsSource(name)
     if (path / ENCODER_CARD).is_file():
-        return Source(name, path / ENCODER_WEIGHTS, json.loads((path / ENCODER_CARD).read_bytes()))
+        return WeightsSource(name, path / ENCODER_WEIGHTS, json.loads((path / ENCODER_CARD).read_bytes()))
     if path.is_file():
-        return Source(None, path)
+        return WeightsSource(None, path)
     if path.is_absolute() or path.suffix in WEIGHT_SUFFIXES or path.is_dir():
         raise KinesicError(f"{path} is neither a weights file nor a finished `finetune` folder.")
-    return Source(name.removeprefix("timm/"), _hub_file(name))
+    return WeightsSource(name.removeprefix("timm/"), _hub_file(name))
 
 
 def weights_folder() -> Path:
@@ -85,7 +91,7 @@ def _hub_file(name: str) -> Path:
         ) from error
 
 
-def digest(source: Source) -> str:
+def digest(source: WeightsSource) -> str:
     """Return the SHA-256 of an encoder's weights."""
     if source.file:
         return _file_digest(source.file, version_of(source.file))
@@ -139,7 +145,7 @@ def network_of(recipe: Recipe) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:24]
 
 
-def checked_source(recipe: Recipe) -> Source:
+def checked_source(recipe: Recipe) -> WeightsSource:
     """Return the weights that a recipe was made with."""
     source = locate(recipe.encoder or "")
     if digest(source) != recipe.weights:

@@ -11,26 +11,25 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
-from kinesic.data.frames import bytes_of
+from kinesic.data.video.frames import bytes_of
 from kinesic.errors import KinesicError, require
 from kinesic.extract.engine import Engine
 from kinesic.extract.jobs import Finished, Job
-from kinesic.extract.parts import is_whole, read_part
+from kinesic.extract.parts import JobResult, is_whole, read_part, write_parts
 from kinesic.extract.settings import ExtractSettings
 from kinesic.extract.update import Worker
-from kinesic.extract.work import Ending, write_parts
 from kinesic.machine import cores
 from kinesic.progress import logged
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
-Item = TypeVar("Item")
+U = TypeVar("U")
 
 # A task keeps all of a worker's cores busy, and starts its decoders anew. So there are only enough tasks
 # for workers that join late, and for a steady count of progress.
 TASKS, TASK_BYTES = (16, 256), 1 << 28
-LEAST_WORKER_BYTES = 4 << 30
+MIN_WORKER_BYTES = 4 << 30
 
 
 @contextlib.contextmanager
@@ -48,7 +47,7 @@ def _connected(address: str) -> Iterator[Any]:
             log.warning("The scheduler at %s has no workers yet; waiting for one.", address)
             client.wait_for_workers(1)
         limits = [each["memory_limit"] for each in client.scheduler_info()["workers"].values()]
-        if (least := min(filter(None, limits), default=LEAST_WORKER_BYTES)) < LEAST_WORKER_BYTES:
+        if (least := min(filter(None, limits), default=MIN_WORKER_BYTES)) < MIN_WORKER_BYTES:
             log.warning(
                 "Dask kills a worker at %.1f GiB. Start workers with --memory-limit 0.", least / 2**30
             )
@@ -61,7 +60,7 @@ def _connected(address: str) -> Iterator[Any]:
 
 
 def _results(
-    client: Any, work: Callable[[Sequence[Item]], list[T]], items: Sequence[Item], tasks: int
+    client: Any, work: Callable[[Sequence[U]], list[T]], items: Sequence[U], tasks: int
 ) -> Iterator[T]:
     """Deal items out to tasks, and yield results as they come. Dask repeats a dead worker's task."""
     from distributed import as_completed
@@ -71,7 +70,7 @@ def _results(
         yield from future.result()
 
 
-def in_bundles(address: str, work: Callable[[Sequence[Item]], list[T]], items: Sequence[Item]) -> list[T]:
+def in_bundles(address: str, work: Callable[[Sequence[U]], list[T]], items: Sequence[U]) -> list[T]:
     """Give `work` the items on a cluster: to every worker some, and at most one for each core at a time."""
     with _connected(address) as client:
         offered = client.run(cores).values()
@@ -93,7 +92,7 @@ def _alone(call: Callable[[], Any]) -> Any:
 def extracting_on(address: str) -> Worker:
     """Return a stand-in for `write_parts` that spreads the jobs over a cluster."""
 
-    def work(engine: Engine, jobs: Sequence[Job], folders: dict[str, Path]) -> Iterator[Ending]:
+    def work(engine: Engine, jobs: Sequence[Job], folders: dict[str, Path]) -> Iterator[JobResult]:
         places = {name: folder.resolve() for name, folder in folders.items()}
         # Workers have working folders of their own.
         jobs = [
@@ -117,9 +116,9 @@ _engine = functools.lru_cache(1)(Engine)
 
 def _extract(
     settings: ExtractSettings, device: str, folders: dict[str, Path], jobs: Sequence[Job]
-) -> list[Ending]:
+) -> list[JobResult]:
     """Extract on a worker, which keeps its encoders, and skips what a dead worker had finished."""
-    endings: list[Ending] = []
+    endings: list[JobResult] = []
     todo = []
     for job in jobs:
         parts = [folders[name] / job.fingerprint for name in job.recipes]

@@ -11,14 +11,14 @@ import yaml
 
 from kinesic.data.recipe import Recipe
 from kinesic.data.schema import build
-from kinesic.data.segments import BACKGROUND
 from kinesic.data.store import stored_recipes
+from kinesic.data.types import BACKGROUND
 from kinesic.errors import KinesicError, unknown
 from kinesic.extract.settings import ExtractSettings
-from kinesic.models.settings import HeadSettings
-from kinesic.models.sources import read_card
+from kinesic.models.encoders.sources import read_card
+from kinesic.models.heads.settings import HeadSettings
+from kinesic.train.heads.settings import TrainSettings
 from kinesic.train.pixels.settings import FinetuneSettings
-from kinesic.train.settings import TrainSettings
 
 PRESETS = {path.stem: path for path in sorted(Path(__file__).with_name("presets").glob("*.yaml"))}
 
@@ -93,10 +93,6 @@ class Config:
     head: HeadSettings = field(default_factory=HeadSettings)
     train: TrainSettings = field(default_factory=TrainSettings)
     finetune: FinetuneSettings = field(default_factory=FinetuneSettings)
-
-    def plain(self) -> dict[str, Any]:
-        """Return the settings as YAML or JSON would hold them."""
-        return dict(yaml.safe_load(yaml.safe_dump(dataclasses.asdict(self), sort_keys=False)))
 
 
 def resolve(options: Options, features: Path | None = None) -> Config:

@@ -6,18 +6,17 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from kinesic.data.annotations import write_predictions
 from kinesic.data.files import write_text
-from kinesic.data.manifest import read_manifest
+from kinesic.data.formats.annotations import write_predictions
+from kinesic.data.manifest.reader import read_manifest
 from kinesic.data.outputs import Outputs, refuse_inputs
-from kinesic.data.recordings import Task
-from kinesic.data.runs import FoldResult, Outcome, is_run, read_results, read_run
-from kinesic.data.segments import BACKGROUND
-from kinesic.errors import KinesicError, command, listing, unknown
-from kinesic.evaluate.counts import class_names
+from kinesic.data.runs.records import FoldResult, RecordingResult, is_run, read_results, read_run
+from kinesic.data.types import BACKGROUND, Task
+from kinesic.errors import KinesicError, command, counted, listing, unknown
+from kinesic.evaluate.external import external_results
 from kinesic.evaluate.metrics import TITLES, all_metrics, headline
-from kinesic.evaluate.outside import outside_outcomes
-from kinesic.evaluate.pages import counted
+from kinesic.evaluate.statistics import class_names
+from kinesic.evaluate.text_table import text_table
 
 FEW_UNITS = 5
 NO_SUBJECTS = (
@@ -41,12 +40,15 @@ class Evaluation:
 
     def __str__(self) -> str:
         scores, bounds = headline(self.metrics), self.metrics["intervals"]["bounds"]
-        width = max((len(TITLES.get(name, name)) for name in scores), default=0)
-        lines = [
-            f"  {TITLES.get(name, name):{width}} {value:6.1f}"
-            + ("  ({:.1f} to {:.1f})".format(*bounds[name]) if name in bounds else "")
+        rows = [
+            [
+                TITLES.get(name, name),
+                value,
+                "({:.1f} to {:.1f})".format(*bounds[name]) if name in bounds else "",
+            ]
             for name, value in scores.items()
         ]
+        lines = [f"  {line}" for line in text_table([""] * 3, rows)]
         first, *notes = self.metrics["notes"]
         return "\n".join([first, *lines, *notes, f"Report: {self.report_path}"])
 
@@ -84,7 +86,7 @@ def evaluate(
         raise KinesicError(
             f"{target} has no truth to score against. Give it a label or an annotations column."
         )
-    outcomes, notes = outside_outcomes(manifest, source, folder)
+    outcomes, notes = external_results(manifest, source, folder)
     results = [FoldResult(rule="", epoch=0, seed=0, history=(), outcomes=tuple(outcomes))]
     ignore = [BACKGROUND] if ignore is None else _known(ignore, outcomes)
     return write_evaluation(
@@ -131,7 +133,9 @@ def _own_scores(results: Sequence[FoldResult]) -> dict[str, Any]:
     }
 
 
-def _known(ignore: Sequence[str], outcomes: Sequence[Outcome], classes: Sequence[str] = ()) -> list[str]:
+def _known(
+    ignore: Sequence[str], outcomes: Sequence[RecordingResult], classes: Sequence[str] = ()
+) -> list[str]:
     names = [ignore] if isinstance(ignore, str) else list(ignore)
     known = {BACKGROUND, *classes, *class_names((*each.truth, *each.predicted) for each in outcomes)}
     for name in set(names) - known:
@@ -174,7 +178,7 @@ def write_evaluation(
         source or folder / "predictions.csv",
         folder / "report.html",
     )
-    from kinesic.evaluate.report import write_report
+    from kinesic.evaluate.report.report import write_report
 
     refuse_inputs([result.metrics_path, result.report_path], [source] if source else [])
     with Outputs("evaluate", folder, overwrite=overwrite, reserved=is_run(folder)).writing():

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Unpack
 
-from kinesic.data.manifest import read_manifest
+from kinesic.data.manifest.reader import read_manifest
 from kinesic.data.recipe import Recipe
-from kinesic.data.recordings import Manifest
+from kinesic.data.types import Manifest
 from kinesic.errors import KinesicError
 from kinesic.extract.engine import Engine
+from kinesic.extract.parts import write_parts
 from kinesic.extract.update import Extraction, update_stores
-from kinesic.extract.work import write_parts
 from kinesic.pipeline.cluster import extracting_on
 from kinesic.pipeline.config import Config, Options, resolve
 from kinesic.pipeline.modalities import recipes_for

@@ -4,7 +4,7 @@ import dataclasses
 import re
 
 from kinesic.data.recipe import Recipe
-from kinesic.data.recordings import Manifest
+from kinesic.data.types import Manifest
 from kinesic.errors import KinesicError, unknown
 from kinesic.extract.views import VIEWS
 from kinesic.pipeline.config import Config

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Unpack
 
-from kinesic.data.manifest import read_manifest
-from kinesic.data.recordings import Manifest
-from kinesic.data.runs import Split
+from kinesic.data.manifest.reader import read_manifest
+from kinesic.data.runs.records import Split
+from kinesic.data.schema import to_plain
+from kinesic.data.types import Manifest
 from kinesic.errors import Failure, KinesicError, raise_faults
 from kinesic.extract.update import Extraction
 from kinesic.pipeline.config import Options, resolve
@@ -21,7 +22,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Result:
+class RunResult:
     """What `run` did. There is no evaluation if no recording was held out for testing."""
 
     extraction: Extraction
@@ -48,7 +49,7 @@ def run(
     overwrite: bool = False,
     scheduler: str | None = None,
     **options: Unpack[Options],
-) -> Result:
+) -> RunResult:
     """Go from a manifest or class folders to a trained model and a scored report in `output`.
 
     Repeated, it does only what is missing or changed. A stream that cannot be read is listed in the
@@ -69,7 +70,7 @@ def run(
     splits = plan_splits(described, config, stores, folder)
     check_free(folder)
     if not overwrite:
-        check_settings(folder, config.plain())
+        check_settings(folder, to_plain(config))
 
     def train_head(extraction: Extraction, stores: Path, folder: Path, splits: tuple[Split, ...]) -> Training:
         log.info("%s", extraction)
@@ -89,7 +90,7 @@ def run(
             raise
 
     if config.finetune.model:
-        from kinesic.pipeline.infold import train_tuned
+        from kinesic.pipeline.finetune.per_fold import train_tuned
 
         extraction, training = train_tuned(
             described, stores, folder, config, splits, train_head, overwrite=overwrite, scheduler=scheduler
@@ -98,7 +99,7 @@ def run(
         extraction = fill_stores(described, stores, config, overwrite=overwrite, scheduler=scheduler)
         training = train_head(extraction, stores, folder, splits)
     tested = any(split.test for split in training.splits)
-    return Result(extraction, training, evaluate(folder, overwrite=overwrite) if tested else None)
+    return RunResult(extraction, training, evaluate(folder, overwrite=overwrite) if tested else None)
 
 
 def without_failures(manifest: Manifest, extraction: Extraction) -> Manifest:

@@ -10,13 +10,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Unpack
 
-from kinesic.data.annotations import undeclared_labels
-from kinesic.data.channels import usual_channels
-from kinesic.data.files import replacing
-from kinesic.data.manifest import read_manifest
+from kinesic.data.files import atomic_write
+from kinesic.data.formats.annotations import undeclared_labels
+from kinesic.data.manifest.reader import read_manifest
 from kinesic.data.recipe import Recipe
-from kinesic.data.recordings import Manifest
-from kinesic.data.runs import (
+from kinesic.data.runs.records import (
     Run,
     Split,
     encoder_folder,
@@ -25,22 +23,24 @@ from kinesic.data.runs import (
     started_run,
     unfinished_folds,
 )
-from kinesic.data.segments import BACKGROUND, UNLABELLED
+from kinesic.data.schema import to_plain
+from kinesic.data.signals.reader import usual_channels
 from kinesic.data.store import Store, stored_recipes
+from kinesic.data.types import BACKGROUND, UNLABELLED, Manifest
 from kinesic.errors import KinesicError, command, raise_faults, unknown
-from kinesic.models.heads import HeadFactory, add_head, head_factory
-from kinesic.models.sources import ENCODER_CARD, ENCODER_WEIGHTS
+from kinesic.models.encoders.sources import ENCODER_CARD, ENCODER_WEIGHTS
+from kinesic.models.heads.registry import HeadFactory, add_head, head_factory
 from kinesic.pipeline.config import Config, Options, resolve
-from kinesic.pipeline.workers import Placement, place, side_by_side, train_all
-from kinesic.train.corpus import Example, examples_of, open_stores
-from kinesic.train.fold import Fold
-from kinesic.train.folder import data_digest, open_run, refuse_leaks, sole_writer
-from kinesic.train.label_channels import refuse_label_channels
-from kinesic.train.loop import isolated
-from kinesic.train.member import NO_LABELLED_TIME
+from kinesic.pipeline.parallel import Placement, parallel_map, place, train_all
+from kinesic.train.examples import Example, examples_of, open_stores
+from kinesic.train.folder import data_digest, open_run, sole_writer
+from kinesic.train.heads.fold import Fold
+from kinesic.train.heads.member import NO_LABELLED_TIME
+from kinesic.train.heads.workload import Workload
+from kinesic.train.leakage import refuse_label_channels, refuse_leaks
 from kinesic.train.overlaps import excerpts_of
 from kinesic.train.splits import classes_in, make_splits
-from kinesic.train.workload import Workload
+from kinesic.train.trainer import seeded
 
 log = logging.getLogger(__name__)
 
@@ -145,7 +145,7 @@ def earlier_splits(config: Config, features: Path | None, run: Path | None) -> I
     recipes = [*config.modalities.values(), *(stored_recipes(features) if features else ())]
     for folder in filter(None, [run, *(each.encoder for each in recipes)]):
         with contextlib.suppress(KinesicError):  # A damaged run is refused, or replaced, when it is opened.
-            if (earlier := started_run(Path(folder))) and key(earlier.config) == key(config.plain()):
+            if (earlier := started_run(Path(folder))) and key(earlier.config) == key(to_plain(config)):
                 yield earlier.splits
 
 
@@ -187,7 +187,7 @@ def fit_heads(
         facts = ((each.id, each.subject, each.truth, each.fingerprints) for each in examples.values())
         widths = {name: store.width for name, store in stores.items()}
         data, rates = data_digest(facts), _typed_rates(manifest)
-        run = Run("head", manifest.task, classes, recipes, widths, splits, config.plain(), data, rates)
+        run = Run("head", manifest.task, classes, recipes, widths, splits, to_plain(config), data, rates)
         stack.enter_context(sole_writer(folder))
         open_run(folder, run, overwrite=overwrite)
         keep_encoders(folder, recipes)
@@ -203,7 +203,7 @@ def fit_heads(
 def _named(store: Store, manifest: Manifest) -> Recipe:
     """Return a store's recipe. If it lacks its channels' names, the sources that it holds may have them."""
     recipe = store.recipe
-    if recipe.view != "signal" or recipe.channels:
+    if not recipe.is_signal or recipe.channels:
         return recipe
     held = (each.streams.get(recipe.stream) for each in manifest.recordings if each.id in store)
     names = usual_channels([stream for stream in held if stream])
@@ -234,14 +234,14 @@ def _train_folds(
         train_all(jobs, config.device, workload, scheduler)
     elif jobs:
         log.log(logging.DEBUG if threads else logging.INFO, "Training on %s.", placement)
-        side_by_side(jobs, placement)
+        parallel_map(jobs, placement)
     finishing = [functools.partial(_finish, fold, head_factory(config.head.name)) for fold in waiting]
-    side_by_side(finishing, Placement(("cpu",), 1 if scheduler else placement.workers, 1))
+    parallel_map(finishing, Placement(("cpu",), 1 if scheduler else placement.workers, 1))
 
 
 def _finish(fold: Fold, factory: HeadFactory, _device: str, threads: int) -> None:
     add_head(fold.head.name, factory)  # A worker knows nothing of a user's own head.
-    with isolated(0, threads=threads):
+    with seeded(0, threads=threads):
         fold.finish()
 
 
@@ -263,5 +263,5 @@ def keep_encoders(run: Path, recipes: dict[str, Recipe]) -> None:
         files = [source / ENCODER_WEIGHTS, source / ENCODER_CARD] if source.is_dir() else [source]
         for file in files if source.is_absolute() and source.exists() else ():
             if not (copy := home / file.relative_to(source.parent)).exists():
-                with replacing(copy) as draft:
-                    shutil.copyfile(file, draft)
+                with atomic_write(copy) as temp:
+                    shutil.copyfile(file, temp)

@@ -6,7 +6,7 @@ import hashlib
 import json
 import logging
 import sys
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +14,15 @@ import safetensors
 import yaml
 
 from kinesic.data.files import write_text
-from kinesic.data.names import subject_key
 from kinesic.data.outputs import Outputs
-from kinesic.data.recipe import Recipe
-from kinesic.data.runs import RUN_FILE, Run, Split, is_run, started_run, unfinished_folds, write_record
+from kinesic.data.runs.records import (
+    RUN_FILE,
+    Run,
+    is_run,
+    started_run,
+    unfinished_folds,
+    write_record,
+)
 from kinesic.errors import KinesicError, listing
 from kinesic.train.leftovers import delete_run, in_the_way, move_run_aside
 
@@ -28,9 +33,6 @@ CONFIG_FILE = "config.yaml"
 INCIDENTAL = ("device", "ignore", "extract.", "modalities.", "train.cache_mb", "train.trusted_channels")
 # Defaults that have changed, as (key, was, is). A run that has the old one is no run with other settings.
 FORMER_DEFAULTS = (("head.centre", 0.8, "auto"),)
-
-# A recording's subject, and the fingerprints of its streams.
-Identity = tuple[str | None, Sequence[str | None]]
 
 
 def data_digest(facts: Iterable[object]) -> str:
@@ -168,29 +170,3 @@ def _same_data(folder: Path, now: Run) -> bool:
 def _flat(section: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for key, value in section.items():
         yield from _flat(value, f"{prefix}{key}.") if isinstance(value, Mapping) else [(prefix + key, value)]
-
-
-def refuse_leaks(
-    recipes: Mapping[str, Recipe], recordings: Mapping[str, Identity], splits: Sequence[Split]
-) -> None:
-    """Refuse to test on anyone whom a fine-tuned encoder has been trained on.
-
-    Subjects are known by name. Recordings are known by content, since ids change, and coincide by chance.
-    """
-    tested = {id: recordings[id] for split in splits for id in split.test}
-    for name, recipe in recipes.items():
-        subjects, seen = (set((recipe.trained_on or {}).get(kind, ())) for kind in ("subjects", "recordings"))
-        subjects = set(map(subject_key, subjects))
-        leaked = {
-            subject or id
-            for id, (subject, digests) in tested.items()
-            if (subject and subject_key(subject) in subjects) or seen.intersection(digests)
-        }
-        if leaked:
-            raise KinesicError(
-                f"The encoder of {name} was fine-tuned on {listing(sorted(leaked))}, so testing on them "
-                "would be data leakage. Test on others, with a split column or the encoder's own "
-                "split_seed; or fine-tune inside each fold, with "
-                "`kinesic run --set finetune.model=resnet50`. If these are other people who share the "
-                "names, rename them in the subject column."
-            )

@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from kinesic.data.outputs import LEDGER, Outputs, back_up
-from kinesic.data.runs import RUN_FILE, fold_folder
-from kinesic.models.sources import ENCODER_CARD, ENCODER_WEIGHTS
+from kinesic.data.runs.records import RUN_FILE, fold_folder
+from kinesic.models.encoders.sources import ENCODER_CARD, ENCODER_WEIGHTS
 
 SHEETS = ("masks.png", "activations.png")
 # What only a program reads, in a run and in each of its folds.

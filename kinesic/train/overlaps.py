@@ -8,9 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kinesic.data.fingerprints import content_digests
-from kinesic.data.recordings import Recording
-from kinesic.data.segments import SLACK_SECONDS
 from kinesic.data.store import Store, store_paths
+from kinesic.data.types import SLACK_SECONDS, Recording
 from kinesic.errors import KinesicError
 
 

@@ -8,10 +8,9 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Seq
 
 import numpy as np
 
-from kinesic.data.frames import natural_key
-from kinesic.data.recordings import Recording
-from kinesic.data.runs import Split
-from kinesic.data.segments import UNLABELLED
+from kinesic.data.runs.records import Split
+from kinesic.data.types import UNLABELLED, Recording
+from kinesic.data.video.frames import natural_key
 from kinesic.errors import KinesicError, listing, raise_faults
 from kinesic.train.overlaps import Excerpt, overlapping
 

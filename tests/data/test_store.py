@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import kinesic
-from kinesic.data.files import replacing
+from kinesic.data.files import atomic_write
 from kinesic.data.store import DamagedStoreError
 from tests.stores import make_store
 
@@ -55,6 +55,6 @@ def test_a_damaged_index_is_noticed(path, name):
 
 def test_a_failed_write_leaves_the_old_file_and_no_draft(path):
     before = path.read_bytes()
-    with pytest.raises(ZeroDivisionError), replacing(path) as draft:
-        draft.write_bytes(bytes(draft.write_text("half") // 0))
+    with pytest.raises(ZeroDivisionError), atomic_write(path) as temp:
+        temp.write_bytes(bytes(temp.write_text("half") // 0))
     assert [file.read_bytes() for file in path.parent.iterdir()] == [before]

@@ -5,8 +5,8 @@ from itertools import groupby
 import numpy as np
 
 from kinesic.data.recipe import Recipe
-from kinesic.data.runs import FoldResult, Outcome, Run, Split, fold_folder, write_record
-from kinesic.data.segments import Extent, Segment
+from kinesic.data.runs.records import FoldResult, RecordingResult, Run, Split, fold_folder, write_record
+from kinesic.data.types import Extent, Segment
 
 
 def segments(frames, *, rate=10.0, confidence=None):
@@ -22,12 +22,12 @@ def segments(frames, *, rate=10.0, confidence=None):
 def outcome(truth, predicted, *, id="r", subject=None, confidence=None, rate=10.0, media=None):
     guesses = segments(predicted, rate=rate, confidence=confidence)
     extent = Extent(0.0, len(truth) / rate, rate)
-    return Outcome(id, subject, extent, segments(truth, rate=rate), guesses, media=media)
+    return RecordingResult(id, subject, extent, segments(truth, rate=rate), guesses, media=media)
 
 
 def clip(truth, *ranked, id="c", subject=None, confidence=None, media=None):
     sides = (Segment(0.0, 1.0, truth),), (Segment(0.0, 1.0, ranked[0], confidence),)
-    return Outcome(id, subject, Extent(0.0, 1.0, 10.0), *sides, dict.fromkeys(ranked, 0.1), media)
+    return RecordingResult(id, subject, Extent(0.0, 1.0, 10.0), *sides, dict.fromkeys(ranked, 0.1), media)
 
 
 def fold(*outcomes, history=()):

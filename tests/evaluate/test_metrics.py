@@ -7,10 +7,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kinesic.data.runs import Outcome
-from kinesic.data.segments import Extent, Segment
-from kinesic.evaluate.counts import levenshtein
+from kinesic.data.runs.records import RecordingResult
+from kinesic.data.types import Extent, Segment
 from kinesic.evaluate.metrics import all_metrics, score
+from kinesic.evaluate.statistics import levenshtein
 from tests.evaluate.outcomes import clip, fold, outcome
 
 A = outcome("--AAAA--BBBBBBBBCCCC", "--AA-A--B-------AACC", id="a", subject="s1")
@@ -39,7 +39,7 @@ def test_jaccard():
 def test_levenshtein_keeps_repeats_and_is_not_clamped():
     def gestures(*sides):
         made = [tuple(Segment(i, i + 1, label) for i, label in enumerate(side)) for side in sides]
-        return Outcome("r", None, Extent(0, 4, 10), *made)
+        return RecordingResult("r", None, Extent(0, 4, 10), *made)
 
     examples = [gestures("1234", "134"), gestures("5", "667"), gestures("22", "")]
     assert score("segment", examples)["levenshtein_accuracy"] == near(14.29)

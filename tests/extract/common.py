@@ -70,7 +70,9 @@ def wait_for(condition, seconds=60):
 
 
 def decoders_of(pid):
-    return [each for each in psutil.Process(pid).children() if "kinesic.extract.decoders" in each.cmdline()]
+    return [
+        each for each in psutil.Process(pid).children() if "kinesic.extract.decode.pool" in each.cmdline()
+    ]
 
 
 def is_gone(process):

@@ -12,7 +12,7 @@ from kinesic.pipeline.config import resolve
 from tests.extract.common import contents
 from tests.videos import textured, write_video
 
-openvino_runtime = pytest.importorskip("kinesic.extract.openvino_runtime")
+openvino_runtime = pytest.importorskip("kinesic.extract.runtimes.openvino_runtime")
 
 # The modalities that release 1.0 had by default.
 FIRST_RELEASE = {

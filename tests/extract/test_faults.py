@@ -12,13 +12,13 @@ import numpy as np
 import pytest
 
 import kinesic
-from kinesic.data.files import draft_of
+from kinesic.data.files import temp_path
 from kinesic.data.recipe import Recipe
-from kinesic.data.recordings import Stream
+from kinesic.data.types import Stream
 from kinesic.extract import merge as merging
 from kinesic.extract.engine import Engine
 from kinesic.extract.jobs import Chunk, Job
-from kinesic.extract.merge import Target, merge
+from kinesic.extract.merge import StoreUpdate, merge
 from kinesic.extract.settings import ExtractSettings
 from tests.extract.common import (
     MAIN,
@@ -123,13 +123,13 @@ def test_a_disk_with_no_room_for_a_draft_is_not_taken_for_a_rival(tmp_path, monk
 
     monkeypatch.setattr(Path, "touch", full)
     with pytest.raises(OSError, match="No space"):
-        merge(Target(tmp_path / "a.h5", Recipe(), False))
+        merge(StoreUpdate(tmp_path / "a.h5", Recipe(), False))
 
 
 def test_two_merges_that_overlap_both_get_in_and_a_dead_writer_blocks_neither(tmp_path, monkeypatch):
     first, second = write_clips(tmp_path / "clips", 2)
     (out := tmp_path / "out").mkdir()
-    draft_of(out / "video.h5").write_bytes(b"left by a dead writer")
+    temp_path(out / "video.h5").write_bytes(b"left by a dead writer")
     rivals, real = [second], merging.write_store
 
     def overtaken(*arguments):
@@ -154,10 +154,10 @@ def test_a_store_that_windows_will_not_replace_is_named_and_loses_nothing(tmp_pa
     first, second = write_clips(tmp_path / "clips", 2)
     kinesic.extract(first, out := tmp_path / "out", config=PLAIN)
 
-    def replace(draft, path, real=Path.replace):
+    def replace(temp, path, real=Path.replace):
         if path.suffix == ".h5":
-            raise in_use(draft, 5)
-        return real(draft, path)
+            raise in_use(temp, 5)
+        return real(temp, path)
 
     with monkeypatch.context() as patch:
         patch.setattr(Path, "replace", replace)
@@ -171,7 +171,7 @@ def test_a_store_that_windows_will_not_replace_is_named_and_loses_nothing(tmp_pa
 
 def test_a_merge_waits_for_a_rival_whose_draft_windows_will_not_delete(tmp_path, monkeypatch):
     (clip,) = write_clips(tmp_path / "clips", 1)
-    (rival := draft_of(tmp_path / "video.h5")).touch()
+    (rival := temp_path(tmp_path / "video.h5")).touch()
 
     def unlink(path, missing_ok=False, real=Path.unlink):
         if path == rival:

@@ -8,7 +8,7 @@ import pytest
 import kinesic
 from kinesic import KinesicError
 from kinesic.data import fingerprints
-from kinesic.data.manifest import read_manifest
+from kinesic.data.manifest.reader import read_manifest
 from kinesic.extract.update import share_of
 from tests.extract.common import contents, leftovers, run, settings
 from tests.videos import PLAIN, numbered, numbers_in, write_clips, write_frames, write_sound, write_video

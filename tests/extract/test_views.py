@@ -3,10 +3,10 @@ from typing import get_args, get_type_hints
 import numpy as np
 import pytest
 
-from kinesic.data import video
 from kinesic.data.recipe import Recipe
-from kinesic.data.recordings import Stream
-from kinesic.extract.decode import Reader
+from kinesic.data.types import Stream
+from kinesic.data.video import reader as video
+from kinesic.extract.decode.reader import JobReader
 from kinesic.extract.jobs import Chunk, Job
 from kinesic.extract.views import VIEWS
 from tests.videos import numbered, numbers_in, textured, write_frames, write_video
@@ -24,7 +24,7 @@ TAKEN = {
 def sample(path, **recipe):
     """Return the times and drawn numbers of the rows that a recipe takes."""
     recipe = Recipe(**{"pooling": "grid", "grid": 8, "size": 32, "fps": "native", "frames": 4} | recipe)
-    (chunk, _) = Reader({}).read(Job("a", Stream(path), {"m": recipe}))
+    (chunk, _) = JobReader({}).read(Job("a", Stream(path), {"m": recipe}))
     assert numbers_in(chunk.values) == chunk.frames.tolist()
     return chunk.times.repeat(chunk.repeats), chunk.frames.repeat(chunk.repeats).tolist()
 
@@ -87,7 +87,7 @@ def test_motion_sampling_skips_still_frames(tmp_path):
         Stream(write_frames(tmp_path, [one, one, two, two, one])),
         {"m": Recipe(fps="native", sampling="motion")},
     )
-    assert next(Reader({}).read(job)).frames.tolist() == [0, 2, 4]
+    assert next(JobReader({}).read(job)).frames.tolist() == [0, 2, 4]
 
 
 def test_sparse_times_rise_to_the_end_through_b_frames(tmp_path):
@@ -103,6 +103,6 @@ def test_one_decode_feeds_every_modality(tmp_path, monkeypatch):
     )
     recipes = {name: Recipe(view=name, fps=5 * (1 + n), size=32) for n, name in enumerate(VIEWS)}
     job = Job("a", Stream(write_video(tmp_path / "a.mp4", textured(30))), recipes)
-    rows = {chunk.modality: len(chunk.times) for chunk in Reader({}).read(job) if isinstance(chunk, Chunk)}
+    rows = {chunk.modality: len(chunk.times) for chunk in JobReader({}).read(job) if isinstance(chunk, Chunk)}
     assert rows == {name: recipe.fps for name, recipe in recipes.items()}
     assert len(opened) == 1

@@ -10,16 +10,16 @@ from torch import nn
 
 import kinesic
 from kinesic.data.recipe import Recipe
-from kinesic.data.recordings import Stream
-from kinesic.extract import sections
-from kinesic.extract.changes import Changes
+from kinesic.data.types import Stream
+from kinesic.extract.decode import sections
 from kinesic.extract.engine import Engine
 from kinesic.extract.jobs import Job
+from kinesic.extract.pooling import ChangePooling
+from kinesic.extract.runtimes.torch_runtime import torch_runtime
 from kinesic.extract.settings import ExtractSettings
-from kinesic.extract.torch_runtime import torch_runtime
 from kinesic.extract.weights import identified
-from kinesic.models.encoder import Encoder
-from kinesic.models.sources import Backbone
+from kinesic.models.encoders.encoder import Encoder
+from kinesic.models.encoders.sources import Backbone
 from tests.gpu.weights import RESNET, TINY
 from tests.videos import textured, write_video
 
@@ -73,7 +73,7 @@ def test_a_chunk_is_resized_encoded_and_pooled_without_waiting(device, never_wai
     _, runtime = small_runtime(device, "auto")
     pictures, changes = (
         np.stack([*textured(6, size=(40, 24) if runtime.feed.resizes else (16, 16))]),
-        Changes(),
+        ChangePooling(),
     )
     with never_waiting():
         rows = [runtime.encode(pictures, changes) for _ in range(2)]
@@ -84,7 +84,7 @@ def test_a_chunk_is_resized_encoded_and_pooled_without_waiting(device, never_wai
 
 def test_a_still_frame_has_no_change_in_a_batch_of_any_filling(device):
     _, runtime = small_runtime(device, "auto")
-    still, changes = np.stack([*textured(7, size=(16, 16), shift=0)]), Changes()
+    still, changes = np.stack([*textured(7, size=(16, 16), shift=0)]), ChangePooling()
     rows = np.vstack([runtime.encode(part, changes) for part in np.split(still, [4, 5])])
     assert (rows == rows[0]).all()
 
@@ -100,7 +100,7 @@ def test_a_network_that_reads_values_back_still_runs(device):
 
 
 def test_a_split_video_has_exactly_the_rows_of_one_pass(tmp_path, device, monkeypatch):
-    monkeypatch.setattr(sections, "LEAST_BYTES", 1)
+    monkeypatch.setattr(sections, "MIN_BYTES", 1)
     video = write_video(tmp_path / "a.mp4", textured(300), rate=10)
     recipe = Recipe(encoder=TINY, size=32, pooling="change")
     assert np.array_equal(*(rows_of(video, recipe, device, decoders=count) for count in (1, 3)))

@@ -3,12 +3,13 @@ import torch
 from safetensors.torch import load_file
 
 import kinesic
-from kinesic.data.runs import read_results, read_run
-from kinesic.models.heads import HEADS
-from kinesic.train import loop, member
+from kinesic.data.runs.records import read_results, read_run
+from kinesic.models.heads.registry import HEADS
+from kinesic.train import trainer as loop
+from kinesic.train.heads import member
 from kinesic.train.pixels import course
-from tests.finetune.scenes import blobs, dots
 from tests.gpu.weights import TINY
+from tests.scenes import blobs, dots
 from tests.signals import QUICK, gestures
 
 

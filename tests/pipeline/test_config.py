@@ -1,14 +1,15 @@
 import pytest
 
 from kinesic import KinesicError
+from kinesic.data.schema import to_plain
 from kinesic.pipeline.config import PRESETS, resolve
-from kinesic.pipeline.variants import PLANS, read_plan, variants_of
+from kinesic.pipeline.sweep.variants import PLANS, read_plan, variants_of
 
 
 @pytest.mark.parametrize("name", PRESETS)
 def test_a_saved_configuration_resolves_to_itself(name):
     config = resolve({"config": name})
-    assert resolve({"config": config.plain()}) == config
+    assert resolve({"config": to_plain(config)}) == config
 
 
 def test_set_beats_options_which_beat_files(tmp_path):

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import kinesic
-from kinesic.data.segments import Segment
+from kinesic.data.types import Segment
 from tests.signals import found_and_false, write_csv
 
 RATE = 20

@@ -8,7 +8,7 @@ import pytest
 
 import kinesic
 from kinesic import KinesicError
-from kinesic.data.runs import read_results, read_run
+from kinesic.data.runs.records import read_results, read_run
 from tests.signals import CLASSES, QUICK, clips, gestures, read_csv, write_csv
 
 FAST = {"epochs": 1, "set": {**QUICK, "train.members": 1}}

@@ -7,11 +7,11 @@ import pytest
 
 import kinesic
 from kinesic import KinesicError
-from kinesic.data.runs import read_results, read_run
+from kinesic.data.runs.records import read_results, read_run
 from kinesic.pipeline.config import resolve
-from kinesic.train import loop
+from kinesic.train import trainer as loop
 from kinesic.train.folder import open_run
-from kinesic.train.lessons import Lessons
+from kinesic.train.heads.dataset import WindowDataset
 from tests.signals import QUICK, clips, gestures, read_csv, write_csv
 
 
@@ -122,7 +122,7 @@ def test_overwriting_spares_notes_and_the_encoder_in_use(manifest, tmp_path):
 
 @pytest.mark.parametrize(("damaged", "passes"), [(False, 4), (True, 6)])
 def test_repeating_a_stopped_overwrite_resumes_if_it_can(manifest, tmp_path, monkeypatch, damaged, passes):
-    shuffled, calls = Lessons.shuffled, []
+    shuffled, calls = WindowDataset.shuffled, []
 
     def interrupted(*arguments):
         calls.append(1)
@@ -131,7 +131,7 @@ def test_repeating_a_stopped_overwrite_resumes_if_it_can(manifest, tmp_path, mon
         return shuffled(*arguments)
 
     run(manifest, tmp_path / "run")
-    monkeypatch.setattr(Lessons, "shuffled", interrupted)
+    monkeypatch.setattr(WindowDataset, "shuffled", interrupted)
     monkeypatch.setattr(loop, "CHECKPOINT_SECONDS", 0)
     with pytest.raises(KeyboardInterrupt):
         run(manifest, tmp_path / "run", epochs=3, overwrite=True)
@@ -146,8 +146,8 @@ def test_a_second_training_cannot_enter_a_folder_in_use(manifest, tmp_path, monk
         monkeypatch.undo()
         with pytest.raises(KinesicError, match="Another training is writing"):
             run(manifest, tmp_path / "run", seed=1, overwrite=True)
-        return Lessons.shuffled(*arguments)
+        return WindowDataset.shuffled(*arguments)
 
-    monkeypatch.setattr(Lessons, "shuffled", meanwhile)
+    monkeypatch.setattr(WindowDataset, "shuffled", meanwhile)
     run(manifest, tmp_path / "run")
     assert read_run(tmp_path / "run").config["seed"] == 0

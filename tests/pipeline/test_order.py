@@ -1,5 +1,5 @@
 import kinesic
-from tests.finetune.scenes import dots
+from tests.scenes import dots
 
 
 def test_the_lstm_tells_a_dot_from_its_reverse(tmp_path):

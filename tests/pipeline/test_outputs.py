@@ -12,7 +12,7 @@ from kinesic.cli.main import cli
 from kinesic.data.files import write_text
 from kinesic.data.formats.elan import write_eaf
 from kinesic.data.outputs import LEDGER, Outputs
-from kinesic.data.segments import Segment
+from kinesic.data.types import Segment
 from tests.signals import CLASSES, QUICK, clips, gestures
 
 FAST = {"epochs": 1, "set": {**QUICK, "train.members": 1}}

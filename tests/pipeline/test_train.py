@@ -9,10 +9,11 @@ from torch import nn
 
 import kinesic
 from kinesic import KinesicError
-from kinesic.data.runs import read_results, read_run
-from kinesic.models.heads import HEADS, add_head
-from kinesic.train import loop, model
-from kinesic.train.lessons import Lessons
+from kinesic.data.runs.records import read_results, read_run
+from kinesic.models.heads.registry import HEADS, add_head
+from kinesic.train import trainer as loop
+from kinesic.train.heads import model
+from kinesic.train.heads.dataset import WindowDataset
 from tests.signals import CLASSES, QUICK, clips, found_and_false, gestures, read_csv, write_csv
 
 
@@ -87,7 +88,7 @@ def test_an_interrupted_run_is_called_unusable_and_resumes_to_the_same_model(
     data, tmp_path, monkeypatch, stop_in
 ):
     train(data, tmp_path / "clean", epochs=4)
-    shuffled, calls = Lessons.shuffled, []
+    shuffled, calls = WindowDataset.shuffled, []
 
     def interrupted(*arguments):
         calls.append(1)
@@ -95,7 +96,7 @@ def test_an_interrupted_run_is_called_unusable_and_resumes_to_the_same_model(
             raise KeyboardInterrupt
         return shuffled(*arguments)
 
-    monkeypatch.setattr(Lessons, "shuffled", interrupted)
+    monkeypatch.setattr(WindowDataset, "shuffled", interrupted)
     monkeypatch.setattr(loop, "CHECKPOINT_SECONDS", 0)
     with pytest.raises(KeyboardInterrupt):
         train(data, tmp_path / "run", epochs=4)

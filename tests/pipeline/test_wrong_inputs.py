@@ -8,7 +8,7 @@ import pytest
 
 import kinesic
 from kinesic import KinesicError
-from kinesic.data.runs import read_run
+from kinesic.data.runs.records import read_run
 from tests.signals import QUICK, found_and_false, gestures, read_csv, write_csv
 from tests.stores import make_store
 

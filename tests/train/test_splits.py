@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kinesic import KinesicError
-from kinesic.data.recordings import Recording, Stream
-from kinesic.data.runs import Split
+from kinesic.data.runs.records import Split
+from kinesic.data.types import Recording, Stream
 from kinesic.train import splits as splitting
 from kinesic.train.overlaps import excerpts_of
 

@@ -11,11 +11,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from kinesic.data.files import write_text
-from kinesic.data.formats.finding import header_of, linked_file, read_json, streams
-from kinesic.data.recordings import Recording
-from kinesic.data.segments import Segment
-from kinesic.data.sheets import HEAD_ROWS, open_rows
-from kinesic.data.tables import MAX_TABLE_BYTES, read_table
+from kinesic.data.formats.discovery import header_of, linked_file, read_json, streams
+from kinesic.data.tables.sheets import HEAD_ROWS, open_rows
+from kinesic.data.tables.table import MAX_TABLE_BYTES, read_table
+from kinesic.data.types import Recording, Segment
 from kinesic.errors import KinesicError, listing, raise_faults, unknown
 
 log = logging.getLogger(__name__)
@@ -99,7 +98,10 @@ def _table(path: Path) -> Iterator[Observation]:
     """Read tabular events (a row a start or stop) or aggregated events (a row a state)."""
     table = read_table(path, expect={"time", "start", "subject", "behavior"})
     # Up to version 7, tabular exports put the observation's id and offset above the header.
-    with open_rows(path, max_bytes=MAX_TABLE_BYTES, merit=lambda cells: cells.count("Behavior")) as (_, rows):
+    with open_rows(path, max_bytes=MAX_TABLE_BYTES, header_score=lambda cells: cells.count("Behavior")) as (
+        _,
+        rows,
+    ):
         above = {cells[0]: cells[1] for _, cells in itertools.islice(rows, HEAD_ROWS) if len(cells) > 1}
     above = {} if "observation_id" in table.header else above
     found: dict[str, Observation] = {}

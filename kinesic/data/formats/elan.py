@@ -13,9 +13,8 @@ from urllib.parse import quote, unquote
 from xml.etree.ElementTree import Element, ParseError, SubElement, indent, tostring
 
 from kinesic.data.files import write_text
-from kinesic.data.formats.finding import MOST_BYTES, Tree, linked_file, streams
-from kinesic.data.recordings import Recording
-from kinesic.data.segments import UNLABELLED, Segment
+from kinesic.data.formats.discovery import MAX_BYTES, FileTree, linked_file, streams
+from kinesic.data.types import UNLABELLED, Recording, Segment
 from kinesic.errors import KinesicError, listing, raise_faults, unknown
 
 log = logging.getLogger(__name__)
@@ -38,7 +37,7 @@ def read_eaf(path: Path, *, tier: str | None = None) -> list[Segment]:
 
 def read(path: Path, *, tier: str | None = None) -> list[Recording]:
     """Read an ELAN file, or all under a folder, each with its first linked video and its participant."""
-    files = [path] if path.is_file() else [file for file, _ in Tree(path).matching(r"[^/]+\.eaf")]
+    files = [path] if path.is_file() else [file for file, _ in FileTree(path).matching(r"[^/]+\.eaf")]
     recordings, faults = [], []
     for file in files:
         id = file.stem if path.is_file() else file.relative_to(path.absolute()).with_suffix("").as_posix()
@@ -73,8 +72,8 @@ def _parse(path: Path) -> Element:
     from defusedxml import DefusedXmlException, ElementTree
 
     try:
-        if path.stat().st_size > MOST_BYTES:
-            raise KinesicError(f"{path} is over the limit of {MOST_BYTES // 10**6} MB for an ELAN file.")
+        if path.stat().st_size > MAX_BYTES:
+            raise KinesicError(f"{path} is over the limit of {MAX_BYTES // 10**6} MB for an ELAN file.")
         root = ElementTree.fromstring(path.read_bytes())
     except DefusedXmlException as error:
         raise KinesicError(f"{path} declares XML entities, which are not read. Save it in ELAN.") from error

@@ -6,25 +6,20 @@ import logging
 import re
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from kinesic.data.annotations import timed_segments
 from kinesic.data.files import write_text
-from kinesic.data.formats.finding import Tree, read_json, read_text, streams
+from kinesic.data.formats.discovery import FileTree, read_json, read_text, streams
 from kinesic.data.names import safe_name
-from kinesic.data.recordings import Manifest, Recording
-from kinesic.data.segments import BACKGROUND, UNLABELLED, Segment, runs_of, segment_at
-from kinesic.data.signals import write_array
-from kinesic.data.sources import rate_of
+from kinesic.data.signals.reader import write_array
+from kinesic.data.store import Store
+from kinesic.data.timeline import Timeline
+from kinesic.data.types import BACKGROUND, UNLABELLED, Manifest, Recording, Segment, runs_of, segment_at
 from kinesic.errors import KinesicError, command, listing, raise_faults
 from kinesic.progress import progress
-
-if TYPE_CHECKING:
-    from kinesic.data.store import Store
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +35,7 @@ def read(path: Path, *, copies: Path, rate: float | None = None, split: int | No
         rate: Rows per second.
         split: The number of the bundles to use, by default 1.
     """
-    tree = Tree(path)
+    tree = FileTree(path)
     folder = tree.need("groundTruth").parent
     sidecar = read_json(folder / SIDECAR) if (folder / SIDECAR).exists() else {}
     if not rate and not sidecar:
@@ -107,7 +102,7 @@ def _transposed(path: Path, rows: int) -> np.ndarray:
     return values.T
 
 
-def write(folder: Path, stores: Iterable["Store"], manifest: Manifest) -> Path:
+def write(folder: Path, stores: Iterable[Store], manifest: Manifest) -> Path:
     """Write the labelled recordings, with the stores' channels side by side, and return `folder`.
 
     Rows are those of the store that has the most for a recording. The others give their row nearest in time,
@@ -129,12 +124,9 @@ def write(folder: Path, stores: Iterable["Store"], manifest: Manifest) -> Path:
         holders = [store for store in stores if id in store]
         clock = max(holders, key=lambda store: len(store.times(id)))
         times, extent = clock.times(id), clock.extent(id)
-        first = next(iter(recording.streams), None)
-        leader = next((store for store in holders if store.recipe.stream == first), holders[0])
-        timed = leader.extent(id)
-        if recording.unit == "frames" and first and leader.recipe.stream != first:
-            timed = replace(timed, rate=rate_of(recording.streams[first]))  # Labels count that one's frames.
-        segments = timed_segments(recording, timed)
+        segments = Timeline.of_stores(recording, holders, next(iter(recording.streams), None)).truth(
+            recording
+        )
         index = segment_at(segments, times + 0.5 / extent.rate)
         labels = np.array([*(words[each.label] for each in segments), BACKGROUND])[index]
         write_array(
@@ -160,7 +152,7 @@ def write(folder: Path, stores: Iterable["Store"], manifest: Manifest) -> Path:
     return folder
 
 
-def _has_features(recording: Recording, stores: list["Store"]) -> bool:
+def _has_features(recording: Recording, stores: list[Store]) -> bool:
     lacking = [store for store in stores if recording.id not in store]
     return len(lacking) < len(stores) and not any(each.recipe.stream in recording.streams for each in lacking)
 
@@ -182,7 +174,7 @@ def _distinct(spellings: dict[str, str]) -> dict[str, str]:
     return spellings
 
 
-def _at(store: "Store", id: str, times: np.ndarray) -> np.ndarray:
+def _at(store: Store, id: str, times: np.ndarray) -> np.ndarray:
     """Return the store's row nearest to each time, as (times, width) float32."""
     if id not in store:
         return np.zeros((len(times), store.width), np.float32)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from kinesic.data.files import write_text
-from kinesic.data.segments import Segment
+from kinesic.data.types import Segment
 
 # SubRip has no escapes. An invisible word joiner breaks up a tag, an override, an entity or an arrow.
 SUBRIP_MARKUP = re.compile(r"[<{\\]|&(?=#?\w+;)|-(?=->)")

@@ -14,21 +14,20 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from kinesic.data.runs import Outcome
-from kinesic.data.segments import BACKGROUND, UNLABELLED, Segment, segment_at
+from kinesic.data.runs.records import RecordingResult
+from kinesic.data.types import BACKGROUND, UNLABELLED, Segment, segment_at
 from kinesic.errors import KinesicError
-from kinesic.models.backbones import LastMap, load_timm
-from kinesic.models.encoder import fold_batch_norms
-from kinesic.models.mktb import MKTB, ClipNetwork, Design
-from kinesic.models.sources import Source
-from kinesic.train.corpus import Example
-from kinesic.train.decoding import segments_of
-from kinesic.train.loop import Fitted
+from kinesic.models.encoders.backbones import LastMap, load_timm
+from kinesic.models.encoders.encoder import fold_batch_norms
+from kinesic.models.encoders.mktb import MKTB, TSN, TSNConfig
+from kinesic.models.encoders.sources import WeightsSource
+from kinesic.train.examples import Example
+from kinesic.train.heads.viterbi import segments_of
 from kinesic.train.pixels.course import Course, Precision, placed
-from kinesic.train.pixels.footage import (
-    Footage,
-    Item,
-    Shot,
+from kinesic.train.pixels.dataset import (
+    CachedFrames,
+    FrameRef,
+    Sample,
     in_batches,
     loaded,
     normalised,
@@ -36,17 +35,18 @@ from kinesic.train.pixels.footage import (
     write_sheet,
 )
 from kinesic.train.pixels.settings import FinetuneSettings
+from kinesic.train.trainer import FitResult
 from kinesic.transfers import upload
 
 MAPPED_CLIPS = 6
 
 
 @dataclass(frozen=True)
-class Take:
+class LabelledFrames:
     """A labelled recording, and its frames."""
 
     example: Example
-    footage: Footage
+    footage: CachedFrames
 
     def labels(self) -> list[str]:
         """Return the label of each frame, as it is in the middle of the frame's showing."""
@@ -56,13 +56,13 @@ class Take:
         return [names[index] for index in segment_at(self.example.truth, times)]
 
 
-def design_of(settings: FinetuneSettings, classes: tuple[str, ...]) -> Design:
+def design_of(settings: FinetuneSettings, classes: tuple[str, ...]) -> TSNConfig:
     """Return the network that the settings describe."""
     if settings.kind != "mktb":
-        return Design(classes, dropout=settings.dropout)
+        return TSNConfig(classes, dropout=settings.dropout)
     branches = tuple((3, gap) for gap in settings.dilations) or tuple((size, 1) for size in settings.kernels)
     blocks = settings.blocks if branches else ()
-    return Design(
+    return TSNConfig(
         classes, settings.segments, blocks, branches, settings.width, settings.refinement, settings.dropout
     )
 
@@ -70,18 +70,18 @@ def design_of(settings: FinetuneSettings, classes: tuple[str, ...]) -> Design:
 class Classifier:
     """Scores frames or clips with a network."""
 
-    def __init__(self, network: ClipNetwork, settings: FinetuneSettings, device: str) -> None:
+    def __init__(self, network: TSN, settings: FinetuneSettings, device: str) -> None:
         self.network: Any = placed(network, device)
         self.settings, self.device, self.precision = settings, device, Precision(settings.precision, device)
 
-    def items(self, footage: Footage, chance: np.random.Generator | None = None) -> list[Item]:
+    def items(self, footage: CachedFrames, rng: np.random.Generator | None = None) -> list[Sample]:
         """Return a recording's frames one by one; or for MKTB, one frame from each segment together."""
         if self.settings.kind == "mktb":
-            picks = segment_frames(len(footage), self.settings.segments, chance)
-            return [Item(tuple((footage, index) for index in picks))]
-        return [Item(((footage, index),)) for index in range(len(footage))]
+            picks = segment_frames(len(footage), self.settings.segments, rng)
+            return [Sample(tuple((footage, index) for index in picks))]
+        return [Sample(((footage, index),)) for index in range(len(footage))]
 
-    def outputs(self, footages: Sequence[Footage]) -> Iterator[tuple[Tensor, Tensor]]:
+    def outputs(self, footages: Sequence[CachedFrames]) -> Iterator[tuple[Tensor, Tensor]]:
         """Yield each recording's (items, classes) log-probabilities, and its (width,) embedding."""
         items = [self.items(footage) for footage in footages]
 
@@ -91,41 +91,45 @@ class Classifier:
             ):
                 with torch.no_grad(), self.precision.cast():
                     embeddings = self.network.embed(self._inputs(pictures.flatten(0, 1)))
-                    logs = self.network.classifier(embeddings).float().log_softmax(dim=1)
-                yield from zip(logs.cpu(), embeddings.float().cpu(), strict=True)
+                    log_probs = self.network.classifier(embeddings).float().log_softmax(dim=1)
+                yield from zip(log_probs.cpu(), embeddings.float().cpu(), strict=True)
 
         stream = rows()
         for own in items:
-            logs, embeddings = zip(*itertools.islice(stream, len(own)), strict=True)
-            yield torch.stack(logs), torch.stack(embeddings).mean(dim=0)
+            log_probs, embeddings = zip(*itertools.islice(stream, len(own)), strict=True)
+            yield torch.stack(log_probs), torch.stack(embeddings).mean(dim=0)
 
     def label(
-        self, footage: Footage, logs: Tensor, *, clip: bool
+        self, footage: CachedFrames, log_probs: Tensor, *, clip: bool
     ) -> tuple[tuple[Segment, ...], dict[str, float]]:
         """Return a recording's segments; and for a clip, every class's probability, best first."""
         classes, extent = self.network.design.classes, footage.extent
         if clip:
-            chances = zip(classes, logs.mean(dim=0).softmax(dim=0).tolist(), strict=True)
+            chances = zip(classes, log_probs.mean(dim=0).softmax(dim=0).tolist(), strict=True)
             ranked = dict(sorted(chances, key=lambda pair: -pair[1]))
             return (Segment(extent.start, extent.end, *next(iter(ranked.items()))),), ranked
         edges = np.r_[
             extent.start, (footage.times[:-1] + footage.times[1:] + 1 / extent.rate) / 2, extent.end
         ]
-        return segments_of(logs.argmax(dim=1).numpy(), logs.numpy(), edges, classes), {}
+        return segments_of(log_probs.argmax(dim=1).numpy(), log_probs.numpy(), edges, classes), {}
 
-    def outcomes(self, takes: Sequence[Take], *, clips: bool) -> tuple[tuple[Outcome, ...], np.ndarray]:
+    def outcomes(
+        self, takes: Sequence[LabelledFrames], *, clips: bool
+    ) -> tuple[tuple[RecordingResult, ...], np.ndarray]:
         """Return what is made of held-out recordings, and their (recordings, width) embeddings."""
         outcomes, embeddings = [], []
-        for take, (logs, embedding) in zip(takes, self.outputs([t.footage for t in takes]), strict=True):
+        for take, (log_probs, embedding) in zip(takes, self.outputs([t.footage for t in takes]), strict=True):
             each = take.example
             facts = each.id, each.subject, each.extent, each.truth
-            answer = self.label(take.footage, logs, clip=clips)
-            outcomes.append(Outcome(*facts, *answer, media=each.media, fingerprints=each.fingerprints))
+            answer = self.label(take.footage, log_probs, clip=clips)
+            outcomes.append(
+                RecordingResult(*facts, *answer, media=each.media, fingerprints=each.fingerprints)
+            )
             embeddings.append(embedding.numpy())
         return tuple(outcomes), np.array(embeddings)
 
     @torch.no_grad()
-    def write_activations(self, path: Path, takes: Sequence[Take]) -> None:
+    def write_activations(self, path: Path, takes: Sequence[LabelledFrames]) -> None:
         """Draw a few clips, each above the strength of its res3 maps."""
         rows = []
         chosen = [self.items(take.footage)[:1] for take in takes[:: -(-len(takes) // MAPPED_CLIPS)]]
@@ -150,9 +154,9 @@ class ClassifierLearner(Classifier):
     works it out again sooner than it could be sent.
     """
 
-    def __init__(self, course: Course, source: Source, size: int, classes: tuple[str, ...]) -> None:
+    def __init__(self, course: Course, source: WeightsSource, size: int, classes: tuple[str, ...]) -> None:
         settings = course.settings
-        network = ClipNetwork(LastMap(load_timm(source, size=size)), design_of(settings, classes))
+        network = TSN(LastMap(load_timm(source, size=size)), design_of(settings, classes))
         super().__init__(network, settings, course.team.device)
         self.course, self._frozen = course, _frozen_layers(network, settings.frozen or 0)
         for layer in self._frozen:
@@ -162,7 +166,7 @@ class ClassifierLearner(Classifier):
         self._skip = len(self._prefix)
         fold_batch_norms(self._prefix)
         placed(self._prefix, self.device)
-        self._memo: dict[Shot, Tensor] = {}
+        self._memo: dict[FrameRef, Tensor] = {}
         self._room_bytes = settings.memo_mb << 20
 
         old = [weight for weight in network.trunk.parameters() if weight.requires_grad]
@@ -181,23 +185,23 @@ class ClassifierLearner(Classifier):
         ]
         self._shared = course.team.together(network, spare_weights=not network.staged)
 
-    def teach(self, train: Sequence[Take], val: Sequence[Take]) -> Fitted:
+    def teach(self, train: Sequence[LabelledFrames], val: Sequence[LabelledFrames]) -> FitResult:
         """Train to the end, leaving the chosen weights in the network."""
         numbers = {name: number for number, name in enumerate(self.network.design.classes)}
 
-        def labelled(takes: Sequence[Take], chance: np.random.Generator | None = None) -> list[Item]:
+        def labelled(takes: Sequence[LabelledFrames], rng: np.random.Generator | None = None) -> list[Sample]:
             return [
                 dataclasses.replace(item, label=numbers[label])
                 for take in takes
-                for item, label in zip(self.items(take.footage, chance), take.labels(), strict=False)
+                for item, label in zip(self.items(take.footage, rng), take.labels(), strict=False)
                 if label != UNLABELLED
             ]
 
         if not labelled(train):
             raise KinesicError("The training recordings have no labelled frame: all are marked `?`.")
-        return self.course.teach(self, lambda chance: labelled(train, chance), labelled(val))
+        return self.course.teach(self, lambda rng: labelled(train, rng), labelled(val))
 
-    def learn(self, batch: Sequence[Item], pictures: Tensor) -> Tensor:
+    def learn(self, batch: Sequence[Sample], pictures: Tensor) -> Tensor:
         for layer in self._frozen:
             layer.eval()
         steady = not (self.settings.jitter or self.settings.flip)
@@ -205,11 +209,11 @@ class ClassifierLearner(Classifier):
         self.precision.descend(self.optimisers[0], loss)
         return tally
 
-    def check(self, batch: Sequence[Item], pictures: Tensor) -> Tensor:
+    def check(self, batch: Sequence[Sample], pictures: Tensor) -> Tensor:
         return self._loss(self.network, batch, pictures, remember=True)[1]
 
     def _loss(
-        self, network: nn.Module, batch: Sequence[Item], pictures: Tensor, *, remember: bool
+        self, network: nn.Module, batch: Sequence[Sample], pictures: Tensor, *, remember: bool
     ) -> tuple[Tensor, Tensor]:
         labels, frames = (
             upload(torch.tensor([item.label for item in batch]), self.device),
@@ -224,9 +228,9 @@ class ClassifierLearner(Classifier):
         losses, right = F.cross_entropy(scores, labels, reduction="none"), scores.argmax(dim=1) == labels
         return losses.mean(), torch.stack([losses.detach(), right, torch.ones_like(right)]).sum(dim=1)
 
-    def _remembered(self, shots: list[Shot], frames: Tensor) -> Tensor:
+    def _remembered(self, shots: list[FrameRef], frames: Tensor) -> Tensor:
         """Return the frozen layers' output. It is rounded as the memo keeps it, whether kept or not."""
-        fresh: dict[Shot, Tensor] = {}
+        fresh: dict[FrameRef, Tensor] = {}
         if missing := [at for at, shot in enumerate(shots) if shot not in self._memo]:
             maps = self._prefix(self._inputs(frames[missing])).permute(0, 2, 3, 1).bfloat16()
             fresh = {shots[at]: each for at, each in zip(missing, maps, strict=True)}
@@ -238,7 +242,7 @@ class ClassifierLearner(Classifier):
         return torch.stack([each.to(self.precision.dtype) for each in rounded]).permute(0, 3, 1, 2)
 
 
-def _frozen_layers(network: ClipNetwork, stages: int) -> list[nn.Module]:
+def _frozen_layers(network: TSN, stages: int) -> list[nn.Module]:
     """Return the backbone's first stages: a ResNet's five, or else those that timm lists."""
     if network.staged or not stages:
         layers = network.layers(min(stages, 5)) if stages else []

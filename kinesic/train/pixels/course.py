@@ -12,10 +12,10 @@ from torch import Tensor, nn
 
 from kinesic.machine import has_bf16
 from kinesic.progress import progress
-from kinesic.train.loop import Fitted, Scores, fit, one_cycle, seed_device
-from kinesic.train.pixels.footage import Augmentation, Item, in_batches, loaded
+from kinesic.train.distributed import ProcessGroup
+from kinesic.train.pixels.dataset import Augmentation, Sample, in_batches, loaded
 from kinesic.train.pixels.settings import FinetuneSettings
-from kinesic.train.pixels.team import Team
+from kinesic.train.trainer import FitResult, Scores, fit, one_cycle, seed_device
 from kinesic.transfers import DTYPES
 
 SCHEDULES: dict[str, Callable[[float], float]] = {
@@ -53,9 +53,9 @@ class Learner(Protocol):
     precision: Precision
     optimisers: list[torch.optim.Optimizer]
 
-    def learn(self, batch: Sequence[Item], pictures: Tensor) -> Tensor: ...
+    def learn(self, batch: Sequence[Sample], pictures: Tensor) -> Tensor: ...
 
-    def check(self, batch: Sequence[Item], pictures: Tensor) -> Tensor: ...
+    def check(self, batch: Sequence[Sample], pictures: Tensor) -> Tensor: ...
 
 
 @dataclass(frozen=True)
@@ -65,15 +65,15 @@ class Course:
     folder: Path
     settings: FinetuneSettings
     seed: int
-    team: Team
+    team: ProcessGroup
 
     @property
     def checkpoint(self) -> Path:
         return self.folder / "checkpoint.safetensors"
 
     def teach(
-        self, learner: Learner, draw: Callable[[np.random.Generator], list[Item]], val: Sequence[Item]
-    ) -> Fitted:
+        self, learner: Learner, draw: Callable[[np.random.Generator], list[Sample]], val: Sequence[Sample]
+    ) -> FitResult:
         """Train on what `draw` gives for each epoch. The processes share each batch."""
         settings, team = self.settings, self.team
         epochs, size = settings.epochs or 1, settings.batch_size or 1
@@ -81,12 +81,12 @@ class Course:
         flow = (settings.view == "flow") * (1 if settings.kind == "pix2pix" else settings.segments)
 
         def train_epoch(epoch: int) -> Scores:
-            chance, own = (np.random.default_rng([self.seed, epoch, each]) for each in (0, team.rank + 1))
+            rng, own = (np.random.default_rng([self.seed, epoch, each]) for each in (0, team.rank + 1))
             seed_device(int(own.integers(1 << 62)), team.device)
             _match_layouts(learner.optimisers)
-            items = draw(chance)
+            items = draw(rng)
             # Batches are of even size, and repeat items if need be, so that no norm layer sees a lone one.
-            parts = np.array_split(chance.permutation(len(items)), math.ceil(len(items) / size))
+            parts = np.array_split(rng.permutation(len(items)), math.ceil(len(items) / size))
             filled = (np.resize(part, max(len(part), 2 * team.size)) for part in parts)
             batches = ([items[index] for index in part[team.rank :: team.size]] for part in filled)
             augment = Augmentation(settings.jitter, settings.flip, flow, own)

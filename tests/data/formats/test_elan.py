@@ -4,8 +4,8 @@ import pytest
 
 from kinesic import KinesicError, import_
 from kinesic.data.formats.elan import read_eaf, write_eaf
-from kinesic.data.manifest import read_manifest
-from kinesic.data.segments import Segment
+from kinesic.data.manifest.reader import read_manifest
+from kinesic.data.types import Segment
 
 
 def aligned(id, first, second, text):

@@ -7,10 +7,9 @@ from hypothesis import strategies as st
 
 from kinesic import KinesicError, import_
 from kinesic.data.formats import mstcn
-from kinesic.data.manifest import read_manifest
-from kinesic.data.recordings import Manifest, Recording, Stream
-from kinesic.data.segments import Segment
+from kinesic.data.manifest.reader import read_manifest
 from kinesic.data.store import Store
+from kinesic.data.types import Manifest, Recording, Segment, Stream
 from tests.stores import make_store
 
 

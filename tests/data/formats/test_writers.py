@@ -6,9 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kinesic import KinesicError
-from kinesic.data.annotations import read_predictions
-from kinesic.data.formats import WRITERS, boris, elan, write_labels
-from kinesic.data.segments import Segment
+from kinesic.data.formats import boris, elan
+from kinesic.data.formats.annotations import read_predictions
+from kinesic.data.formats.writers import WRITERS, write_labels
+from kinesic.data.types import Segment
 
 NAMES = ["wave", "手势 1", "007", "NA", "=1+1", "<b>&amp;</b>", 'a,"b";c', "a\nb", "c\rd", "x --> y", "?"]
 

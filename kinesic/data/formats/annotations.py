@@ -1,0 +1,178 @@
+"""Reads, checks and writes tables of segments: annotations and predictions."""
+
+import itertools
+import logging
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from kinesic.data.names import class_faults
+from kinesic.data.tables.table import Table, read_table, write_table
+from kinesic.data.types import BACKGROUND, ROUNDING_SECONDS, UNLABELLED, Recording, Segment, Unit
+from kinesic.errors import KinesicError, file_line, listing, raise_faults, unknown
+
+log = logging.getLogger(__name__)
+
+HEADERS: dict[Unit, tuple[str, str, str]] = {
+    "seconds": ("start", "end", "label"),
+    "frames": ("start_frame", "end_frame", "label"),
+}
+PREDICTIONS_HEADER = ("id", "start", "end", "label", "confidence")
+
+Placed = tuple[int, Segment]
+
+
+@dataclass(frozen=True, slots=True)
+class Annotations:
+    """One file's segments in time order and in the file's own unit, with each one's line (0 if unknown)."""
+
+    segments: tuple[Segment, ...]
+    lines: tuple[int, ...]
+    unit: Unit
+
+
+def read_annotations(path: str | Path) -> Annotations:
+    """Read a table of segments or an ELAN file, and raise one error that lists all its faults."""
+    faults: list[str] = []
+    annotations = gather_annotations(Path(path), faults)
+    places: dict[str, str] = {}
+    for line, segment in zip(annotations.lines, annotations.segments, strict=True):
+        places.setdefault(segment.label, file_line(path, line))
+    raise_faults(f"{path} cannot be used", faults + class_faults(places))
+    return annotations
+
+
+def gather_annotations(path: Path, faults: list[str]) -> Annotations:
+    """Read what is sound in an annotations file, and add the rest to `faults`."""
+    unit: Unit = "seconds"
+    placed: list[Placed] = []
+    try:
+        if path.suffix.lower() == ".eaf":
+            from kinesic.data.formats.elan import read_eaf
+
+            placed = [(0, segment) for segment in read_eaf(path)]
+        else:
+            table = read_table(path, expect={*HEADERS["seconds"], *HEADERS["frames"]})
+            unit = _unit(table)
+            for line, cells in table.records():
+                if span := _span(table, line, cells, unit, faults):
+                    placed.append((line, Segment(*span, cells["label"])))
+    except KinesicError as error:
+        faults.append(str(error))
+    placed = _in_order(path, placed, faults)
+    return Annotations(tuple(segment for _, segment in placed), tuple(line for line, _ in placed), unit)
+
+
+def write_annotations(path: Path, segments: Sequence[Segment], *, unit: Unit = "seconds") -> None:
+    """Write segments that count in `unit`."""
+    spell = round if unit == "frames" else float
+    write_table(path, HEADERS[unit], ((spell(each.start), spell(each.end), each.label) for each in segments))
+
+
+def undeclared_labels(recordings: Sequence[Recording], classes: Sequence[str]) -> Iterator[str]:
+    """Yield a fault for each label that is not one of `classes`."""
+    known = {*classes, BACKGROUND, UNLABELLED}
+    for each in recordings:
+        lines = zip(each.segment_lines or itertools.repeat(0), each.segments or (), strict=False)
+        labels = [(file_line(each.annotations or each.where, line), segment.label) for line, segment in lines]
+        for where, label in [(each.where, each.label)] if each.label else labels:
+            if label not in known:
+                yield f"{where}: {unknown('class', label, classes)}"
+
+
+def read_predictions(path: str | Path) -> dict[str, list[Segment]]:
+    """Read `id,start,end,label[,confidence]` from any tool. A clip without times spans 0 to infinity."""
+    table = read_table(path, expect=PREDICTIONS_HEADER)
+    timed = any(name.startswith(("start", "end")) for name in table.header)
+    if missing := [name for name in ("id", "label", *["start", "end"] * timed) if name not in table.header]:
+        raise KinesicError(
+            f"{path} has no {listing(missing)} column. Predictions have the columns id,start,end,label, in "
+            "seconds, and optionally confidence. For clips, id,label is enough."
+        )
+    faults: list[str] = []
+    found: dict[str, list[Placed]] = {}
+    places: dict[str, str] = {}
+    for line, cells in table.records():
+        whole = not (cells.get("start") or cells.get("end"))
+        span = (0.0, math.inf) if whole else _span(table, line, cells, "seconds", faults)
+        try:
+            confidence = table.numbers.number(text) if (text := cells.get("confidence")) else None
+            if confidence is not None and not 0 <= confidence <= 1 + 1e-4:
+                raise ValueError(f"{text} is not between 0 and 1")
+        except ValueError as error:
+            faults.append(f"{file_line(path, line)}: confidence {error}")
+            confidence = None
+        if not cells["id"]:
+            faults.append(f"{file_line(path, line)}: the id is empty")
+        elif span:
+            found.setdefault(cells["id"], []).append((line, Segment(*span, cells["label"], confidence)))
+            places.setdefault(cells["label"], file_line(path, line))
+    ordered = {
+        id: [each for _, each in _in_order(table.path, placed, faults)] for id, placed in found.items()
+    }
+    raise_faults(f"{path} cannot be used", faults + class_faults(places))
+    return ordered
+
+
+def write_predictions(path: str | Path, predictions: Mapping[str, Sequence[Segment]]) -> None:
+    """Write each recording's segments in the given order, with times to the microsecond."""
+
+    def row(id: str, segment: Segment) -> list[object]:
+        span = [round(float(time), 6) for time in (segment.start, segment.end)]
+        confidence = None if segment.confidence is None else round(float(segment.confidence), 6)
+        return [id, *(span if math.isfinite(segment.end) else [None, None]), segment.label, confidence]
+
+    rows = (row(id, segment) for id, segments in predictions.items() for segment in segments)
+    write_table(path, PREDICTIONS_HEADER, rows)
+
+
+def _unit(table: Table) -> Unit:
+    """Take the unit from the header. Seconds win where both are given, since they need no frame rate."""
+    for unit, names in HEADERS.items():
+        if set(names) <= set(table.header):
+            return unit
+    raise KinesicError(
+        f"{table.path}: the header must hold start,end,label (seconds) or start_frame,end_frame,label, "
+        f"but it holds {listing(table.typed_header)}"
+    )
+
+
+def _span(
+    table: Table, line: int, cells: dict[str, str], unit: Unit, faults: list[str]
+) -> tuple[float, float] | None:
+    parse = table.numbers.seconds if unit == "seconds" else table.numbers.number
+    times = []
+    for name in HEADERS[unit][:2]:
+        try:
+            time = parse(cells[name])
+            if unit == "frames" and time % 1:
+                raise ValueError(f"{cells[name]!r} is not a whole number")
+            times.append(time)
+        except ValueError as error:
+            faults.append(f"{file_line(table.path, line)}: {name} {error}")
+    return (times[0], times[1]) if len(times) == 2 else None
+
+
+def _in_order(path: Path, placed: list[Placed], faults: list[str]) -> list[Placed]:
+    """Sort segments by time, and report those that are unnamed, negative, reversed or overlapping."""
+    kept: list[Placed] = []
+    for line, segment in sorted(placed, key=lambda each: each[1].start):
+        before_line, before = kept[-1] if kept else (0, Segment(0, 0, ""))
+        if not segment.label:
+            fault = "has no label. Name it, or write ? for time that nobody annotated"
+        elif segment.start < 0:
+            fault = "starts before the recording does"
+        elif segment.end <= segment.start:
+            fault = "does not end after it starts (its end is excluded)"
+        elif segment.start < before.end - ROUNDING_SECONDS or segment.end <= before.end:
+            fault = f"overlaps {_words(before)}" + (f" on line {before_line}" if before_line else "")
+        else:
+            kept.append((line, replace(segment, start=before.end) if segment.start < before.end else segment))
+            continue
+        faults.append(f"{file_line(path, line)}: {_words(segment)} {fault}")
+    return kept
+
+
+def _words(segment: Segment) -> str:
+    return f"{segment.label!r} from {segment.start:.10g} to {segment.end:.10g}"

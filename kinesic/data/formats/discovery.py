@@ -1,0 +1,149 @@
+"""Finds a data set's files wherever its archives were unpacked, and reads its lists."""
+
+import json
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from kinesic.data.types import Segment, Stream
+from kinesic.data.video.frames import PICTURE_SUFFIXES, VIDEO_SUFFIXES, natural_key
+from kinesic.errors import KinesicError, listing, raise_faults
+
+MAX_BYTES = 200_000_000
+# A folder that starts with this many pictures holds frames, and the millions of them are not listed.
+FRAMES_SEEN = 8
+
+
+class FileTree:
+    """The files and folders under `root`, looked up by the end of their path, in any case."""
+
+    def __init__(self, root: Path) -> None:
+        if not root.is_dir():
+            raise KinesicError(f"{root} is not a folder. Give the folder that holds the data set.")
+        self.root = root
+        self._by_name: dict[str, list[str]] = defaultdict(list)
+        folders, seen = [str(root.absolute())], set()
+        while folders:
+            folder = folders.pop()
+            stat = Path(folder).stat()
+            if (stat.st_dev, stat.st_ino) not in seen and os.access(folder, os.R_OK):
+                seen.add((stat.st_dev, stat.st_ino))
+                folders += self._list(folder)
+
+    def _list(self, folder: str) -> list[str]:
+        inner = []
+        with os.scandir(folder) as entries:
+            pictures = others = 0
+            for entry in entries:
+                name = entry.name.lower()
+                if name[name.rfind(".") :] in PICTURE_SUFFIXES:
+                    pictures += 1
+                    if pictures == FRAMES_SEEN and not others and folder != str(self.root.absolute()):
+                        break
+                elif not name.startswith((".", "__macosx")):
+                    others += 1
+                    self._by_name[name].append(entry.path)
+                    inner += [entry.path] if entry.is_dir() else []
+        return inner
+
+    def find(self, *tails: str) -> Path | None:
+        """Return the path that ends with the first of `tails` that any path ends with."""
+        for tail in tails:
+            ending = f"/{tail.lower()}".replace("/", os.sep)
+            paths = self._by_name.get(tail.lower().rpartition("/")[2], [])
+            found = [path for path in paths if path.lower().endswith(ending)]
+            if len(found) > 1:
+                raise KinesicError(f"{tail} is there more than once: {listing(sorted(found))}. Keep one.")
+            if found:
+                return Path(found[0])
+        return None
+
+    def need(self, *tails: str) -> Path:
+        """Like `find`, for a file that must be there."""
+        if path := self.find(*tails):
+            return path
+        raise KinesicError(f"There is no {' or '.join(tails)} under {self.root}. See docs/formats.md.")
+
+    def video(self, *stems: str) -> Path | None:
+        """Return the video that has one of these names, with any suffix."""
+        return self.find(*(stem + suffix for stem in stems for suffix in sorted(VIDEO_SUFFIXES)))
+
+    def matching(self, pattern: str) -> list[tuple[Path, re.Match[str]]]:
+        """Return, in natural order, the paths whose end matches a pattern written with forward slashes."""
+        ending = re.compile(f"/(?:{pattern})$", re.IGNORECASE)
+        paths = (path.replace(os.sep, "/") for paths in self._by_name.values() for path in paths)
+        matches = sorted(filter(None, map(ending.search, paths)), key=lambda match: natural_key(match.string))
+        return [(Path(match.string), match) for match in matches]
+
+
+def read_text(path: Path) -> str:
+    """Return a UTF-8 file's text."""
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise KinesicError(f"{path} is over the limit of {MAX_BYTES // 10**6} MB for a file of labels.")
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise KinesicError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
+    except OSError as error:
+        raise KinesicError(f"{path} cannot be read: {error.strerror}.") from error
+
+
+def read_json(path: Path) -> Any:
+    """Return a JSON file's value."""
+    try:
+        return json.loads(read_text(path))
+    except (ValueError, RecursionError) as error:
+        raise KinesicError(f"{path} is not JSON: {error}.") from error
+
+
+def read_lines(path: Path, pattern: str, example: str) -> list[tuple[Any, ...]]:
+    """Return the groups of `pattern` on each line. Lines of only commas and spaces are skipped."""
+    rule, rows, faults = re.compile(pattern), [], []
+    for number, line in enumerate(read_text(path).split("\n"), 1):
+        if match := rule.fullmatch(line.strip()):
+            rows.append(match.groups())
+        elif line.strip(", \t"):
+            faults.append(f"line {number}: {line[:80]!r}")
+    raise_faults(f"Each line of {path} should look like {example!r}, and these do not", faults)
+    return rows
+
+
+def streams(rate: float | None = None, **paths: Path | None) -> dict[str, Stream]:
+    """Return a stream for each path that was found."""
+    return {name: Stream(path, rate) for name, path in paths.items() if path}
+
+
+def from_frames(rows: Iterable[tuple[Any, Any, str]], rate: float) -> tuple[Segment, ...]:
+    """Convert `(first, last, label)`, counted from 1 with the last frame included, to segments.
+
+    A frame that ends one gesture and also starts the next goes to the next.
+    """
+    spans = sorted((int(first), int(last), label) for first, last, label in rows)
+    starts = {first for first, _, _ in spans}
+    return tuple(
+        Segment((first - 1) / rate, (last - 1 if first < last and last in starts else last) / rate, label)
+        for first, last, label in spans
+    )
+
+
+def header_of(video: Path) -> tuple[float, float]:
+    """Return the frame rate and the seconds that a video declares, or zeros if it cannot be opened."""
+    from kinesic.data.video.reader import open_video
+
+    try:
+        declared = open_video(Stream(video)).declared()
+    except KinesicError:
+        return 0.0, 0.0
+    return declared.rate, declared.end
+
+
+def linked_file(folder: Path, *links: str) -> Path | None:
+    """Follow a path saved on another machine, or else look for the file's name in `folder`."""
+    paths = [link.replace("\\", "/") for link in links if link]
+    # A path that starts with two slashes would reach for another host on Windows.
+    local = [path for path in paths if not path.startswith("//")]
+    places = [folder / path for path in (*local, *(path.rpartition("/")[2] for path in paths))]
+    return next((Path(os.path.normpath(place)) for place in places if os.path.isfile(place)), None)  # noqa: PTH113

@@ -1,0 +1,1 @@
+"""Manifests: tables and folders of recordings."""

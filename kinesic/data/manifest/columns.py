@@ -1,0 +1,92 @@
+"""Decides which columns of a manifest are streams."""
+
+import itertools
+import re
+from collections import Counter
+from pathlib import Path
+
+from kinesic.data.signals.reader import SIGNAL_SUFFIXES
+from kinesic.data.tables.numbers import PLAIN
+from kinesic.data.tables.table import Table
+from kinesic.data.types import StreamKind
+from kinesic.data.video.frames import PICTURE_SUFFIXES, VIDEO_SUFFIXES, frame_files
+
+RESERVED = ("id", "label", "annotations", "subject", "split", "start", "end", "camera")
+USUAL_STREAMS = frozenset({"video", "frames", "rgb", "color", "colour", "depth", "flow", "image", "mask"})
+KINDS: dict[str, StreamKind] = {
+    **dict.fromkeys(VIDEO_SUFFIXES | PICTURE_SUFFIXES, "pictures"),
+    **dict.fromkeys(SIGNAL_SUFFIXES, "signal"),
+}
+URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]{1,30}://")
+SAMPLE_CELLS = 200
+
+
+def suffix(name: str) -> str:
+    """Return a file name's suffix in lower case, faster than `Path` does."""
+    return name[name.rfind(".") :].lower()
+
+
+def stream_columns(table: Table, *, sources: bool) -> dict[str, StreamKind]:
+    """Return the kind of each stream column, in column order.
+
+    A column is a stream if most of its cells name media or array files, or if they name folders of frames.
+    Where folders may be absent, its name, a rate column or the look of its cells has to tell.
+    """
+    found: dict[str, StreamKind] = {}
+    doubtful = []
+    for name in table.header:
+        cells = [] if name in RESERVED else [cell for cell in table.column(name) if cell]
+        sample = [cell.replace("\\", "/") for cell in cells[:: len(cells) // SAMPLE_CELLS + 1]]
+        if not sample:
+            continue
+        kinds = Counter(kind for cell in sample if (kind := KINDS.get(suffix(cell))))
+        announced = f"{name}_rate" in table.header or name in USUAL_STREAMS
+        pathlike = all(map(_looks_like_path, sample)) and (announced or _one_each(table, sample))
+        worded = announced and not any(PLAIN.fullmatch(cell) for cell in sample)
+        if not announced and all(URL.match(cell) for cell in sample):
+            doubtful.append(name)
+        elif kinds and (announced or 2 * kinds.total() >= len(sample)):
+            found[name] = kinds.most_common(1)[0][0]
+        elif (
+            (pathlike and (announced or not sources))
+            or (worded and not sources and f"{name}_rate" in table.header)
+            or _names_frames(table, sample, announced=announced)
+        ):
+            found[name] = "pictures"
+        elif announced or pathlike:
+            doubtful.append(name)
+    # With nothing better, the likeliest column is taken, so that its missing files get reported.
+    doubtful.sort(key=lambda name: name not in USUAL_STREAMS)
+    return found or dict.fromkeys(doubtful[:1], "pictures")
+
+
+def _looks_like_path(cell: str) -> bool:
+    return "/" in cell and " / " not in cell and len(cell) > 3 and any(map(str.isalpha, cell))
+
+
+def _one_each(table: Table, sample: list[str]) -> bool:
+    """Say whether cells differ from row to row, as sources do and names of groups do not."""
+    return 2 * len(set(sample)) > len(sample) or "start" in table.header or "end" in table.header
+
+
+def _names_frames(table: Table, sample: list[str], *, announced: bool) -> bool:
+    """Say whether cells name folders of frames, and not just folders that hold other columns' files."""
+    folders = {cell.rstrip("/") for cell in sample}
+    if not announced:
+        others = (cell.replace("\\", "/").rstrip("/") for row in table.rows[:SAMPLE_CELLS] for cell in row)
+        above = {parent for cell in others if "/" in cell for parent in _parents(cell)}
+        if folders & above or not _one_each(table, sample):
+            return False
+    held = (_holds_frames(table.path.parent / folder) for folder in sorted(folders))
+    return any(itertools.islice(held, 20))
+
+
+def _parents(cell: str) -> list[str]:
+    return [cell.rsplit("/", depth)[0] for depth in (1, 2, 3)]
+
+
+def _holds_frames(folder: Path) -> bool:
+    try:
+        return bool(frame_files(folder))
+    except (OSError, ValueError):
+        return False

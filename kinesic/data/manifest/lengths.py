@@ -1,0 +1,91 @@
+"""Catches a mistyped rate, which shows only in a stream's length beside those of the others."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from kinesic.data.types import Extent, Recording
+from kinesic.data.video.frames import VIDEO_SUFFIXES
+
+# Streams whose lengths differ by less than this factor, or these seconds, agree.
+AGREEING_RATIO, AGREEING_SECONDS = 1.15, 0.5
+# One wrong rate stretches all its recordings alike: to within this factor.
+STEADY_RATIO = 1.1
+# A stream this much longer than its video is refused even if its rate fits other recordings.
+SUSPECT_RATIO = 1.75
+
+
+@dataclass(frozen=True)
+class Length:
+    """How long a stream with a typed rate lasts, beside the recording's stream that is most like it.
+
+    Attributes:
+        beside_video: That other stream is a video.
+    """
+
+    recording: Recording
+    column: str
+    own: Extent
+    other: str
+    seconds: float
+    beside_video: bool
+
+    @property
+    def ratio(self) -> float:
+        return self.own.duration / self.seconds
+
+    @property
+    def agrees(self) -> bool:
+        slack = max(AGREEING_SECONDS, 2 / self.own.rate)
+        return (
+            1 / AGREEING_RATIO < self.ratio < AGREEING_RATIO or abs(self.own.duration - self.seconds) < slack
+        )
+
+    @property
+    def suspect(self) -> bool:
+        return self.beside_video and self.ratio >= SUSPECT_RATIO and not self.agrees
+
+    def __str__(self) -> str:
+        return (
+            f"with {self.column}_rate {self.own.rate:g}, {self.column} lasts {self.own.duration:.1f} s, "
+            f"but {self.other} lasts {self.seconds:.1f} s. A rate of about {self.own.rate * self.ratio:.3g} "
+            "would fit. Correct the rate; or, if it is right, cut the recording with an end column"
+        )
+
+
+def typed_lengths(recording: Recording, extents: Mapping[str, Extent]) -> Iterator[Length]:
+    """Yield the length of each stream that has no clock but its rate column, given all streams' extents."""
+    typed = {
+        column
+        for column, stream in recording.streams.items()
+        if column in extents and stream.rate and math.isclose(stream.rate, extents[column].rate)
+    }
+    for column in (column for column in extents if column in typed):
+        own, others = extents[column], [other for other in extents if other != column]
+        if others:
+            other = min(others, key=lambda name: abs(math.log(extents[name].duration / own.duration)))
+            video = (
+                other in recording.streams and recording.streams[other].path.suffix.lower() in VIDEO_SUFFIXES
+            )
+            yield Length(recording, column, own, other, extents[other].duration, video)
+
+
+def mistyped(lengths: Sequence[Length]) -> Iterator[Length]:
+    """Yield the lengths that a wrong rate explains better than a stream that stopped early or late.
+
+    Those are the recordings of a rate that fits none of them, and that stretches them all alike.
+    """
+    by_rate: dict[tuple[str, float], list[Length]] = defaultdict(list)
+    for each in lengths:
+        by_rate[each.column, each.own.rate].append(each)
+    for (column, typed), group in by_rate.items():
+        ratios = [each.ratio for each in group]
+        steady = max(ratios) < STEADY_RATIO * min(ratios) and not any(each.agrees for each in group)
+        fitting = typed * ratios[0]
+        # A lone recording shows no pattern, unless the rate of the column's other rows would fit it.
+        fits = (
+            max(rate / fitting, fitting / rate) < STEADY_RATIO for name, rate in by_rate if name == column
+        )
+        telling = len(group) > 1 or any(fits)
+        yield from (each for each in group if each.suspect or (steady and telling))

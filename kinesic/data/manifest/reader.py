@@ -1,0 +1,94 @@
+"""Reads and writes manifests: the list of recordings that every command starts from."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from kinesic.data.formats.annotations import write_annotations
+from kinesic.data.manifest.columns import KINDS, RESERVED, URL
+from kinesic.data.manifest.folders import as_text, read_folder, read_sources
+from kinesic.data.manifest.rows import RowReader
+from kinesic.data.names import safe_name
+from kinesic.data.tables.sheets import TABLE_SUFFIXES
+from kinesic.data.tables.table import column_name, write_table
+from kinesic.data.types import Manifest, Recording
+from kinesic.errors import KinesicError, raise_faults
+
+__all__ = ["MANIFEST_NAME", "read_manifest", "safe_name", "write_manifest"]
+
+MANIFEST_NAME = "data_manifest.csv"
+
+
+def read_manifest(*inputs: str | Path, sources: bool = True, labels: bool = True) -> Manifest:
+    """Read recordings, and raise one error that lists all that is wrong with them.
+
+    Args:
+        inputs: One table; a folder that holds `data_manifest.csv` or class folders; or any number of
+            videos, arrays, folders of videos and folders of frames.
+        sources: Whether the files of the streams must exist.
+        labels: Whether to read labels. If not, every recording is unlabelled and the task is None.
+    """
+    if not inputs:
+        raise KinesicError("Give a manifest, a folder or a video.")
+    raise_faults("Nothing can be read from", [fault for each in inputs if (fault := _input_fault(str(each)))])
+    paths = [Path(each) for each in inputs]
+    paths = [path / MANIFEST_NAME if (path / MANIFEST_NAME).is_file() else path for path in paths]
+    tables = [path for path in paths if path.is_file() and _is_table(path, alone=len(paths) == 1)]
+    if tables and len(paths) > 1:
+        raise KinesicError(f"{tables[0]} is read as a manifest, so it must be the only input.")
+    if tables:
+        return RowReader(tables[0], sources=sources, labels=labels).read()
+    return (
+        read_folder(paths[0], labels=labels) if len(paths) == 1 and paths[0].is_dir() else read_sources(paths)
+    )
+
+
+def write_manifest(path: str | Path, recordings: Iterable[Recording]) -> None:
+    """Write a manifest with paths relative to it. Segments go to a folder `<name>_annotations` beside it."""
+    path, recordings = Path(path), list(recordings)
+    folder = path.parent.resolve()
+    # The fullest recordings show the order of the streams, and the first stream sets the clock.
+    fullest = sorted(recordings, key=lambda recording: -len(recording.streams))
+    streams = list(dict.fromkeys(name for recording in fullest for name in recording.streams))
+    own = [column for name in streams for column in (name, f"{name}_rate")]
+    own = ["id", *own, *RESERVED[1:]]
+    rows = []
+    for recording in recordings:
+        row: dict[str, object] = {
+            f"note_{name}" if column_name(name) in own else name: text
+            for name, text in recording.notes.items()
+        }
+        row |= {name: getattr(recording, name) for name in ("id", "label", "subject", "split", "camera")}
+        for name, stream in recording.streams.items():
+            row |= {name: _relative(stream.path, folder), f"{name}_rate": stream.rate}
+            row |= {"start": stream.start or (None if stream.end is None else 0), "end": stream.end}
+        if recording.segments is not None:
+            file = folder / f"{path.stem}_annotations" / f"{safe_name(recording.id)}.csv"
+            write_annotations(file, recording.segments, unit=recording.unit)
+            row["annotations"] = _relative(file, folder)
+        elif recording.annotations:
+            row["annotations"] = _relative(recording.annotations, folder)
+        rows.append(row)
+    filled = dict.fromkeys(name for row in rows for name, value in row.items() if value is not None)
+    header = [name for name in dict.fromkeys([*own, *filled]) if name in filled or name == "id"]
+    write_table(path, header, ([row.get(name) for name in header] for row in rows))
+
+
+def _input_fault(text: str) -> str | None:
+    if URL.match(text):
+        return f"{text}: URLs are never opened. Download the file first"
+    if os.path.isfile(text) or os.path.isdir(text):  # noqa: PTH112, PTH113 (these never raise)
+        return None
+    return f"{text}: there is no such file or folder"
+
+
+def _is_table(path: Path, *, alone: bool) -> bool:
+    ending = path.suffix.lower()
+    return ending in TABLE_SUFFIXES or (alone and ending not in KINDS)
+
+
+def _relative(path: Path, folder: Path) -> str:
+    try:
+        return as_text(os.path.relpath(path, folder)).replace(os.sep, "/")
+    except ValueError:  # On Windows, another drive has no relative path.
+        return path.absolute().as_posix()

@@ -1,0 +1,207 @@
+"""Turns the rows of a manifest table into recordings, and finds all that is wrong with them."""
+
+import logging
+import os
+import stat
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+from kinesic.data.formats.annotations import Annotations, gather_annotations
+from kinesic.data.manifest.columns import KINDS, RESERVED, URL, USUAL_STREAMS, stream_columns, suffix
+from kinesic.data.names import SPLITS, WINDOWS_DEVICE, class_faults, subject_faults
+from kinesic.data.signals.reader import lacks_times
+from kinesic.data.tables.table import read_table
+from kinesic.data.types import BACKGROUND, UNLABELLED, Manifest, Recording, Segment, Stream, Task
+from kinesic.errors import KinesicError, file_line, listing, raise_faults
+
+log = logging.getLogger(__name__)
+
+RATE_RANGE = (1e-4, 1e7)
+# Columns that are only notes, though their writer may well have meant them as more.
+LOOKALIKES = {
+    "subject": ("subjects", "subject_id", "signer", "participant", "person", "user"),
+    "split": ("splits", "subset", "partition"),
+    "label": ("labels", "class", "gesture", "sign", "annotation"),
+}
+
+
+class RowReader:
+    """Reads one manifest table. Faults are collected, so that one error can list them all."""
+
+    def __init__(self, path: Path, *, sources: bool, labels: bool) -> None:
+        self.table = read_table(path, expect={*RESERVED, *USUAL_STREAMS})
+        self.sources, self.labels = sources, labels
+        self.folder = str(path.parent.resolve())
+        self.kinds = stream_columns(self.table, sources=sources)
+        used = {*RESERVED, *self.kinds, *(f"{name}_rate" for name in self.kinds)}
+        self.notes = [name for name in self.table.header if name not in used]
+        self.needs_clock = "annotations" in self.table.header or len(self.kinds) > 1
+        self.faults: list[str] = []
+        self.classes: dict[str, str] = {}
+        self.subjects: dict[str, str] = {}
+        self.annotations: dict[str, Annotations] = {}
+        self.where = str(path)
+
+    def read(self) -> Manifest:
+        """Return the manifest, or raise an error that lists all its faults."""
+        self._check_header()
+        path = self.table.path
+        recordings = []
+        for line, cells in self.table.records():
+            self.where = file_line(path, line)
+            recordings.append(self._recording(cells))
+        recordings = self._with_distinct_ids(recordings)
+        clip = next((each for each in recordings if each.label is not None), None)
+        timed = next((each for each in recordings if each.segments is not None), None)
+        if clip and timed:
+            clash = f"{clip.where}: it has a label, but there are annotations too ({timed.where})"
+            self.faults.append(f"{clash}. Keep one of the two columns, or rename the other")
+        task: Task | None = "segment" if timed else "classify" if clip else None
+        built_in = {BACKGROUND: "kinesic's name for time with no gesture"} if timed else {}
+        self.faults += class_faults(built_in | self.classes) + subject_faults(self.subjects)
+        raise_faults(f"{path} cannot be used", list(dict.fromkeys(self.faults)))
+        return Manifest(path, tuple(recordings), self.kinds, task)
+
+    def _check_header(self) -> None:
+        path, header = self.table.path, self.table.header
+        if any(suffix(name) in KINDS for name in self.table.typed_header):
+            raise KinesicError(f"{path} has no header. Add a first line that names the columns: video,label.")
+        if not self.table.rows:
+            raise KinesicError(f"{path} lists no recordings.")
+        if not self.kinds and (self.sources or "id" not in header):
+            raise KinesicError(
+                f"{path}: no column names videos, folders of frames or signals. Its columns are "
+                f"{listing(header)}, and paths count from {self.folder}."
+            )
+        for name in self.kinds:
+            if len(name.encode()) > 100 or WINDOWS_DEVICE.fullmatch(name):
+                self._fault(f"the column {name!r} cannot give its name to a file. Rename it")
+        for name in self.notes:
+            edge, _, unit = name.partition("_")
+            if edge in ("start", "end") and unit in ("frame", "ms") and edge not in header:
+                self._fault(f"{name} cannot cut a recording. Give {edge} in seconds, or rename the column")
+        for meant, names in LOOKALIKES.items():
+            absent = meant not in header and (meant != "label" or "annotations" not in header)
+            if self.labels and absent and (name := next((name for name in names if name in self.notes), "")):
+                log.warning("%s: the column %r is only a note. Did you mean %r?", path, name, meant)
+
+    def _recording(self, cells: dict[str, str]) -> Recording:
+        start = self._number(cells, "start", self.table.numbers.seconds) or 0.0
+        end = self._number(cells, "end", self.table.numbers.seconds)
+        if start < 0:
+            self._fault(f"start is {start:g}, before the recording begins")
+        if end is not None and end <= start:
+            self._fault(f"end ({end:g}) is not after start ({start:g})")
+        streams = {name: self._stream(cells, name, start, end) for name in self.kinds if cells[name]}
+        id = cells.get("id") or (cells[next(iter(streams))].replace("\\", "/") if streams else "")
+        if not streams and (self.sources or not id):
+            self._fault(f"it names no file under {listing(self.kinds) or 'any column'}")
+        split = cells.get("split", "")
+        if split and split.lower() not in SPLITS:
+            self._fault(f"split is {split!r}. Write train, val or test")
+        if subject := cells.get("subject"):
+            self.subjects.setdefault(subject, self.where)
+        label = cells.get("label") if self.labels and cells.get("label") != UNLABELLED else None
+        if label:
+            self.classes.setdefault(label, self.where)
+        recording = Recording(
+            id,
+            streams,
+            label=label or None,
+            subject=subject or None,
+            split=SPLITS.get(split.lower()),
+            camera=cells.get("camera") or None,
+            notes={name: cells[name] for name in self.notes if cells[name]},
+            where=self.where,
+            span=(start, end) if start or end else None,
+        )
+        return self._annotated(recording, cells) if self.labels and cells.get("annotations") else recording
+
+    def _stream(self, cells: dict[str, str], name: str, start: float, end: float | None) -> Stream:
+        cell, column = cells[name], f"{name}_rate"
+        rate = self._number(cells, column, self.table.numbers.number)
+        if rate is not None and not RATE_RANGE[0] <= rate <= RATE_RANGE[1]:
+            self._fault(f"{column} is {rate:g}. Give the samples per second")
+        kind = KINDS.get(suffix(cell), "pictures")
+        if kind != self.kinds[name]:
+            self._fault(f"{cell!r} is unlike the other files under {name}, which hold {self.kinds[name]}")
+        path = self._path(cell, name)
+        mode = self._mode(path, cell, name) if path and self.sources else 0
+        stream = Stream(Path(path), rate, start, end)
+        timed = self.needs_clock or start or end is not None
+        is_signal = stat.S_ISREG(mode) and kind == "signal"
+        clockless = lacks_times(stream.path) if is_signal else stat.S_ISDIR(mode)
+        if clockless and timed and not cells.get(column):
+            self._fault(f"{cell!r} carries no times. Give its samples per second in a column {column}")
+        return stream
+
+    def _annotated(self, recording: Recording, cells: dict[str, str]) -> Recording:
+        cell = cells["annotations"]
+        path = self._path(cell, "annotations")
+        if not path or not self._mode(path, cell, "annotations"):
+            return recording
+        file = Path(path)
+        if (found := self.annotations.get(path)) is None:
+            found = self.annotations[path] = gather_annotations(file, self.faults)
+            for line, segment in zip(found.lines, found.segments, strict=True):
+                if segment.label not in self.classes:
+                    self.classes[segment.label] = file_line(path, line)
+        segments, unit = found.segments, found.unit
+        first = next(iter(self.kinds), None)
+        if unit == "frames" and first and first not in recording.streams:
+            # Another stream's frames may tick at another rate, so only a stated rate will do.
+            if (rate := self._number(cells, f"{first}_rate", self.table.numbers.number) or 0) > 0:
+                segments = tuple(Segment(each.start / rate, each.end / rate, each.label) for each in segments)
+                unit = "seconds"
+            else:
+                self._fault(f"{cell!r} counts frames of {first}, which this row lacks. Give its {first}_rate")
+        return replace(recording, segments=segments, annotations=file, unit=unit, segment_lines=found.lines)
+
+    def _with_distinct_ids(self, recordings: list[Recording]) -> list[Recording]:
+        """Tell parts of one file apart by their ranges, and report the ids that still repeat."""
+        counts = Counter(each.id for each in recordings)
+        seen: dict[str, str] = {}
+        distinct = []
+        for each, typed in zip(recordings, self.table.column("id"), strict=True):
+            stream = next(iter(each.streams.values()), None)
+            if counts[each.id] > 1 and not typed and stream and (stream.start or stream.end):
+                end = "" if stream.end is None else f"{stream.end:.12g}"
+                each = replace(each, id=f"{each.id}@{stream.start:.12g}-{end}")
+            if each.id and seen.setdefault(each.id, each.where) != each.where:
+                self.faults.append(f"{each.where}: the id {each.id!r} is already used ({seen[each.id]})")
+            distinct.append(each)
+        return distinct
+
+    def _path(self, cell: str, column: str) -> str:
+        """Return the absolute path that a cell names, or "" after reporting that it names none."""
+        if URL.match(cell) or "\0" in cell:
+            self._fault(f"{column} {cell!r} is not a path. URLs are never opened: download the file first")
+            return ""
+        # The file system's spelling of UTF-8 text, which differs under a legacy locale.
+        name = os.fsdecode(cell.replace("\\", "/").encode())
+        return os.path.normpath(os.path.join(self.folder, name))  # noqa: PTH118 (Path is 5 times slower)
+
+    def _mode(self, path: str, cell: str, column: str) -> int:
+        """Return the mode of a file or folder, or 0 after reporting that there is none."""
+        try:
+            mode = os.stat(path).st_mode  # noqa: PTH116
+        except OSError as error:
+            reason = "does not exist" if isinstance(error, FileNotFoundError) else error.strerror
+            self._fault(f"{column} {cell!r} {reason} (looked for {path})")
+            return 0
+        if not stat.S_ISREG(mode) and not stat.S_ISDIR(mode):
+            self._fault(f"{column} {cell!r} is neither a file nor a folder")
+            return 0
+        return mode
+
+    def _number(self, cells: dict[str, str], column: str, parse: Callable[[str], float]) -> float | None:
+        try:
+            return parse(text) if (text := cells.get(column)) else None
+        except ValueError as error:
+            self._fault(f"{column} {error}")
+            return None
+
+    def _fault(self, text: str) -> None:
+        self.faults.append(f"{self.where}: {text}")

@@ -1,0 +1,1 @@
+"""Sensor data and other time series, in arrays or tables."""

@@ -1,0 +1,253 @@
+"""Reads signals: time × channel numbers in NumPy files or tables."""
+
+import contextlib
+import logging
+import math
+import zipfile
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from kinesic.data.files import atomic_write
+from kinesic.data.signals.headers import time_unit
+from kinesic.data.signals.holes import longest_pause
+from kinesic.data.signals.tables import MAX_VALUES, in_seconds, read_signal_table, table_layout
+from kinesic.data.tables.sheets import TABLE_SUFFIXES
+from kinesic.data.types import DEFAULT_RATE, Extent, Stream
+from kinesic.errors import KinesicError, listing
+
+log = logging.getLogger(__name__)
+
+ARRAY_SUFFIXES = frozenset({".npy", ".npz"})
+SIGNAL_SUFFIXES = ARRAY_SUFFIXES | TABLE_SUFFIXES
+MAX_CHANNELS = 1_000_000
+# Below this size, reading a file costs less than mapping it.
+MAP_FROM_BYTES = 1 << 18
+# A clock that stands still for this long, and for this many times the rest of the signal, has been reset.
+JUMP_SECONDS, JUMP_RATIO = 86_400.0, 10
+
+
+@dataclass(frozen=True)
+class Signal:
+    """The wanted part of a signal file.
+
+    Attributes:
+        times: float64, strictly rising, in seconds from the file's first sample.
+        values: float32, time × channel.
+        samples: The index of each row among the file's samples.
+    """
+
+    times: np.ndarray
+    values: np.ndarray
+    extent: Extent
+    samples: np.ndarray
+
+
+def read_signal(stream: Stream, channels: Sequence[str] | None = None) -> Signal:
+    """Read a signal. Gaps are filled by interpolation over time, but holes in all channels are left out.
+
+    The file's own times come first, then `stream.rate`, then `DEFAULT_RATE`.
+
+    Args:
+        channels: The columns to take from a table that has a header, in this order.
+    """
+    path, lines = stream.path, None
+    if path.suffix.lower() in ARRAY_SUFFIXES:
+        times, values = _read_arrays(path)
+    else:
+        times, values, lines = read_signal_table(path)
+        values = _by_name(path, values, channels) if channels else values
+    if not values.size:
+        raise KinesicError(f"{path} holds no values.")
+    if values.size > MAX_VALUES or values.size > MAX_CHANNELS * len(values):
+        limits = f"{MAX_VALUES:,} values and {MAX_CHANNELS:,} channels"
+        raise KinesicError(f"{path} has the shape {values.shape}, but the limits are {limits}.")
+    rate = stream.rate or DEFAULT_RATE
+    if times is None:
+        times, length = np.arange(len(values)) / rate, len(values) / rate
+    else:
+        times, values = _rising(path, times, values, lines)
+        intervals = np.diff(times)
+        rate = 1 / float(intervals[intervals <= longest_pause(times)].mean()) if len(intervals) else rate
+        length = float(times[-1]) + 1 / rate
+    if stream.start >= length:
+        raise KinesicError(f"{path} ends at {length:.3f} s, before the start at {stream.start:g} s.")
+    end = length if stream.end is None else min(stream.end, length)
+    first, stop = np.searchsorted(times, (stream.start - 1e-9, end - 1e-9))
+    if first == stop:  # The range falls between two samples, so the one before it holds.
+        if first < len(times) and times[first] - times[first - 1] > longest_pause(times):
+            raise KinesicError(
+                f"{path} has no samples from {stream.start:g} s to {end:g} s. Correct the range."
+            )
+        first, stop = max(first - 1, 0), max(first, 1)
+    times = np.maximum(times[first:stop], stream.start)
+    with np.errstate(over="ignore"):
+        values = np.array(values[first:stop], np.float32, order="C").reshape(len(times), -1)
+    samples = np.arange(first, stop)
+    if not np.isfinite(values).all():
+        kept = ~_in_holes(times, values)
+        _fill_gaps(path, times, values)
+        times, values, samples = times[kept], values[kept], samples[kept]
+    return Signal(times, values, Extent(stream.start, end, rate), samples)
+
+
+def _by_name(path: Path, values: np.ndarray, wanted: Sequence[str]) -> np.ndarray:
+    names = table_layout(path)[1]
+    if not names or names == list(wanted):
+        return values
+    if any(names.count(name) != 1 or wanted.count(name) != 1 for name in wanted):
+        raise KinesicError(
+            f"{path} has the channels {listing(names)}, but {listing(wanted)} are needed. "
+            "Head its columns with those names, each once, in any order."
+        )
+    return values[:, [names.index(name) for name in wanted]]
+
+
+def _in_holes(times: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Tell which rows lie in a stretch without any value that is too long to interpolate."""
+    empty = np.isnan(values).all(axis=1)
+    marks = np.r_[times[0], times[~empty], times[-1]]
+    after = np.searchsorted(times[~empty], times) + 1
+    return empty & (marks[after] - marks[after - 1] > longest_pause(times[~empty]))
+
+
+def signal_layout(path: Path) -> tuple[bool, list[str]]:
+    """Return whether a signal file carries its own times, and its channels' names if it has a header."""
+    if path.suffix.lower() == ".npz":
+        with _readable(path), zipfile.ZipFile(path) as archive:
+            names = [name.removesuffix(".npy") for name in archive.namelist()]
+            return len(names) > 1 and any(time_unit(name) is not None for name in names), []
+    return (False, []) if path.suffix.lower() == ".npy" else table_layout(path)
+
+
+def write_array(path: Path, values: np.ndarray) -> Path:
+    """Save a `.npy` file, and return its path."""
+    with atomic_write(path) as temp:
+        np.save(temp, np.ascontiguousarray(values))
+    return path
+
+
+def lacks_times(path: Path) -> bool:
+    """Tell whether a signal file needs to be given a rate."""
+    try:
+        return not signal_layout(path)[0]
+    except KinesicError:  # A damaged signal fails by name, and alone, when it is read.
+        return False
+
+
+@contextlib.contextmanager
+def _readable(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except KinesicError:
+        raise
+    except OSError as error:
+        raise KinesicError(f"{path} cannot be read: {error.strerror or error}.") from None
+    except Exception:  # A damaged header fails in NumPy's tokenizer, its parser or its allocator.
+        raise KinesicError(
+            f"{path} is damaged, or holds pickled objects, which are never loaded. "
+            "Save an array of numbers with numpy.save."
+        ) from None
+
+
+def _read_arrays(path: Path) -> tuple[np.ndarray | None, np.ndarray]:
+    with _readable(path), path.open("rb") as file:
+        mapped = path.suffix.lower() == ".npy" and path.stat().st_size > MAP_FROM_BYTES
+        loaded = np.load(path, mmap_mode="r") if mapped else np.load(file)
+        if isinstance(loaded, np.ndarray):
+            return None, _numeric(path, loaded)
+        with loaded:
+            if sum(member.file_size for member in loaded.zip.infolist()) > 8 * MAX_VALUES:
+                raise KinesicError(
+                    f"{path} unpacks to over {8 * MAX_VALUES:,} bytes, the limit. Split it up."
+                )
+            clocks = [name for name in loaded if time_unit(name) is not None and len(loaded) > 1]
+            others = [name for name in loaded if name not in clocks]
+            if len(others) != 1 or len(clocks) > 1:
+                raise KinesicError(
+                    f"{path} holds the arrays {listing(loaded) or '(none)'}. "
+                    "Keep one array of values, and optionally one named time."
+                )
+            values = _numeric(path, loaded[others[0]])
+            if not clocks:
+                return None, values
+            times = _numeric(path, loaded[clocks[0]]).ravel()
+    if len(times) != len(values):
+        raise KinesicError(f"{path} has {len(times)} times for {len(values)} samples. Put time on axis 0.")
+    if not np.isfinite(times).all():
+        raise KinesicError(f"{path}: {clocks[0]!r} has missing or infinite times.")
+    return in_seconds(path, clocks[0], times.astype(float if times.dtype.kind == "f" else np.int64)), values
+
+
+def _numeric(path: Path, values: np.ndarray) -> np.ndarray:
+    if values.dtype.kind not in "biuf" or not values.ndim:
+        found = f"{values.dtype} of shape {values.shape}"
+        raise KinesicError(f"{path} holds {found}. A signal is a time × channel array of real numbers.")
+    return values
+
+
+def _rising(
+    path: Path, times: np.ndarray, values: np.ndarray, lines: np.ndarray | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """Refuse a clock that runs backwards or is reset, and average the samples that share one of its ticks."""
+    steps = np.diff(times)
+
+    def after(step: int | np.intp) -> str:
+        return f"{path}, sample {step + 1}" if lines is None else f"{path}, line {lines[step + 1]}"
+
+    if not (steps >= 0).all():
+        raise KinesicError(
+            f"{after(np.argmin(steps >= 0))}: the time goes backwards. Sort the samples by time."
+        )
+    if len(times) > 1 and not 1e-9 < times[-1] < math.inf:
+        raise KinesicError(f"{path}: its times span {times[-1]:g} s. Correct or remove them.")
+    if (jumps := steps > JUMP_SECONDS).any() and steps[jumps].min() > JUMP_RATIO * steps[~jumps].sum():
+        step = jumps.argmax()
+        raise KinesicError(
+            f"{after(step)}: the time jumps by {steps[step]:,.0f} s, as when a clock is set while recording. "
+            "Correct the times on one side of the jump, or remove those rows."
+        )
+    if steps.all():
+        return times, values
+    firsts = np.flatnonzero(np.r_[True, steps > 0])
+    known = ~np.isnan(values)
+    with np.errstate(all="ignore"):
+        sums = np.add.reduceat(np.where(known, values, 0), firsts, dtype=float)
+        return times[firsts], sums / np.add.reduceat(known, firsts, dtype=int)
+
+
+def _fill_gaps(path: Path, times: np.ndarray, values: np.ndarray) -> None:
+    if np.isinf(values).any():
+        sample, channel = np.argwhere(np.isinf(values))[0]
+        raise KinesicError(
+            f"{path}: channel {channel + 1} is infinite or beyond float32 at {times[sample]:.3f} s. "
+            "Write NaN to mark a gap."
+        )
+    gaps = np.isnan(values)
+    if gaps.all():
+        raise KinesicError(f"{path} holds no values, only gaps.")
+    if (empty := gaps.all(axis=0)).any():
+        log.warning("%s: these channels are empty, so they are 0: %s.", path, listing(empty.nonzero()[0] + 1))
+        values[:, empty] = 0
+    for channel in np.flatnonzero(gaps.any(axis=0) & ~empty):
+        gap = gaps[:, channel]
+        values[gap, channel] = np.interp(times[gap], times[~gap], values[~gap, channel])
+
+
+VOTING_FILES = 200
+
+
+def usual_channels(streams: Sequence[Stream]) -> tuple[str, ...] | None:
+    """Return the channel names that most of these signals' headers have, in the first one's order."""
+    paths: list[Path] = list(dict.fromkeys(stream.path for stream in streams))
+    votes: Counter[frozenset[str]] = Counter()
+    orders: dict[frozenset[str], list[str]] = {}
+    for path in paths[:: len(paths) // VOTING_FILES + 1]:
+        with contextlib.suppress(KinesicError, OSError):  # It fails by name, and alone, when it is read.
+            if names := signal_layout(path)[1]:
+                votes[frozenset(names)] += 1
+                orders.setdefault(frozenset(names), names)
+    return tuple(orders[votes.most_common(1)[0][0]]) if votes else None

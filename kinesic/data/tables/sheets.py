@@ -1,0 +1,140 @@
+"""Turns a delimited text file or a workbook into rows of text, without interpreting them."""
+
+import contextlib
+import csv
+import datetime
+import itertools
+import logging
+import re
+import warnings
+import zipfile
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from kinesic.errors import KinesicError
+
+log = logging.getLogger(__name__)
+
+TABLE_SUFFIXES = frozenset({".csv", ".tsv", ".txt", ".xlsx"})
+HEAD_ROWS = 50
+MAX_WORKBOOK_CELLS = 20_000_000
+
+Row = tuple[int, list[str]]
+
+
+@contextlib.contextmanager
+def open_rows(
+    path: Path,
+    *,
+    max_bytes: int,
+    delimiters: str = "\t;,",
+    header_score: Callable[[list[str]], int] = lambda _: 0,
+) -> Iterator[tuple[str, Iterator[Row]]]:
+    """Yield a file's delimiter and its rows, each with its line number. A blank line has no cells.
+
+    Args:
+        delimiters: The candidates. Of those that split the first lines equally well, the earliest wins.
+        header_score: Rates a row as a header. The delimiter that gives the best header wins outright.
+    """
+    try:
+        if not path.is_file():
+            raise KinesicError(f"{path} {'is not a file' if path.exists() else 'does not exist'}.")
+        if path.suffix.lower() in {".xls", ".xlsb", ".ods", ".numbers"}:
+            raise KinesicError(f"{path} is in a format that kinesic does not read. Save it as .xlsx or CSV.")
+        _check_size(path, path.stat().st_size, max_bytes)
+        if path.suffix.lower() == ".xlsx":
+            yield ",", iter(_workbook_rows(path, max_bytes))
+            return
+        with path.open(encoding="utf-8-sig", newline="") as file:
+            head = list(itertools.islice(file, HEAD_ROWS))
+            if any("\0" in line for line in head):
+                raise UnicodeError
+            if head and (declared := re.fullmatch(r'"?sep=([^\w\r\n"])"?[,;\t]*\s*', head[0], re.I)):
+                head[0], delimiters = "\n", declared[1]
+            delimiter = _delimiter(head, delimiters, header_score)
+            yield delimiter, _text_rows(path, itertools.chain(head, file), delimiter)
+    except UnicodeError:
+        raise KinesicError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8' or as .xlsx.") from None
+    except OSError as error:
+        raise KinesicError(f"{path} cannot be read: {error.strerror or error}.") from None
+
+
+def trimmed(cells: list[str]) -> list[str]:
+    """Return a row without the empty cells at its end."""
+    end = len(cells)
+    while end and not cells[end - 1].strip():
+        end -= 1
+    return cells[:end]
+
+
+def _check_size(path: Path, size: int, max_bytes: int) -> None:
+    if size > max_bytes:
+        raise KinesicError(f"{path} holds {size >> 20:,} MiB; the limit is {max_bytes >> 20:,}. Split it up.")
+
+
+def _delimiter(head: list[str], candidates: str, header_score: Callable[[list[str]], int]) -> str:
+    def score(delimiter: str) -> tuple[int, int]:
+        rows: list[list[str]] = []
+        with contextlib.suppress(csv.Error):
+            rows.extend(csv.reader(head, delimiter=delimiter, skipinitialspace=True))
+        split = sum(len(row) > 1 for row in rows)
+        return max(map(header_score, rows), default=0), 0 if delimiter == " " and len(present) > 1 else split
+
+    text = "".join(head)
+    present = [delimiter for delimiter in candidates if delimiter in text] or [candidates[0]]
+    return max(present, key=score) if len(present) > 1 else present[0]
+
+
+def _text_rows(path: Path, lines: Iterable[str], delimiter: str) -> Iterator[Row]:
+    # Without `strict`, one stray quote would swallow the rest of the file into a cell.
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
+    line = 1
+    try:
+        for cells in reader:
+            yield line, cells
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise KinesicError(
+            f"{path}, line {line}: a quote is unmatched or a cell is huge ({error})."
+        ) from None
+
+
+def _workbook_rows(path: Path, max_bytes: int) -> list[Row]:
+    import openpyxl
+
+    rows, count = [], 0
+    try:
+        with zipfile.ZipFile(path) as archive:
+            _check_size(path, sum(member.file_size for member in archive.infolist()), max_bytes)
+        with path.open("rb") as file, warnings.catch_warnings(action="ignore"):
+            book = openpyxl.load_workbook(file, read_only=True, data_only=True, keep_links=False)
+            sheet, *others = (sheet for sheet in book.worksheets if sheet.sheet_state == "visible")
+            sheet.reset_dimensions()  # Some writers state a wrong size, which would cut the table short.
+            for line, cells in enumerate(sheet.iter_rows(), 1):
+                if (count := count + len(cells) + 1) > MAX_WORKBOOK_CELLS:
+                    raise KinesicError(f"{path} has over {MAX_WORKBOOK_CELLS:,} cells. Save it as CSV.")
+                rows.append((line, trimmed([_cell_text(cell) for cell in cells])))
+    except KinesicError:
+        raise
+    except Exception as error:  # openpyxl passes on whatever its zip and XML parsers raise.
+        raise KinesicError(f"{path} is not a readable workbook ({error}). Save it again.") from None
+    if others:
+        log.warning("%s has several sheets. Only the first, %r, is read.", path, sheet.title)
+    return rows
+
+
+def _cell_text(cell: Any) -> str:
+    value = cell.value
+    if isinstance(value, datetime.time):
+        value = datetime.datetime.combine(datetime.date.min, value) - datetime.datetime.min
+    if isinstance(value, datetime.timedelta):
+        minutes, seconds = divmod(value.total_seconds(), 60)
+        if "s" not in cell.number_format.lower():
+            # A spreadsheet takes a typed 1:30 for an hour and a half, which is seldom what was meant.
+            return f"{minutes // 60:.0f}:{minutes % 60:02.0f} (hours and minutes)"
+        return f"{minutes // 60:.0f}:{minutes % 60:02.0f}:{seconds:09.6f}"
+    if isinstance(value, int | float) and not isinstance(value, bool) and value % 1 == 0:
+        digits = len(cell.number_format) if set(cell.number_format) == {"0"} else 1
+        return f"{int(value):0{digits}d}"
+    return "" if value is None else str(value)

@@ -1,0 +1,148 @@
+"""The one place where frames become seconds, and where labels are fitted to a recording's length."""
+
+import logging
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from kinesic.data.signals.reader import read_signal
+from kinesic.data.store import Store
+from kinesic.data.types import DEFAULT_RATE, ROUNDING_SECONDS, UNLABELLED, Extent, Recording, Segment, Stream
+from kinesic.data.video.frames import PICTURE_SUFFIXES, VIDEO_SUFFIXES
+from kinesic.data.video.reader import open_video
+from kinesic.errors import KinesicError, file_line, raise_faults
+
+log = logging.getLogger(__name__)
+
+MAX_FRAMES = 50_000_000
+
+
+@dataclass(frozen=True)
+class Timeline:
+    """A recording's clock, which is that of its first stream. There is a constructor for each source of it.
+
+    Attributes:
+        frame_times: When each frame starts, from frame 0, and when the last ends. By default, evenly.
+    """
+
+    extent: Extent
+    frame_times: np.ndarray | None = None
+
+    @classmethod
+    def of_source(cls, stream: Stream) -> "Timeline":
+        """Read a stream through."""
+        if not stream.path.is_dir() and stream.path.suffix.lower() not in VIDEO_SUFFIXES | PICTURE_SUFFIXES:
+            return cls(read_signal(stream).extent)
+        video = open_video(stream)
+        try:
+            frames, times = np.array([frame[:2] for frame in video]).T
+        except KinesicError as error:
+            raise KinesicError(f"{stream.path}: {error}.") from error
+        return cls._interpolated(video.extent, frames, times)
+
+    @classmethod
+    def of_rows(
+        cls, recording: Recording, column: str, extent: Extent, frames: np.ndarray, times: np.ndarray
+    ) -> "Timeline":
+        """Go by the source frames and the times of the rows that were sampled from one of the streams."""
+        if recording.unit != "frames":
+            return cls(extent)
+        if next(iter(recording.streams), column) == column:
+            return cls._interpolated(extent, frames, times)
+        first = recording.first_stream  # Labels count its frames, and no other's.
+        return cls(replace(extent, rate=first.rate or cls.of_source(first).extent.rate))
+
+    @classmethod
+    def of_stores(cls, recording: Recording, stores: Sequence[Store], first_column: str | None) -> "Timeline":
+        """Go by the store of the earliest stream. If the labels outlast that, end with the longest stream.
+
+        Args:
+            stores: Those that have the recording.
+            first_column: The manifest's first stream, which the row or the stores may lack.
+        """
+        id = recording.id
+        store = next((each for each in stores if each.recipe.stream == first_column), stores[0])
+        own = store.extent(id)
+        rows = (store.frames(id), store.times(id)) if recording.unit == "frames" else (np.empty(0),) * 2
+        timeline = cls.of_rows(recording, store.recipe.stream, own, *rows)
+        if timeline._overruns(recording).max(initial=0) <= timeline.tolerance:
+            return timeline
+        longest = limit = max(each.extent(id).end for each in stores)
+        if store.recipe.stream != first_column:  # Its length is unknown, but a wrong unit is far longer.
+            limit = max(limit, own.end + own.duration)
+        limit = min(limit, recording.first_stream.end or limit)
+        timeline = cls.of_rows(recording, store.recipe.stream, replace(own, end=limit), *rows)
+        ends = [min(end, limit) for start, end in timeline._spans(recording).tolist() if start < limit]
+        return replace(timeline, extent=replace(timeline.extent, end=max([longest, *ends])))
+
+    @classmethod
+    def of_annotations(cls, recording: Recording, *, otherwise: float = 0.0) -> "Timeline":
+        """Stand in for an unread source. It ends with its last annotation, or else at `otherwise`."""
+        stream = recording.first_stream
+        rate = stream.rate or DEFAULT_RATE
+        per_second = rate if recording.unit == "frames" else 1
+        end = stream.end or (recording.segments[-1].end / per_second if recording.segments else otherwise)
+        if end * rate > MAX_FRAMES:
+            raise KinesicError(f"{recording.id} would have over {MAX_FRAMES:,} frames. Check its times' unit")
+        return cls(Extent(stream.start, max(end, stream.start + 1 / rate), rate))
+
+    @classmethod
+    def _interpolated(cls, extent: Extent, frames: np.ndarray, times: np.ndarray) -> "Timeline":
+        """The frames that are known pin the clock down, even where the rate varies."""
+        count = max(frames[-1] + 1, frames[0] + round((extent.end - times[0]) * extent.rate))
+        known = np.r_[0, frames, count], np.r_[0, times, extent.end]
+        return cls(extent, np.interp(np.arange(count + 1), *known))
+
+    @property
+    def tolerance(self) -> float:
+        """The seconds that labels may run past the end: two frames, or 1% of the length up to 0.5 s."""
+        return max(2 / self.extent.rate, min(0.01 * self.extent.end, 0.5)) + ROUNDING_SECONDS
+
+    def seconds(self, frames: np.ndarray) -> np.ndarray:
+        """Return when frames start. Past the last, they go on at the mean rate."""
+        if self.frame_times is None:
+            return frames / self.extent.rate
+        known = np.minimum(frames, len(self.frame_times) - 1)
+        return self.frame_times[known.astype(int)] + (frames - known) / self.extent.rate
+
+    def truth(self, recording: Recording) -> tuple[Segment, ...]:
+        """Return a recording's labels in seconds, cut to the extent. Refuse any that run well past it.
+
+        A clip is one segment, and so is a recording with no labels, whose label is `?`.
+        """
+        extent, segments = self.extent, recording.segments
+        if recording.label is not None or segments is None:
+            return (Segment(extent.start, extent.end, recording.label or UNLABELLED),)
+        spans, overruns, allowed = self._spans(recording), self._overruns(recording), self.tolerance
+
+        def describe(index: np.intp) -> str:
+            line = recording.segment_lines[index] if recording.segment_lines else 0
+            where, end = file_line(recording.annotations or recording.where, line), spans[index, 1]
+            frame = segments[index].end if recording.unit == "frames" else end * extent.rate
+            return (
+                f"{where}: {segments[index].label!r} ends at {end:.3f} s (frame {frame:.0f}), "
+                f"but {recording.id} ends at {extent.end:.3f} s ({extent.end * extent.rate:.0f} frames)"
+            )
+
+        raise_faults(
+            f"Labels run past the end of {recording.id} by more than the {allowed:.3f} s allowed. "
+            "Check their unit, the frame rate, and that the recording is whole",
+            [describe(index) for index in np.flatnonzero(overruns > allowed)],
+        )
+        if overruns.max(initial=0) * extent.rate > 0.5:
+            log.warning("%s. That is within %.3f s, so it is cut.", describe(overruns.argmax()), allowed)
+        cut = zip(spans.clip(extent.start, extent.end).tolist(), segments, strict=True)
+        return tuple(Segment(start, end, each.label) for (start, end), each in cut if end - start > 1e-9)
+
+    def _spans(self, recording: Recording) -> np.ndarray:
+        """Return (segments, 2): the start and end of each annotation, in seconds."""
+        spans = np.array([(each.start, each.end) for each in recording.segments or ()], float).reshape(-1, 2)
+        return self.seconds(spans) if recording.unit == "frames" else spans
+
+    def _overruns(self, recording: Recording) -> np.ndarray:
+        """Return how far each annotation runs past the end. `?`, and time after the row's `end`, do not."""
+        (starts, ends), wanted_end = self._spans(recording).T, recording.first_stream.end or math.inf
+        labelled = np.array([each.label != UNLABELLED for each in recording.segments or ()], bool)
+        return np.where(labelled & (starts < wanted_end), np.minimum(ends, wanted_end) - self.extent.end, 0)

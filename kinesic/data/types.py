@@ -1,0 +1,153 @@
+"""Segments, streams, recordings and manifests.
+
+Times are seconds from a recording's first frame, and intervals are half-open.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from kinesic.data.schema import file_format
+
+BACKGROUND = "background"
+UNLABELLED = "?"
+# The frames or samples per second of a stream that has neither a clock nor a rate column.
+DEFAULT_RATE = 30.0
+# Matroska keeps whole milliseconds, so times this close are the same moment.
+SLACK_SECONDS = 1e-3
+# Times that a program added up can overlap by this much without meaning to.
+ROUNDING_SECONDS = 1e-6
+
+
+@file_format("start end label confidence")
+@dataclass(frozen=True, slots=True)
+class Segment:
+    """One label over `[start, end)`. Predictions carry a confidence from 0 to 1."""
+
+    start: float
+    end: float
+    label: str
+    confidence: float | None = None
+
+
+@file_format("start end rate")
+@dataclass(frozen=True, slots=True)
+class Extent:
+    """The part of a stream that was read, `[start, end)`, and its mean frames or samples per second."""
+
+    start: float
+    end: float
+    rate: float
+
+    @property
+    def duration(self) -> float:
+        return self.end - self.start
+
+    def centres(self, rate: float | None = None) -> np.ndarray:
+        """Return the middle of each source frame, or of each step at `rate`: at least one time.
+
+        Labels are looked up at these times, so that rounding in an annotation moves no frame.
+        """
+        count = max(1, round(self.duration * (rate or self.rate)))
+        return self.start + (np.arange(count) + 0.5) * min(1 / (rate or self.rate), self.duration)
+
+
+def segment_at(segments: Sequence[Segment], times: np.ndarray) -> np.ndarray:
+    """Return the index of the segment that holds each time, or -1. Segments are in order and disjoint."""
+    starts = np.array([segment.start for segment in segments])
+    ends = np.array([*(segment.end for segment in segments), -np.inf])
+    index = np.searchsorted(starts, times, side="right") - 1
+    return np.where(times < ends[index], index, -1)
+
+
+def runs_of(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the first index, and the index after the last, of each maximal run of one value."""
+    edges = np.flatnonzero(np.r_[True, values[1:] != values[:-1], True]) if len(values) else np.zeros(1, int)
+    return edges[:-1], edges[1:]
+
+
+Task = Literal["segment", "classify"]
+StreamKind = Literal["pictures", "signal"]
+SplitName = Literal["train", "val", "test"]
+Unit = Literal["seconds", "frames"]
+
+
+@dataclass(frozen=True, slots=True)
+class Stream:
+    """A video, a picture, a folder of frames or a signal, and the part of it to use.
+
+    Attributes:
+        rate: Samples per second from the `<stream>_rate` column, for a stream with no clock of its own.
+        start: The first second to use. Times still count from the stream's first frame.
+        end: The second to stop before, or None for the whole stream.
+    """
+
+    path: Path
+    rate: float | None = None
+    start: float = 0.0
+    end: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Recording:
+    """One row of a manifest.
+
+    Attributes:
+        streams: By column. A stream whose cell is empty is left out.
+        label: The class of the whole recording, in the classify task.
+        segments: The annotations in time order, in the segment task. None if the cell is empty.
+        annotations: The file that the segments came from.
+        where: The file and line of the row, for messages.
+        unit: What the segments count. `Timeline.truth` gives them in seconds.
+        segment_lines: The line of each segment in its file, where known.
+        span: The row's `start` and `end`, if it has either. Each of its streams has them too.
+    """
+
+    id: str
+    streams: dict[str, Stream]
+    label: str | None = None
+    segments: tuple[Segment, ...] | None = None
+    annotations: Path | None = None
+    subject: str | None = None
+    split: SplitName | None = None
+    camera: str | None = None
+    notes: dict[str, str] = field(default_factory=dict)
+    where: str = ""
+    unit: Unit = "seconds"
+    segment_lines: tuple[int, ...] = field(default=(), compare=False)
+    span: tuple[float, float | None] | None = field(default=None, compare=False)
+
+    @property
+    def first_stream(self) -> Stream:
+        """The stream that sets the clock, or one with an empty path if the row names none."""
+        return next(iter(self.streams.values()), Stream(Path()))
+
+    @property
+    def labelled(self) -> bool:
+        return self.label is not None or self.segments is not None
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """Recordings in input order.
+
+    Attributes:
+        path: The table, folder or first file that they were read from.
+        streams: The kind of each stream column, in column order.
+        task: None if no recording is labelled.
+    """
+
+    path: Path
+    recordings: tuple[Recording, ...]
+    streams: dict[str, StreamKind]
+    task: Task | None
+
+
+def background_gaps(segments: Sequence[Segment], extent: Extent) -> list[Segment]:
+    """Return the stretches of over half a frame that no segment covers, as background."""
+    edges = [extent.start, *(time for each in segments for time in (each.start, each.end)), extent.end]
+    spans = zip(edges[::2], edges[1::2], strict=True)
+    return [Segment(start, end, BACKGROUND) for start, end in spans if (end - start) * extent.rate > 0.5]

@@ -1,0 +1,175 @@
+"""The one interface to video files, folders of frames and cameras."""
+
+import abc
+import bisect
+import dataclasses
+import functools
+import math
+from collections.abc import Generator, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from kinesic.data.types import DEFAULT_RATE, SLACK_SECONDS, Extent, Stream
+from kinesic.data.video.containers import flaw_in, packet_flaw_in
+from kinesic.data.video.file import Frame, VideoFile
+from kinesic.data.video.frames import PICTURE_SUFFIXES, files_of, frame_indices
+from kinesic.data.video.nvdec import NvdecError, nvdec_frames, suits_nvdec
+from kinesic.data.video.pictures import read_picture
+from kinesic.errors import KinesicError
+
+
+class VideoReader(abc.ABC):
+    """The frames of a stream, as `(index, seconds, load)`. Make one with `open_video`.
+
+    A frame is converted to a picture only if `load` is called, which must be before the frames run out.
+
+    Args:
+        threads: Of the codec.
+        gpu: Decode on this GPU's NVDEC, if the video suits it.
+
+    Attributes:
+        extent: What was read, known once the frames have run out. Its length comes from the frames
+            decoded, never from a header.
+        remarks: Oddities that the user should hear of.
+        decoder_note: For the log: that NVDEC decoded it, or why it failed to.
+        began: The `time.monotonic()` of the first frame, if the source is live.
+    """
+
+    extent: Extent
+
+    def __init__(self, stream: Stream, *, threads: int = 0, gpu: int | None = None) -> None:
+        self.stream, self.threads, self.gpu = stream, threads, gpu
+        self.remarks: list[str] = []
+        self.began: float | None = None
+        self.decoder_note, self._period = "", 1 / (stream.rate or DEFAULT_RATE)
+
+    @abc.abstractmethod
+    def _frames(self) -> Iterator[Frame]:
+        """Yield frames from no later than the stream's start, to the end of the source."""
+
+    def declared(self) -> Extent:
+        """Return the whole source's length and rate without decoding it. A header can be wrong."""
+        return Extent(0.0, math.inf, 1 / self._period)
+
+    def seek_points(self) -> np.ndarray:
+        """Return the times from which the source can be read quickly."""
+        return np.empty(0)
+
+    def __iter__(self) -> Generator[Frame]:
+        stream, count = self.stream, 0
+        first = last = gap = 0.0
+        for index, seconds, load in self._frames():
+            gap, last = seconds - last, seconds
+            if stream.end is not None and seconds >= stream.end - SLACK_SECONDS:
+                end = seconds
+                # AVI has no timestamps, so frames lost before the end of the part would shift the rest.
+                if stream.path.suffix.lower() == ".avi" and flaw_in(stream.path) == "damaged":
+                    raise KinesicError("it is damaged: frames are lost. Copy it again")
+                break
+            if seconds >= stream.start - SLACK_SECONDS:
+                first, count = first if count else seconds, count + 1
+                yield index, seconds, load
+        else:
+            # The last frame lasts one period, unless the rate at the end is plainly not the mean.
+            end = last + (self._period if not gap or 0.5 < gap / self._period < 1.5 else gap)
+        if not count:
+            raise KinesicError(f"it has no frame from {stream.start:g} s on, and ends at {end:.2f} s")
+        self.extent = Extent(first, end, count / (end - first))
+
+    def pictures_at(self, times: Sequence[float]) -> Iterator[np.ndarray]:
+        """Yield a picture near each time. Past the end, the last one is repeated."""
+        frames: Iterator[Frame] = iter(())
+        reached, picture = math.inf, None
+        for seconds in times:
+            wanted = max(0.0, seconds - 0.05)
+            if not 0 <= seconds - reached < 8:  # A seek costs about as much as decoding several seconds.
+                frames = iter(open_video(dataclasses.replace(self.stream, start=wanted)))
+            try:
+                _, reached, load = next(frame for frame in frames if frame[1] >= wanted)
+                picture = load()
+            except (StopIteration, KinesicError) as error:
+                if picture is None:
+                    raise KinesicError(str(error) or f"it has no frame at {seconds:g} s") from error
+            yield picture
+
+
+class FolderReader(VideoReader):
+    """A folder of numbered frames, or one picture."""
+
+    def _frames(self) -> Iterator[Frame]:
+        if not (files := files_of(self.stream.path)):
+            raise KinesicError("the folder holds no pictures")
+        indices = frame_indices(files)
+        if missing := indices[-1] + 1 - len(files):
+            self.remarks.append(f"its numbering lacks {missing} frames; the others keep their times")
+        for index, file in zip(indices, files, strict=True):
+            yield index, index * self._period, functools.partial(read_picture, file)
+
+    def declared(self) -> Extent:
+        return Extent(0.0, len(files_of(self.stream.path)) * self._period, 1 / self._period)
+
+    def seek_points(self) -> np.ndarray:
+        return np.array(frame_indices(files_of(self.stream.path))) * self._period
+
+    def pictures_at(self, times: Sequence[float]) -> Iterator[np.ndarray]:
+        frames = list(self._frames())
+        for seconds in times:
+            yield frames[bisect.bisect(frames, seconds, lo=1, key=lambda frame: frame[1]) - 1][2]()
+
+
+class FileReader(VideoReader):
+    """A video file. A stated rate times its frames by counting them from the first."""
+
+    def declared(self) -> Extent:
+        with VideoFile(self.stream.path) as video:
+            rate = self.stream.rate or video.rate or DEFAULT_RATE
+            return Extent(0.0, video.declared_frames / rate, rate)
+
+    def seek_points(self) -> np.ndarray:
+        with VideoFile(self.stream.path) as video:
+            return np.empty(0) if self.stream.rate else video.keyframe_times()
+
+    def _frames(self) -> Iterator[Frame]:
+        stream = self.stream
+        with VideoFile(stream.path, threads=self.threads) as video:
+            self._period = period = 1 / (stream.rate or video.rate or DEFAULT_RATE)
+            timing: dict[str, Any] = {"period": period, "stamped": not stream.rate, "start": stream.start}
+            frame: Any = None
+            if self.gpu is not None and suits_nvdec(video):
+                try:
+                    self.decoder_note = "Large videos are decoded by NVDEC."
+                    for frame in nvdec_frames(video, self.gpu, **timing):
+                        yield frame
+                    self._check_end(video, *frame[:2])
+                    return
+                except NvdecError as error:
+                    self.decoder_note = f"NVDEC failed ({error}), so the CPU decodes in its place."
+            given = frame[0] if frame else -1
+            for frame in video.frames(**timing):
+                if frame[0] > given:
+                    yield frame
+            self._check_end(video, *frame[:2])
+
+    def _check_end(self, video: VideoFile, last_index: int, seconds: float) -> None:
+        """FFmpeg stops at damage as it does at the end, and skips lost frames: tell them apart."""
+        count, declared = last_index + 1, video.declared_frames
+        if flaw := packet_flaw_in(self.stream.path):
+            self.remarks.append(f"the file is {flaw}; the {count} frames that it has keep their times")
+        elif count != declared and (flaw := flaw_in(self.stream.path)):
+            of = f" of {declared}" if declared > count else ""
+            raise KinesicError(
+                f"the file is {flaw}: {count}{of} frames decode. Copy it again or re-encode it"
+            )
+        elif video.read_error and count != declared:
+            raise KinesicError(
+                f"it is damaged: reading stopped after {count} frames ({video.read_error}). Copy it again"
+            )
+        elif declared > max(count, seconds / self._period + 2):
+            self.remarks.append(f"its header says {declared} frames; the {count} that it has are used")
+
+
+def open_video(stream: Stream, *, threads: int = 0, gpu: int | None = None) -> VideoReader:
+    """Return the reader for a stream. Nothing is opened until it is asked for something."""
+    pictures = stream.path.is_dir() or stream.path.suffix.lower() in PICTURE_SUFFIXES
+    return (FolderReader if pictures else FileReader)(stream, threads=threads, gpu=gpu)

@@ -1,0 +1,190 @@
+"""Gathers what `inspect` says about a store, a manifest or a run, as plain JSON values."""
+
+import dataclasses
+import json
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from kinesic.data.fingerprints import fingerprints
+from kinesic.data.runs.records import Run, unfinished_folds
+from kinesic.data.schema import to_plain
+from kinesic.data.store import Store
+from kinesic.data.timeline import Timeline
+from kinesic.data.types import Manifest, Recording, background_gaps
+from kinesic.errors import KinesicError
+from kinesic.evaluate.metrics import headline
+from kinesic.progress import progress
+
+# A store within both limits is read whole. A larger one is sampled in evenly spread windows.
+WHOLE_BYTES = 64 << 20
+WHOLE_RECORDINGS = 2000
+WINDOWS = 256
+
+
+def store_facts(store: Store, *, verify: bool) -> dict[str, Any]:
+    """Describe a store and check its values: all of them, with their checksums, if `verify` is set."""
+    rows = int(store.offsets[-1])
+    whole = verify or (
+        rows * store.width * store.dtype.itemsize <= WHOLE_BYTES and len(store) <= WHOLE_RECORDINGS
+    )
+    low, high = np.full((2, store.width), np.nan, np.float32)
+    checked, non_finite = 0, Counter[str]()
+    for id, block in _everything(store) if whole else _sample(store):
+        values = block.astype(np.float32)
+        if (bad := ~np.isfinite(values)).any():
+            non_finite[id] += int(bad.sum())
+            values[bad] = np.nan
+        low, high = np.fmin(low, np.fmin.reduce(values)), np.fmax(high, np.fmax.reduce(values))
+        checked += len(values)
+    extents = [store.extent(id) for id in store.ids]
+    seconds, rates = sum(extent.duration for extent in extents), [extent.rate for extent in extents]
+    return {
+        "path": str(store.path),
+        "bytes": store.path.stat().st_size,
+        "recordings": len(store),
+        "rows": rows,
+        "width": store.width,
+        "dtype": store.dtype.name,
+        "seconds": seconds,
+        "rows_per_second": rows / seconds if seconds else None,
+        "source_rates": [min(rates), max(rates)],
+        "recipe": to_plain(store.recipe),
+        "rows_checked": checked,
+        "non_finite": dict(non_finite),
+        "dead_channels": np.flatnonzero(~(low < high)).tolist() if checked > 1 else [],
+        "damaged": store.damaged(store.ids) if verify else None,
+    }
+
+
+def _everything(store: Store) -> Iterator[tuple[str, np.ndarray]]:
+    for id in progress(store.ids, store.path.name):
+        yield from ((id, block) for block in store.blocks(id))
+
+
+def _sample(store: Store) -> Iterator[tuple[str, np.ndarray]]:
+    total = int(store.offsets[-1])
+    length = max(1, min(WHOLE_BYTES // 2 // (store.width * store.dtype.itemsize), total) // WINDOWS)
+    for row in np.unique(np.arange(WINDOWS) * total // WINDOWS).tolist():
+        index = int(np.searchsorted(store.offsets, row, side="right")) - 1
+        id = store.ids[index]
+        times = store.times(id)[row - store.offsets[index] :]
+        values = store.read(id, start=times[0], end=times[length] if length < len(times) else None).values
+        if len(values):
+            yield id, values
+
+
+def coverage(stores: Mapping[str, Store], manifest: Manifest) -> dict[str, dict[str, Any]]:
+    """Sort the manifest's recordings by their state in each store.
+
+    They are `current` (a count), `stale`, `missing`, `unchecked` (stored, but the source cannot be read), or
+    have `no_stream`. `extra` ones are in the store alone.
+    """
+    pairs = [
+        (name, recording.id, recording.streams[store.recipe.stream])
+        for name, store in stores.items()
+        for recording in manifest.recordings
+        if store.recipe.stream in recording.streams and recording.id in store
+    ]
+    folder = next(iter(stores.values())).path.parent
+    digests = dict(
+        zip((pair[:2] for pair in pairs), fingerprints([p[2] for p in pairs], folder), strict=True)
+    )
+    listed, found = {recording.id for recording in manifest.recordings}, {}
+    for name, store in stores.items():
+        states: dict[str, Any] = {
+            state: [] for state in ("current", "stale", "missing", "unchecked", "no_stream")
+        }
+        for recording in manifest.recordings:
+            if store.recipe.stream not in recording.streams:
+                state = "no_stream"
+            elif recording.id not in store:
+                state = "missing"
+            else:
+                known = {None: "unchecked", store.fingerprint(recording.id): "current"}
+                state = known.get(digests[name, recording.id], "stale")
+            states[state].append(recording.id)
+        extra = [id for id in store.ids if id not in listed]
+        found[name] = states | {"current": len(states["current"]), "extra": extra}
+    return found
+
+
+def in_seconds(recording: Recording, stores: Mapping[str, Store], faults: list[str]) -> Recording:
+    """Put annotations in seconds and fill their gaps with background, or add to `faults`.
+
+    No video is decoded: the clock is that of a store of the first stream, or else of the annotations.
+    """
+    if recording.segments is None:
+        return recording
+    first = next(iter(recording.streams), None)
+    held = [store for store in stores.values() if recording.id in store]
+    timed = any(store.recipe.stream == first for store in held)
+    try:
+        timeline = Timeline.of_stores(recording, held, first) if timed else Timeline.of_annotations(recording)
+        segments = timeline.truth(recording)
+    except KinesicError as error:
+        faults.append(str(error))
+        return dataclasses.replace(recording, segments=None)
+    filled = tuple(
+        sorted([*segments, *background_gaps(segments, timeline.extent)], key=lambda each: each.start)
+    )
+    return dataclasses.replace(recording, segments=filled, unit="seconds")
+
+
+def manifest_facts(manifest: Manifest, recordings: Sequence[Recording]) -> dict[str, Any]:
+    """Describe a manifest, given its recordings with their annotations in seconds."""
+    classes: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(int))
+    for recording in recordings:
+        if recording.label is not None:
+            classes[recording.label]["recordings"] += 1
+        for label in {segment.label for segment in recording.segments or ()}:
+            classes[label]["recordings"] += 1
+        for segment in recording.segments or ():
+            classes[segment.label]["segments"] += 1
+            classes[segment.label]["seconds"] += float(segment.end - segment.start)
+    streams = {}
+    for name, kind in manifest.streams.items():
+        paths = {each.id: each.streams[name].path for each in recordings if name in each.streams}
+        absent = [id for id, path in paths.items() if not path.exists()]
+        streams[name] = {"kind": kind, "recordings": len(paths), "absent": absent}
+    return {
+        "path": str(manifest.path),
+        "task": manifest.task,
+        "recordings": len(recordings),
+        "labelled": sum(recording.labelled for recording in recordings),
+        "subjects": dict(Counter(each.subject for each in recordings if each.subject)),
+        "splits": dict(Counter(each.split for each in recordings if each.split)),
+        "streams": streams,
+        "classes": {name: dict(classes[name]) for name in sorted(classes)},
+    }
+
+
+def run_facts(folder: Path, run: Run) -> dict[str, Any]:
+    """Describe a run, finished or not, with its scores if it has been evaluated."""
+    unfinished = unfinished_folds(folder, run)
+    folds = [
+        {side: len(ids) for side, ids in vars(split).items()} | {"finished": fold not in unfinished}
+        for fold, split in enumerate(run.splits)
+    ]
+    finished, scored, scores = not unfinished, folder / "metrics.json", {}
+    if finished and scored.is_file():
+        try:
+            scores = headline(json.loads(scored.read_bytes()))
+        except (ValueError, KeyError, TypeError) as error:
+            raise KinesicError(f"{scored} is damaged. Write it again with `kinesic evaluate`.") from error
+    return {
+        "finished": finished,
+        "kind": run.kind,
+        "task": run.task,
+        "classes": list(run.classes),
+        "modalities": {
+            name: {"width": run.widths.get(name), "recipe": to_plain(recipe)}
+            for name, recipe in run.recipes.items()
+        },
+        "folds": folds,
+        "scores": scores,
+        "config": run.config,
+    }

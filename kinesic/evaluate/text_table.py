@@ -1,0 +1,30 @@
+"""Tables for the terminal."""
+
+import io
+from collections.abc import Sequence
+
+
+def cell(value: object) -> str:
+    """Spell a value for a table: whole numbers with commas, others to one decimal, None as a dash."""
+    if isinstance(value, float):
+        return f"{value:,.1f}"
+    return "–" if value is None else f"{value:,}" if type(value) is int else str(value)
+
+
+def text_table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> list[str]:
+    """Return the lines of a table, with numbers flush right. Cells are never read as markup, or wrapped."""
+    from rich.console import Console
+    from rich.table import Column, Table
+
+    columns = (
+        Column(name, justify="left" if isinstance(value, str) else "right")
+        for name, value in zip(header, rows[0] if rows else header, strict=True)
+    )
+    table = Table(*columns, box=None, pad_edge=False, show_header=any(header))
+    for row in rows:
+        table.add_row(*map(cell, row))
+    text = io.StringIO()
+    Console(file=text, width=10_000, color_system=None, markup=False, emoji=False, force_jupyter=False).print(
+        table
+    )
+    return [line.rstrip() for line in text.getvalue().splitlines()]

@@ -1,0 +1,1 @@
+"""Decodes and samples streams in worker processes."""

@@ -1,0 +1,88 @@
+"""Gathers features in memory, a recording at a time, for a model to read as it would a store."""
+
+import contextlib
+from collections import Counter, defaultdict
+from collections.abc import Generator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from kinesic.data.signals.holes import NO_HOLES, holes_in
+from kinesic.data.store import Features, rows_covering
+from kinesic.data.types import Extent
+from kinesic.errors import Failure
+from kinesic.extract.engine import Engine
+from kinesic.extract.jobs import Chunk, Failed, Job
+from kinesic.extract.parts import NOT_FINITE
+
+
+@dataclass(frozen=True)
+class MemoryStore:
+    """One modality of one recording, with the reading methods of a store. They ignore the id."""
+
+    features: Features
+    span: Extent
+    gaps: np.ndarray = field(default_factory=NO_HOLES.copy)
+
+    @classmethod
+    def of(cls, chunks: Sequence[Chunk], span: Extent, *, signal: bool = False) -> "MemoryStore":
+        times = np.concatenate([chunk.times.repeat(chunk.repeats) for chunk in chunks])
+        values = np.concatenate([chunk.values.repeat(chunk.repeats, axis=0) for chunk in chunks])
+        return cls(Features(times, values), span, holes_in(times, span) if signal else NO_HOLES)
+
+    def extent(self, id: str) -> Extent:
+        return self.span
+
+    def times(self, id: str) -> np.ndarray:
+        return self.features.times
+
+    def holes(self, id: str) -> np.ndarray:
+        return self.gaps
+
+    def covering(self, id: str, start: float, end: float) -> Features:
+        part = rows_covering(self.features.times, start, end, 0, len(self.features.times))
+        return Features(self.features.times[part], self.features.values[part])
+
+
+@dataclass
+class RecordingFeatures:
+    """One recording: its rows by modality, the streams that failed, and oddities of those that did not."""
+
+    rows: dict[str, MemoryStore] = field(default_factory=dict)
+    failures: list[Failure] = field(default_factory=list)
+    remarks: list[str] = field(default_factory=list)
+
+
+def gather(
+    engine: Engine, jobs: Sequence[Job], widths: Mapping[str, int]
+) -> Generator[tuple[str, RecordingFeatures]]:
+    """Yield each recording as soon as its last job ends, and keep nothing of it."""
+    left = Counter(job.id for job in jobs)
+    chunks: dict[tuple[str, str], list[Chunk]] = defaultdict(list)
+    recordings: dict[str, RecordingFeatures] = defaultdict(RecordingFeatures)
+    with contextlib.closing(engine.run(jobs)) as messages:
+        for job, message in messages:
+            if isinstance(message, Chunk):
+                chunks[job.id, message.modality].append(message)
+                continue
+            recording, parts = recordings[job.id], {n: chunks.pop((job.id, n), []) for n in job.recipes}
+            if isinstance(message, Failed):
+                reasons = [message.reason]
+            else:
+                recording.rows |= {
+                    name: MemoryStore.of(part, message.extent, signal=job.recipes[name].is_signal)
+                    for name, part in parts.items()
+                }
+                recording.remarks += [f"{job.stream.path}: {remark}." for remark in message.remarks]
+                faults = (_fault(recording.rows[name].features.values, name, widths[name]) for name in parts)
+                reasons = [fault for fault in faults if fault]
+            recording.failures += [Failure(job.id, job.stream.path, reason) for reason in reasons[:1]]
+            left[job.id] -= 1
+            if not left[job.id]:
+                yield job.id, recordings.pop(job.id)
+
+
+def _fault(values: np.ndarray, modality: str, width: int) -> str | None:
+    if values.shape[1] != width:
+        return f"it has {values.shape[1]} channels, but the run's {modality} has {width}"
+    return None if np.isfinite(values).all() else NOT_FINITE

@@ -1,0 +1,32 @@
+"""Pools an encoder's maps by how they change from one sampled frame to the next."""
+
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+
+class ChangePooling:
+    """Follows one stream. A row says what is where things move, and then how much each channel changed.
+
+    Both halves are the same wherever in the frame the gesture is made, and a still background adds
+    nothing to either. Where nothing has changed, as in the first frame, the first half is the plain mean.
+    """
+
+    def __init__(self) -> None:
+        self._previous: Any = None
+
+    @np.errstate(all="ignore")  # Rows that are not finite are refused by name, further on.
+    def __call__(self, maps: Any, count: int | None = None, xp: ModuleType = np) -> Any:
+        """Turn the stream's next (frames, cells, channels) into (frames, 2 × channels), where they lie.
+
+        Args:
+            count: The frames that are no padding. By default, all.
+            xp: The maps' library: numpy or torch.
+        """
+        before = xp.concatenate([maps[:1] if self._previous is None else self._previous, maps[:-1]])
+        self._previous = xp.asarray(maps[:count][-1:], copy=True)
+        squares = xp.square(maps - before)
+        weights = squares.sum(2) + 1e-12
+        moving = xp.einsum("nc,nck->nk", weights / weights.sum(1)[:, None], maps)
+        return xp.concatenate([moving, xp.sqrt(squares.mean(1))], axis=1)

@@ -1,0 +1,1 @@
+"""Runs encoders, in torch or OpenVINO."""

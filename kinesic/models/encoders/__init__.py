@@ -1,0 +1,1 @@
+"""Image encoders: timm backbones, MKTB and pix2pix."""

@@ -1,0 +1,81 @@
+"""Where encoders come from. This file imports no torch, so that a cached encoder can run without it."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from kinesic.errors import KinesicError
+
+if TYPE_CHECKING:
+    from torch import nn
+
+IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+
+# The two files that make a `finetune` folder an encoder.
+ENCODER_CARD, ENCODER_WEIGHTS = "encoder.json", "encoder.safetensors"
+# The keys of a recipe that decide what such an encoder was shown in training. Its card keeps them.
+SHOWN = ("view", "size", "fps", "crop", "depth_range", "mask_space", "mask_ranges")
+
+SHORT_NAMES = {
+    "inceptionv3": "inception_v3.tv_in1k",
+    "resnet18": "resnet18.a1_in1k",
+    "resnet50": "resnet50.tv_in1k",
+    "resnet50v2": "resnetv2_50.a1h_in1k",
+    "vgg16": "vgg16.tv_in1k",
+    "vgg19": "vgg19.tv_in1k",
+}
+
+
+@dataclass(frozen=True)
+class WeightsSource:
+    """An encoder's weights.
+
+    Attributes:
+        name: Its name. None for a bare file, whose architecture is yet to be recognised.
+        file: None for a module given to `add_encoder`.
+        card: For a `finetune` folder, its encoder.json.
+    """
+
+    name: str | None
+    file: Path | None = None
+    card: dict[str, Any] | None = None
+
+
+def read_card(encoder: str) -> dict[str, Any] | None:
+    """Return an encoder's card, if it is a `finetune` folder."""
+    path = Path(encoder).expanduser() / ENCODER_CARD
+    try:
+        return dict(json.loads(path.read_bytes())) if path.is_file() else None
+    except (ValueError, TypeError) as error:
+        raise KinesicError(f"{path} is damaged ({error}). Fine-tune again with --overwrite.") from error
+
+
+@dataclass(frozen=True)
+class Backbone:
+    """A network from normalised (N, 3, size, size) RGB to feature maps (N, C, H, W) or rows (N, C)."""
+
+    module: "nn.Module"
+    size: int
+    mean: tuple[float, ...] = IMAGENET_MEAN
+    std: tuple[float, ...] = IMAGENET_STD
+
+
+CUSTOM_ENCODERS: dict[str, Backbone] = {}
+
+
+def add_encoder(
+    name: str,
+    module: "nn.Module",
+    *,
+    size: int = 224,
+    mean: tuple[float, ...] = IMAGENET_MEAN,
+    std: tuple[float, ...] = IMAGENET_STD,
+) -> None:
+    """Let `encoder=name` mean your own module, in this process.
+
+    Args:
+        module: Maps (N, 3, size, size) RGB, scaled to 0–1 and normalised by `mean` and `std`, to
+            (N, C, H, W) or (N, C). kinesic works on a copy.
+    """
+    CUSTOM_ENCODERS[name] = Backbone(module, size, mean, std)

@@ -1,0 +1,1 @@
+"""Temporal heads, with their layers and losses."""

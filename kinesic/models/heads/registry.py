@@ -1,0 +1,40 @@
+"""The table of temporal heads."""
+
+from collections.abc import Callable, Sequence
+
+from torch import Tensor, nn
+
+from kinesic.errors import unknown
+from kinesic.models.heads.context import SequenceContext
+from kinesic.models.heads.lstm import LSTM
+from kinesic.models.heads.mstcn import MSTCN
+from kinesic.models.heads.settings import HeadSettings
+from kinesic.models.heads.tmmf import TMMF
+
+HeadFactory = Callable[[Sequence[int], int, HeadSettings], nn.Module]
+
+HEADS: dict[str, HeadFactory] = {"tmmf": TMMF, "mstcn": MSTCN, "lstm": LSTM}
+
+
+def add_head(name: str, factory: HeadFactory) -> None:
+    """Let `head=name` mean your own module, in this process.
+
+    Args:
+        factory: Called as `factory(widths, classes, settings)`. The module's `forward(inputs, steps)` takes
+            one (T, B, width) tensor per modality, and returns a list whose last item is (T, B, classes).
+    """
+    HEADS[name] = factory
+
+
+def head_factory(name: str) -> HeadFactory:
+    """Look a head up by name."""
+    if name not in HEADS:
+        raise unknown("head", name, HEADS)
+    return HEADS[name]
+
+
+def clip_scores(scores: Tensor, context: SequenceContext) -> Tensor:
+    """Average (T, B, classes) over each recording's real steps, to (1, B, classes)."""
+    if context.valid is None:
+        return scores.mean(dim=0, keepdim=True)
+    return (scores * context.valid).sum(dim=0, keepdim=True) / context.valid.sum(dim=0)

@@ -1,0 +1,1 @@
+"""The `finetune` command, and fine-tuning inside each fold."""

@@ -1,0 +1,1 @@
+"""Applies a run: `predict`, `live` and `export`."""

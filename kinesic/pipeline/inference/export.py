@@ -1,0 +1,139 @@
+"""The `export` command."""
+
+import contextlib
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from kinesic.data.files import atomic_write, write_text
+from kinesic.data.formats import mstcn
+from kinesic.data.formats.writers import write_labels
+from kinesic.data.manifest.reader import read_manifest
+from kinesic.data.outputs import Outputs
+from kinesic.data.recipe import Recipe
+from kinesic.data.runs.records import FORMAT_VERSION, is_run, read_results, read_run
+from kinesic.data.schema import to_plain
+from kinesic.data.store import Store, stores_of
+from kinesic.errors import KinesicError, command, listing, require, unknown
+from kinesic.pipeline.inference.heads import Predictor
+
+if TYPE_CHECKING:
+    from kinesic.train.heads.model import ModelConfig
+
+SUFFIXES = {"onnx": ".onnx", "elan": ".eaf", "boris": ".boris"}
+
+
+@dataclass(frozen=True)
+class Export:
+    """What `export` wrote.
+
+    Attributes:
+        difference: For ONNX, the most that a probability differed from torch's in the check.
+    """
+
+    files: tuple[Path, ...]
+    difference: float | None = None
+
+    def __str__(self) -> str:
+        check = "" if self.difference is None else f" It agrees with torch to within {self.difference:.1g}."
+        return f"Wrote {listing(self.files, limit=5)}.{check}"
+
+
+def export(
+    source: str | Path,
+    output: str | Path | None = None,
+    *,
+    format: str | None = None,
+    fold: int | None = None,
+    manifest: str | Path | None = None,
+    overwrite: bool = False,
+) -> Export:
+    """Write a run's head as ONNX, its test predictions for ELAN or BORIS, or features for MS-TCN.
+
+    Args:
+        source: A run. For `mstcn`, a features folder, a store, or a run that holds its features.
+        output: By default, `model.onnx`, `predictions.eaf` or `predictions.boris` in the run.
+        format: `onnx`, `elan`, `boris` or `mstcn`. By default, what the output's suffix says, or `onnx`.
+        fold: The fold whose model to write, from 0. By default, the mean of all.
+        manifest: The labels and splits, for `mstcn`.
+        overwrite: Replace files that this command did not write, or that have been changed since.
+    """
+    source, path = Path(source), Path(output) if output else None
+    ending = path.suffix.lower() if path else ""
+    format = format or next((name for name, suffix in SUFFIXES.items() if suffix == ending), "onnx")
+    if format not in (*SUFFIXES, "mstcn"):
+        raise unknown("format", format, [*SUFFIXES, "mstcn"])
+    if (fold is not None and format != "onnx") or (manifest and format != "mstcn"):
+        raise KinesicError("--fold goes with --format onnx, and --manifest with --format mstcn.")
+    if format == "mstcn":
+        return _features(source, path, manifest, Outputs("export", path, overwrite=overwrite))
+    if path and (ending != SUFFIXES[format] or path.is_dir()):
+        raise KinesicError(f"{path}: for {format}, -o must name a file that ends in {SUFFIXES[format]}.")
+    outputs = Outputs("export", path, overwrite=overwrite, reserved=format == "onnx" and not path)
+    if format == "onnx":
+        return _onnx(source, path or source / "model.onnx", fold, outputs)
+    return _predictions(source, path or source / f"predictions{SUFFIXES[format]}", outputs)
+
+
+def _onnx(folder: Path, path: Path, fold: int | None, outputs: Outputs) -> Export:
+    require("onnx", extra="onnx", purpose="Export to ONNX")
+    predictor = Predictor(folder, device="cpu")
+    folds = range(len(predictor.models))
+    if fold is not None and fold not in folds:
+        raise unknown("fold", fold, folds)
+    models = predictor.models if fold is None and not predictor.tuned else [predictor.models[fold or 0]]
+    if any(model.plan.layout != models[0].plan.layout for model in models):
+        way = command("export", folder, "--fold", 0)
+        raise KinesicError(f"The folds of {folder} step at different rates. Choose one, as in: {way}")
+    from kinesic.train.heads.onnx import write_onnx
+
+    card = path.with_name(f"{path.name}.json")
+    with outputs.writing(), atomic_write(path) as temp:
+        difference = write_onnx(temp, models)
+        facts = _card(predictor.recipes(fold or 0), models[0].plan)
+        write_text(card, json.dumps(facts, ensure_ascii=False, indent=1) + "\n")
+    return Export((path, card), difference)
+
+
+def _card(recipes: dict[str, Recipe], plan: "ModelConfig") -> dict[str, Any]:
+    """Describe what the graph takes and gives."""
+    layout = plan.layout
+    inputs = {
+        f"features_{name}": {
+            "width": width,
+            "step": "mean and standard deviation" if name in layout.spreads else "mean",
+            "recipe": to_plain(recipes[name]),
+        }
+        for name, width in zip(layout.widths, layout.inputs, strict=True)
+    }
+    return {
+        "format_version": FORMAT_VERSION,
+        "task": plan.task,
+        "classes": plan.classes,
+        "steps_per_second": None if layout.by_rows else layout.rate,
+        "most_steps": None if plan.head.causal else plan.window,
+        "causal": plan.head.causal,
+        "inputs": inputs,
+    }
+
+
+def _predictions(folder: Path, path: Path, outputs: Outputs) -> Export:
+    outcomes = [outcome for result in read_results(folder, read_run(folder)) for outcome in result.outcomes]
+    if not outcomes:
+        way = command("predict", folder, "MANIFEST", "-o", path)
+        raise KinesicError(f"{folder} has no test recordings. To label others, run: {way}")
+    media = {each.id: (folder / each.media).resolve() for each in outcomes if each.media}
+    with outputs.writing():
+        return Export(tuple(write_labels(path, {each.id: each.predicted for each in outcomes}, media)))
+
+
+def _features(source: Path, folder: Path | None, manifest: str | Path | None, outputs: Outputs) -> Export:
+    if not (folder and manifest):
+        way = command("export", source, "--format", "mstcn", "--manifest", "MANIFEST", "-o", "DIR")
+        raise KinesicError(f"MS-TCN's layout needs labels and a folder: {way}")
+    home = source / "features" if is_run(source) else source
+    described = read_manifest(manifest, sources=False)
+    stores = [Store(source)] if source.is_file() else list(stores_of(home, described).values())
+    with contextlib.ExitStack() as stack, outputs.writing():
+        return Export((mstcn.write(folder, [*map(stack.enter_context, stores)], described),))

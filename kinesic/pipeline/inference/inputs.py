@@ -1,0 +1,108 @@
+"""Matches new inputs to the streams that a run was trained on."""
+
+import dataclasses
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+from kinesic.data.manifest.columns import RESERVED, USUAL_STREAMS
+from kinesic.data.manifest.reader import read_manifest
+from kinesic.data.runs.records import Run
+from kinesic.data.signals.reader import lacks_times
+from kinesic.data.tables.sheets import TABLE_SUFFIXES
+from kinesic.data.tables.table import read_table
+from kinesic.data.types import DEFAULT_RATE, Manifest, Stream, StreamKind
+from kinesic.errors import KinesicError, listing
+
+log = logging.getLogger(__name__)
+
+RateOf = Callable[[str], float | None]
+
+
+def columns_of(run: Run) -> dict[str, StreamKind]:
+    """Return the kind of each stream that a run reads."""
+    return {each.stream: "signal" if each.is_signal else "pictures" for each in run.recipes.values()}
+
+
+def bare_column(run: Run, kind: StreamKind) -> str:
+    """Return the stream that a file stands for when no manifest names its column."""
+    columns = [column for column, own in columns_of(run).items() if own == kind]
+    if not columns:
+        what = "signal" if kind == "signal" else "video"
+        raise KinesicError(f"The run was trained on no {what}: it reads {listing(columns_of(run))}.")
+    if kind == "signal" and len(columns) > 1:
+        raise KinesicError(f"A signal could be any of {listing(columns)}. Name its column in a manifest.")
+    depths = {recipe.stream for recipe in run.recipes.values() if recipe.view == "depth"}
+    return min(columns, key=lambda column: column in depths or "depth" in column)
+
+
+def read_inputs(
+    run: Run, inputs: Sequence[str | Path], *, rate: float | None, trained_rate: RateOf
+) -> Manifest:
+    """Read inputs as recordings whose streams have the run's names, and say which streams are missing.
+
+    Args:
+        rate: Samples per second of bare inputs that carry no clock.
+        trained_rate: Gives what that was for a stream in training, if the run knows.
+    """
+    manifest, wanted = read_manifest(*inputs, labels=False), columns_of(run)
+    if not _is_table(manifest) and len(manifest.streams) == 1:
+        manifest = _renamed(manifest, run, rate, trained_rate)
+    elif rate:
+        raise KinesicError(f"--rate is for bare files. In {manifest.path}, use a <stream>_rate column.")
+    shared = [column for column in wanted if column in manifest.streams]
+    if not shared:
+        raise KinesicError(
+            f"The run reads {listing(wanted)}, but the streams of {manifest.path} are "
+            f"{listing(manifest.streams)}. Rename its columns to match."
+        )
+    for column in shared:
+        if manifest.streams[column] != wanted[column]:
+            raise KinesicError(
+                f"{manifest.path}: {column} holds {manifest.streams[column]}, "
+                f"but the run was trained on {wanted[column]} there."
+            )
+    usable = [each for each in manifest.recordings if each.streams.keys() & wanted.keys()]
+    for column in wanted:
+        if ids := [each.id for each in usable if column not in each.streams]:
+            log.warning("The run also reads %s, which is missing from %s.", column, listing(ids, limit=3))
+    return manifest
+
+
+def _is_table(manifest: Manifest) -> bool:
+    return manifest.path.is_file() and manifest.path.suffix.lower() in TABLE_SUFFIXES
+
+
+def _renamed(manifest: Manifest, run: Run, rate: float | None, trained_rate: RateOf) -> Manifest:
+    """Put bare files in the run's column, and give a rate to those that have no clock."""
+    ((name, kind),) = manifest.streams.items()
+    column = bare_column(run, kind)
+    clockless = {each.id for each in manifest.recordings if _clockless(each.streams[name], kind)}
+    if clockless and not rate:
+        trained = trained_rate(column)
+        if kind == "signal" and not trained:
+            raise KinesicError(f"{listing(sorted(clockless), limit=3)}: the rate is unknown. Add --rate N.")
+        assumed = trained or DEFAULT_RATE
+        log.info("Inputs without a clock are read at %g a second. If that is wrong, add --rate N.", assumed)
+        rate = None if assumed == DEFAULT_RATE else assumed  # A stated rate is part of a fingerprint.
+    recordings = (
+        dataclasses.replace(
+            each, streams={column: Stream(each.streams[name].path, rate if each.id in clockless else None)}
+        )
+        for each in manifest.recordings
+    )
+    return dataclasses.replace(manifest, recordings=tuple(recordings), streams={column: kind})
+
+
+def _clockless(stream: Stream, kind: StreamKind) -> bool:
+    return lacks_times(stream.path) if kind == "signal" else stream.path.is_dir()
+
+
+def input_files(manifest: Manifest) -> Iterator[Path]:
+    """Yield the files that a manifest names, with the annotations even if they were not read."""
+    yield manifest.path
+    for path in (stream.path for each in manifest.recordings for stream in each.streams.values()):
+        yield from path.iterdir() if path.is_dir() else [path]
+    table = read_table(manifest.path, expect={*RESERVED, *USUAL_STREAMS}) if _is_table(manifest) else None
+    if table and "annotations" in table.header:
+        yield from (manifest.path.parent / cell.replace("\\", "/") for cell in table.column("annotations"))

@@ -1,0 +1,205 @@
+"""The `live` command."""
+
+import contextlib
+import dataclasses
+import functools
+import logging
+import math
+import re
+import time
+from collections import Counter
+from collections.abc import Generator, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from kinesic.data.manifest.columns import URL
+from kinesic.data.types import Segment, Stream
+from kinesic.data.video.camera import CameraReader
+from kinesic.data.video.file import Frame
+from kinesic.data.video.reader import VideoReader, open_video
+from kinesic.errors import KinesicError, command, listing
+from kinesic.evaluate.video.window import LiveWindow
+from kinesic.extract.engine import Engine
+from kinesic.extract.sampling import PICKS
+from kinesic.pipeline.inference.heads import Predictor
+from kinesic.pipeline.inference.inputs import bare_column, columns_of
+from kinesic.pipeline.inference.streaming import Step, StreamingPredictor
+
+log = logging.getLogger(__name__)
+
+MAX_LATE_SECONDS = 0.1
+# Where decoding alone is too slow, every frame is late, and one is taken this often all the same.
+MAX_IDLE_SECONDS = 0.5
+WARNING_SECONDS = 10.0
+
+
+@dataclass(frozen=True)
+class Event:
+    """A gesture has started or ended. Times are seconds from the stream's first frame.
+
+    Attributes:
+        end: None until it has ended.
+        confidence: The mean probability of its class so far.
+    """
+
+    event: Literal["start", "end"]
+    label: str
+    start: float
+    end: float | None
+    confidence: float
+
+
+@dataclass
+class LiveStats:
+    """How well `live` keeps up.
+
+    Attributes:
+        delays_ms: How many frames took each number of milliseconds from arriving to being dealt with.
+    """
+
+    frames: int = 0
+    dropped: int = 0
+    delays_ms: Counter[int] = field(default_factory=Counter)
+
+
+def live(
+    run: str | Path,
+    source: str | int | Path = 0,
+    *,
+    every_frame: bool = False,
+    window: bool = False,
+    device: str | None = None,
+    stats: LiveStats | None = None,
+) -> Generator[Event]:
+    """Label a stream as it arrives, yielding an event when a gesture starts and when it ends.
+
+    A file plays at its own pace. Frames that come while the model, or the caller, is behind are dropped.
+
+    Args:
+        source: A camera's number, a video or a folder of frames.
+        every_frame: Read a file as fast as possible, and drop nothing.
+        window: Show the picture with its labels. Closing the window ends the stream.
+        stats: Is kept up to date with the frames, drops and delays.
+    """
+    frames = _open(source, every_frame)
+    predictor = Predictor(run, device=device)
+    fold, column = _streaming_fold(predictor, frames), bare_column(predictor.run, "pictures")
+    if missing := [name for name in columns_of(predictor.run) if name != column]:
+        log.warning("The run also reads %s, which a live source lacks.", listing(missing))
+    recipes = {name: recipe for name, recipe in predictor.recipes(fold).items() if recipe.stream == column}
+    engine = Engine(dataclasses.replace(predictor.engine.settings, batch_size=1), predictor.engine.device)
+    streaming = StreamingPredictor(predictor.models[fold], recipes, engine)
+    view = LiveWindow(predictor.run.classes) if window else None
+    name = f"Camera {source}" if isinstance(frames, CameraReader) else str(source)
+    steps = _steps(name, frames, streaming, view, stats or LiveStats(), paced=not every_frame)
+    return _events(steps, ignore=predictor.run.ignore)
+
+
+def _open(source: str | int | Path, every_frame: bool) -> CameraReader | VideoReader:
+    if not isinstance(source, Path) and re.fullmatch("[0-9]{1,4}", str(source)):
+        if every_frame:
+            raise KinesicError("A camera cannot wait for the model. --every-frame is for files.")
+        return CameraReader(int(source))
+    if URL.match(str(source)):
+        raise KinesicError(f"{source}: URLs are never opened. Give a camera's number or a file.")
+    if not Path(str(source)).exists():
+        raise KinesicError(f"{source}: there is no such file. Give a camera's number, such as 0, or a video.")
+    return open_video(Stream(Path(str(source))))
+
+
+def _streaming_fold(predictor: Predictor, frames: CameraReader | VideoReader) -> int:
+    """Return the one fold to follow, or refuse a run that needs the future."""
+    run, plan = predictor.run, predictor.models[0].plan
+    head = plan.head
+    faults = {
+        "it gives one label to a whole clip, and needs a manifest with annotations": run.task == "classify",
+        "its sampling must know a recording's length": any(r.sampling in PICKS for r in run.recipes.values()),
+        "its head looks at later frames": not head.causal and head.name != "lstm",
+        "its head subtracts the mean of later frames": head.centre or plan.baseline_radius,
+    }
+    if fault := next((fault for fault, found in faults.items() if found), None):
+        way = command("run", "MANIFEST", "-o", "RUN", "-c", "causal")
+        raise KinesicError(f"{predictor.folder} cannot stream: {fault}. Train a run that can: {way}")
+    if not head.causal:
+        log.warning("This run was trained without `-c causal`, so `predict` may label differently.")
+    folds = [0] if isinstance(frames, CameraReader) else predictor.folds_for("", [frames.stream])
+    if len(run.splits) > 1:
+        log.info("Following the model of fold %d, since running every fold would add delay.", folds[0])
+    return folds[0]
+
+
+def _steps(
+    name: str,
+    source: CameraReader | VideoReader,
+    streaming: StreamingPredictor,
+    view: LiveWindow | None,
+    stats: LiveStats,
+    *,
+    paced: bool,
+) -> Generator[Step]:
+    try:
+        for index, seconds, load in _in_time(source, stats, paced=paced):
+            load_once = functools.cache(load)
+            for step in streaming.see(index, seconds, load_once):
+                yield step
+                if view:
+                    view.add(step.segment)
+            if view:
+                view.show(seconds, load_once())
+                if view.closed:
+                    return
+        assert isinstance(source, VideoReader)  # A camera ends only by failing.
+        yield from streaming.finish(source.extent.end)
+        for remark in source.remarks:
+            log.warning("%s: %s.", name, remark)
+    except KinesicError as error:
+        raise KinesicError(f"{name}: {error}.") from error
+    finally:
+        if view:
+            view.close()
+        if stats.frames:
+            log.info("Dropped %d of %d frames.", stats.dropped, stats.frames)
+
+
+def _in_time(source: VideoReader, stats: LiveStats, *, paced: bool) -> Iterator[Frame]:
+    """Yield each frame when it is due, and leave out those that are already too late."""
+    began, idle_since, warned, told = None, -math.inf, -math.inf, 0
+    for index, seconds, load in source:
+        now = time.monotonic()
+        began = began or source.began or now
+        due = began + seconds if paced else now
+        late = now - due > MAX_LATE_SECONDS and now - idle_since < MAX_IDLE_SECONDS
+        stats.dropped += index - stats.frames + late
+        stats.frames = index + 1
+        if stats.dropped > told and now - warned > WARNING_SECONDS:
+            log.warning("Behind at %.1f s, so frames are dropped: %d so far.", seconds, stats.dropped)
+            warned, told = now, stats.dropped
+        if not late:
+            time.sleep(max(0.0, due - now))
+            yield index, seconds, load
+            idle_since = time.monotonic()
+            stats.delays_ms[math.ceil(1000 * (idle_since - due))] += 1
+
+
+def _events(steps: Generator[Step], *, ignore: Sequence[str]) -> Generator[Event]:
+    """Join steps into gestures. The open one is ended even if the stream breaks off."""
+    first, end, total, count = Segment(0, 0, ""), 0.0, 0.0, 0
+
+    def ending() -> Iterator[Event]:
+        if count and first.label not in ignore:
+            yield Event("end", first.label, first.start, end, total / count)
+
+    try:
+        with contextlib.closing(steps):
+            for step, again in steps:
+                if starts := again or step.label != first.label:
+                    yield from ending()
+                    first, total, count = step, 0.0, 0
+                end, total, count = step.end, total + (step.confidence or 0), count + 1
+                if starts and step.label not in ignore:
+                    yield Event("start", step.label, step.start, None, total)
+    except (KeyboardInterrupt, KinesicError):
+        yield from ending()
+        raise
+    yield from ending()

@@ -1,0 +1,92 @@
+"""Turns frames into labelled steps as they arrive, exactly as a causal model labels a whole recording."""
+
+import math
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+from torch import nn
+
+from kinesic.data.recipe import Recipe
+from kinesic.data.types import BACKGROUND, SLACK_SECONDS, Extent, Segment
+from kinesic.errors import KinesicError
+from kinesic.extract.decode.reader import FrameProcessor
+from kinesic.extract.engine import Engine, StreamEncoder
+from kinesic.extract.in_memory import MemoryStore
+from kinesic.extract.jobs import Chunk
+from kinesic.extract.parts import NOT_FINITE
+from kinesic.extract.sampling import Sampler
+from kinesic.train.heads.model import Model
+from kinesic.train.trainer import seeded
+
+# Rows this much older than a step are forgotten, but for the latest, which a step with none would hold.
+KEPT_SECONDS = 0.1
+
+
+class Step(NamedTuple):
+    """One labelled step, and whether its gesture starts anew even if the step before had the same class."""
+
+    segment: Segment
+    again: bool
+
+
+class StreamingPredictor:
+    """Carries a model's state through one stream of frames, whose first is at time 0.
+
+    Args:
+        recipes: The modalities that read the stream. The model's others count as missing.
+    """
+
+    def __init__(self, model: Model, recipes: dict[str, Recipe], engine: Engine) -> None:
+        runtimes = {name: engine.runtimes(recipe)[0] for name, recipe in recipes.items() if recipe.encoder}
+        feeds = {name: runtime.feed for name, runtime in runtimes.items()}
+        self._model, self._encoder, self._steps = model, StreamEncoder(recipes, runtimes), 0
+        self._processors = [
+            FrameProcessor(name, each, feeds.get(name), Sampler(each)) for name, each in recipes.items()
+        ]
+        self._chunks: dict[str, list[Chunk]] = {name: [] for name in recipes}
+        self._memory: dict[nn.Module, object] = {}
+        self._repeating = False
+        # A first call is slow, and should not be made while frames wait.
+        for name, feed in feeds.items():
+            runtimes[name].encode(np.zeros((1, feed.size, feed.size, 3), np.uint8))
+        with seeded(0, threads=1):
+            model.run([model.plan.layout.window("", {}, np.arange(2.0))], {})
+
+    def see(self, index: int, seconds: float, load: Callable[[], np.ndarray]) -> Iterator[Step]:
+        """Yield the steps that end by this frame, and then encode it for the next."""
+        rate, stop = self._model.plan.layout.rate, self._steps
+        while seconds >= (stop + 1) / rate - SLACK_SECONDS:
+            stop += 1
+        if stop > self._steps:
+            yield from self._label(np.arange(self._steps, stop + 1) / rate)
+        for processor in self._processors:
+            for chunk in map(self._encoder, [*processor.see(index, seconds, load), *processor.flush()]):
+                if not np.isfinite(chunk.values).all():
+                    raise KinesicError(NOT_FINITE)
+                self._chunks[chunk.modality].append(chunk)
+
+    def finish(self, end: float) -> Iterator[Step]:
+        """Yield the steps that are left when the stream ends at `end` seconds."""
+        rate = self._model.plan.layout.rate
+        stop = max(1, math.ceil((end - 2 * SLACK_SECONDS) * rate))
+        if stop > self._steps:
+            yield from self._label(np.r_[np.arange(self._steps, stop) / rate, end])
+
+    def _label(self, edges: np.ndarray) -> Iterator[Step]:
+        plan, endless = self._model.plan, Extent(0.0, math.inf, 0.0)
+        sources = {name: MemoryStore.of(chunks, endless) for name, chunks in self._chunks.items()}
+        # One step is too little to share out, and idle threads would spin on the encoder's cores.
+        with seeded(0, threads=1):
+            outputs = self._model.run([plan.layout.window("", sources, edges)], self._memory)
+        scores, repeats = (each[:, 0] for each in outputs)
+        self._steps += len(scores)
+        for chunks in self._chunks.values():
+            while len(chunks) > 1 and chunks[1].times[0] < edges[-1] - KEPT_SECONDS:
+                del chunks[0]
+        best, bounds = scores.softmax(dim=1).max(dim=1), edges.tolist()
+        for at, (number, probability) in enumerate(zip(best.indices, best.values.tolist(), strict=True)):
+            was_repeating, self._repeating = self._repeating, bool(repeats[at] > 0)
+            label = plan.classes[number]
+            again = self._repeating and not was_repeating and label != BACKGROUND
+            yield Step(Segment(bounds[at], bounds[at + 1], label, probability), again)

@@ -1,0 +1,143 @@
+"""The `doctor` command."""
+
+import base64
+import importlib.metadata
+import importlib.util
+import os
+import platform
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+import kinesic
+from kinesic.data.types import Stream
+from kinesic.data.video.reader import open_video
+from kinesic.errors import KinesicError, command
+from kinesic.extract.weights import local_weights, weights_folder
+from kinesic.machine import cache_folder, cores, has_bf16, has_nvidia_driver, usable_gpus
+from kinesic.models.encoders.sources import SHORT_NAMES
+from kinesic.pipeline.tools.fetch import encoders_of
+
+# Each extra, by the module that it brings and what that is for.
+EXTRAS = {
+    "cpu": ("openvino", "faster extraction on a CPU, and int8"),
+    "dask": ("distributed", "--scheduler"),
+    "onnx": ("onnx", "export"),
+    "mars": ("scipy", "importing MARS"),
+}
+# One black frame in each codec, in base 64. A decoder can be listed and still not work, so each is tried.
+SAMPLES = {
+    "H.264": (
+        "AAABZ2QACqzZRCaEAAADAAQAAAMA8DxIllgAAAABaO+DvLAAAAFliIQAJ//o/8JVP7vA3XBP/73yf6yrpf6dG5Ft"
+        "aEKqbIsD5HLawQ=="
+    ),
+    "HEVC": (
+        "AAABQAEMAf//AWAAAAMAkAAAAwAAAwAelZQJAAAAAUIBAQFgAAADAJAAAAMAAAMAHqAggQWWVlSkwuaAgAAAAwCA"
+        "AAAPBAAAAAFEAcBzwIkAAAEoAawjgOmw//39jvmDP+A="
+    ),
+    "VP9": (
+        "REtJRgAAIABWUDkwQABAAB4AAAABAAAAAQAAAAAAAABxAAAAAAAAAAAAAACCSYNCAAPwA/YCOCQcGA4AACBAAGtD"
+        "///1/32A/ZN8h2chYyGuD3pB9EZgqJ9aIhCEjSeaF98R42c0JMYSkkhwcT//+3/O6z8iuS6+PyCjXNwajjMppfaD"
+        "QOw1p/tytCiw1KIa0i/6QxTJV7OwBOCSAA=="
+    ),
+    "AV1": (
+        "REtJRgAAIABBVjAxQABAAB4AAAABAAAAAQAAAAAAAAAfAAAAAAAAAAAAAAASAAoLAgAABRV//Er5AEAyDhAAiYIAAAAAAAAa4MNk"
+    ),
+}
+
+
+@dataclass(frozen=True)
+class DoctorReport:
+    """What this machine offers.
+
+    Attributes:
+        precisions: The values of `--precision` that run in hardware, by device.
+        codecs: Whether a frame of each could be decoded.
+        extras: Whether each is installed.
+        weights: The file of each usual encoder whose weights are here.
+        fixes: What to do about anything that will stop or slow the main job.
+    """
+
+    versions: dict[str, str]
+    devices: dict[str, str]
+    precisions: dict[str, tuple[str, ...]]
+    codecs: dict[str, bool]
+    extras: dict[str, bool]
+    weights: dict[str, Path]
+    fixes: tuple[str, ...]
+
+    def __str__(self) -> str:
+        sections = {
+            "Versions": [", ".join(f"{name} {version}" for name, version in self.versions.items())],
+            "Devices": [
+                f"{name}: {text}; {', '.join(self.precisions[name])}" for name, text in self.devices.items()
+            ],
+            "Codecs": [", ".join(name if works else f"no {name}" for name, works in self.codecs.items())],
+            "Extras": [
+                f"{name}: {'installed' if there else 'absent'} ({EXTRAS[name][1]})"
+                for name, there in self.extras.items()
+            ],
+            "Weights": [f"{name}: {file}" for name, file in self.weights.items()] or ["none"],
+            "To fix": list(self.fixes) or ["nothing"],
+        }
+        return "\n".join("\n  ".join([title, *lines]) for title, lines in sections.items())
+
+
+def doctor() -> DoctorReport:
+    """Report devices, precisions, codecs, extras and weights, and what to fix. It uses no network."""
+    import torch
+
+    extras = {name: bool(importlib.util.find_spec(module)) for name, (module, _) in EXTRAS.items()}
+    gpus, gpu_fault = usable_gpus() if has_nvidia_driver() else ((), "")
+    found = {"cpu": f"{cores()} cores, {torch.backends.cpu.get_cpu_capability()}"}
+    precisions = {"cpu": ("fp32", *["bf16"] * has_bf16(), *["int8"] * extras["cpu"])}
+    for name in gpus:
+        gpu = torch.cuda.get_device_properties(name)
+        found[name] = f"{gpu.name}, {gpu.total_memory / 2**30:.0f} GiB"
+        precisions[name] = ("fp32", "fp16", *["bf16"] * (gpu.major >= 8))
+    codecs = {name: _decodes(base64.b64decode(sample)) for name, sample in SAMPLES.items()}
+    codecs["MJPEG"] = _decodes(cv2.imencode(".jpg", np.zeros((64, 64), np.uint8))[1].tobytes())
+    names = sorted({*SHORT_NAMES.values(), *(file.stem for file in weights_folder().glob("*.safetensors"))})
+    cache = next(
+        folder
+        for folder in (cache_folder().absolute(), *cache_folder().absolute().parents)
+        if folder.exists()
+    )
+
+    problems = {
+        gpu_fault: bool(gpu_fault),
+        "Extraction on a CPU is faster with OpenVINO. In kinesic's folder, run: pip install '.[cpu]'": (
+            not gpus and not extras["cpu"]
+        ),
+        "PyAV lacks a codec. Run: pip install --force-reinstall --only-binary av av": not all(
+            codecs.values()
+        ),
+        f"The default weights are not here. Where there is a network, run: {command('fetch')}": (
+            not all(map(local_weights, encoders_of(None)))
+        ),
+        f"{cache_folder()} cannot be written. Set KINESIC_CACHE to a folder that can.": not os.access(
+            cache, os.W_OK
+        ),
+    }
+    return DoctorReport(
+        {"kinesic": kinesic.__version__, "Python": platform.python_version(), "OpenCV": cv2.__version__}
+        | {name: importlib.metadata.version(name) for name in ("torch", "timm", "av", "h5py")},
+        found,
+        precisions,
+        codecs,
+        extras,
+        {name: file for name in names if (file := local_weights(name))},
+        tuple(fix for fix, needed in problems.items() if needed),
+    )
+
+
+def _decodes(sample: bytes) -> bool:
+    with tempfile.TemporaryDirectory() as folder:
+        (path := Path(folder, "sample")).write_bytes(sample)
+        try:
+            return any(open_video(Stream(path)))
+        except KinesicError:
+            return False

@@ -1,0 +1,152 @@
+"""Turns another tool's data set into a manifest."""
+
+import inspect
+import itertools
+import logging
+import math
+from collections import Counter
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from kinesic.data.datasets.readers import READERS
+from kinesic.data.manifest.reader import write_manifest
+from kinesic.data.outputs import Outputs, refuse_inputs
+from kinesic.data.types import BACKGROUND, UNLABELLED, Recording
+from kinesic.errors import KinesicError, listing, raise_faults, unknown
+from kinesic.evaluate.text_table import text_table
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Imported:
+    """What `import_` wrote.
+
+    Attributes:
+        splits: The number of recordings in each split.
+        missing: The ids that were left out because their media was not found.
+    """
+
+    manifest: Path
+    recordings: int
+    classes: tuple[str, ...]
+    subjects: int
+    splits: dict[str, int]
+    missing: tuple[str, ...]
+
+    def __str__(self) -> str:
+        counts = {"recordings": self.recordings, "classes": len(self.classes), "subjects": self.subjects}
+        rows = [(name, count) for name, count in (counts | self.splits).items() if count]
+        lines = [f"Wrote {self.manifest}", *(f"  {line}" for line in text_table(["", ""], rows))]
+        if self.missing:
+            lines.append(f"Left out, as their media was not found: {listing(self.missing, limit=200)}")
+        return "\n".join(lines)
+
+
+def import_(
+    format: str,
+    path: str | Path,
+    output: str | Path,
+    *,
+    classes: Collection[str] | None = None,
+    rate: float | None = None,
+    split: int | None = None,
+    tier: str | None = None,
+    subject: str | None = None,
+    overwrite: bool = False,
+) -> Imported:
+    """Write the manifest of a data set.
+
+    Args:
+        format: A name in `kinesic.data.formats.READERS`.
+        classes: Keep only these. Other clips are left out, and other segments become background.
+        rate: For `mstcn`, the rows per second.
+        split: For `mstcn`, the number of the bundles.
+        tier: For `elan`, the tier to read.
+        subject: For `boris`, the subject whose events to read.
+        overwrite: Replace files that this command did not write, or that have been changed since.
+    """
+    path, output = Path(path), Path(output)
+    if format not in READERS:
+        raise unknown("format", format, READERS)
+    if output.suffix.lower() != ".csv" or output.is_dir():
+        raise KinesicError(f"{output}: a manifest is a .csv file. Give one, such as -o data_manifest.csv.")
+    if rate is not None and not 0 < rate < math.inf:
+        raise KinesicError(f"The rate is {rate}. Give the rows per second, above 0.")
+    accepted = inspect.signature(READERS[format]).parameters
+    given = {"rate": rate, "split": split, "tier": tier, "subject": subject}
+    options: dict[str, object] = {name: value for name, value in given.items() if value is not None}
+    if unused := [f"--{name}" for name in options if name not in accepted]:
+        raise KinesicError(f"The format {format} does not take {listing(unused)}.")
+    if "copies" in accepted:
+        options["copies"] = output.absolute().with_name(f"{output.stem}_files")
+
+    refuse_inputs([output], [path])
+    with Outputs("import", output, overwrite=overwrite).writing():
+        listed = READERS[format](path, **options)
+        listed = _only(listed, set(classes)) if classes else listed
+        recordings = [each for each in listed if each.streams]
+        missing = tuple(each.id for each in listed if not each.streams)
+        if not recordings:
+            cause = (
+                f"No media was found for {listing(missing, limit=5)}" if missing else "No recording was found"
+            )
+            raise KinesicError(f"{cause} in {path}. docs/formats.md shows the layout of {format}.")
+        _check(path, recordings)
+        recordings = _with_test_split(recordings)
+        write_manifest(output, recordings)
+    splits = Counter(each.split for each in recordings)
+    return Imported(
+        output,
+        len(recordings),
+        tuple(sorted(_classes(recordings))),
+        len({each.subject for each in recordings if each.subject}),
+        {name: splits[name] for name in ("train", "val", "test") if splits[name]},
+        missing,
+    )
+
+
+def _classes(recordings: list[Recording]) -> set[str]:
+    names = {segment.label for each in recordings for segment in each.segments or ()}
+    return (names | {each.label for each in recordings if each.label}) - {BACKGROUND, UNLABELLED}
+
+
+def _only(recordings: list[Recording], wanted: set[str]) -> list[Recording]:
+    known = _classes(recordings)
+    if absent := sorted(wanted - known):
+        raise unknown("class", absent[0], sorted(known))
+    kept = wanted | {UNLABELLED}
+    return [
+        replace(each, segments=each.segments and tuple(part for part in each.segments if part.label in kept))
+        for each in recordings
+        if each.label is None or each.label in wanted
+    ]
+
+
+def _check(path: Path, recordings: list[Recording]) -> None:
+    counts = Counter(each.id for each in recordings)
+    faults = [f"{id} is there {count} times. Keep one" for id, count in counts.items() if count > 1]
+    for each in recordings:
+        segments = each.segments or ()
+        faults += [
+            f"{each.id}: {segment.label!r} runs from {segment.start:g} s to {segment.end:g} s. Correct it"
+            for segment in segments
+            if not 0 <= segment.start < segment.end
+        ]
+        faults += [
+            f"{each.id}: {first.label!r} and {second.label!r} overlap at {second.start:g} s. "
+            "Correct it, or choose classes that never overlap with --classes"
+            for first, second in itertools.pairwise(segments)
+            if second.start < first.end
+        ]
+    raise_faults(f"{path} cannot be imported", faults)
+
+
+def _with_test_split(recordings: list[Recording]) -> list[Recording]:
+    """Where test labels are withheld, papers score the validation set, so training must not select on it."""
+    splits = {each.split for each in recordings}
+    if "test" in splits or "val" not in splits:
+        return recordings
+    log.info("There are no labelled test recordings, so the validation set is the test split.")
+    return [replace(each, split="test") if each.split == "val" else each for each in recordings]

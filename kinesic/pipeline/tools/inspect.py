@@ -1,0 +1,153 @@
+"""Explains a store, a features folder, a manifest or a run."""
+
+import contextlib
+import dataclasses
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from kinesic.data.manifest.reader import read_manifest
+from kinesic.data.outputs import Outputs
+from kinesic.data.runs.records import is_run, started_run
+from kinesic.data.store import DamagedStoreError, Store, store_paths
+from kinesic.data.types import Recording
+from kinesic.errors import KinesicError
+from kinesic.evaluate.inspect.probe import draw_sample, probe
+from kinesic.evaluate.inspect.summary import coverage, in_seconds, manifest_facts, run_facts, store_facts
+from kinesic.evaluate.inspect.text import as_text, problems, tables
+from kinesic.evaluate.pages import write_page
+
+
+@dataclass(frozen=True)
+class Inspection:
+    """What was found. Printed, it is a few tables.
+
+    Attributes:
+        kind: `store`, `features`, `manifest` or `run`.
+        facts: What `--json` prints.
+        html: The page, if one was asked for.
+    """
+
+    kind: str
+    facts: dict[str, Any] = field(repr=False)
+    html: Path | None
+
+    @property
+    def failed(self) -> bool:
+        """Whether something could not be read, or fails its checksum."""
+        return bool(self.facts["unreadable"]) or any(
+            each["damaged"] for each in self.facts["stores"].values()
+        )
+
+    def __str__(self) -> str:
+        parts = [f"{self.facts['path']}: {_lead(self.facts)}", *map(as_text, tables(self.facts))]
+        if self.facts["problems"]:
+            parts.append("\n  ".join(["Problems", *self.facts["problems"]]))
+        return "\n\n".join([*parts, *([f"Page: {self.html}"] if self.html else [])])
+
+
+def inspect(
+    path: str | Path,
+    *,
+    manifest: str | Path | None = None,
+    features: str | Path | None = None,
+    html: str | Path | None = None,
+    verify: bool = False,
+    overwrite: bool = False,
+) -> Inspection:
+    """Explain a store, a features folder, a manifest (or class folders) or a run.
+
+    Args:
+        manifest: Gives stores their labels, and shows which recordings are stale or missing.
+        features: The stores of a manifest or a run. By default, a run's own.
+        html: Where to write a page with heat maps, projections and a linear probe.
+        verify: Read every row, where a large store would be sampled, and check the checksums.
+        overwrite: Replace files that this command did not write, or that have been changed since.
+    """
+    path, page = Path(path), Path(html) if html else None
+    kind = _kind(path)
+    if (manifest and kind == "manifest") or (features and kind in ("store", "features")):
+        raise KinesicError(
+            f"{path} stands for --{'manifest' if kind == 'manifest' else 'features'}. Give only one."
+        )
+    if page and page.suffix.lower() not in (".html", ".htm"):
+        raise KinesicError(f"--html names the page to write, so it must end in .html, and {page} does not.")
+    outputs = Outputs("inspect", page, overwrite=overwrite)
+    outputs.check([page] if page else [])
+    folder = Path(features) if features else {"features": path, "run": path / "features"}.get(kind)
+    paths = store_paths(folder) if folder else {path.stem: path} if kind == "store" else {}
+    if features and not paths:
+        raise KinesicError(f"{features} is not a folder of stores. Make one with `kinesic extract`.")
+    facts: dict[str, Any] = {"path": str(path), "kind": kind, "unreadable": []}
+    held_out: set[str] = set()
+    if kind == "run":
+        run = started_run(path)
+        facts["run"] = run_facts(path, run) if run else {"finished": False}
+        held_out = set(run.splits[0].test) if run and len(run.splits) == 1 else set()
+    with contextlib.ExitStack() as stack:
+        stores = {}
+        for name, file in paths.items():
+            try:
+                stores[name] = stack.enter_context(Store(file))
+            except DamagedStoreError as error:
+                if kind == "store":
+                    raise
+                facts["unreadable"].append(str(error))
+        facts["stores"] = {name: store_facts(store, verify=verify) for name, store in stores.items()}
+        recordings: list[Recording] = []
+        if source := (path if kind == "manifest" else manifest):
+            listed = read_manifest(source, sources=False)
+            recordings = [in_seconds(each, stores, facts["unreadable"]) for each in listed.recordings]
+            facts["manifest"] = manifest_facts(listed, recordings)
+            facts["coverage"] = coverage(stores, listed) if stores else {}
+        facts["problems"] = list(problems(facts))
+        if page:
+            marked = [dataclasses.replace(r, split="test") if r.id in held_out else r for r in recordings]
+            with outputs.writing():
+                _write_view(page, facts, stores, marked)
+    return Inspection(kind, facts, page)
+
+
+def _kind(path: Path) -> str:
+    if not path.exists():
+        raise KinesicError(f"There is no {path}. Give a store, a features folder, a manifest or a run.")
+    if path.is_file():
+        return "store" if path.suffix.lower() in (".h5", ".hdf5") else "manifest"
+    if is_run(path):
+        return "run"
+    if store_paths(path):
+        return "features"
+    # A run has only these until its training starts.
+    names = {entry.name for entry in path.iterdir() if not entry.name.startswith(".")}
+    return "run" if names and names <= {"config.yaml", "features"} else "manifest"
+
+
+def _lead(facts: dict[str, Any]) -> str:
+    if facts["kind"] == "run":
+        return "a run" if facts["run"]["finished"] else "an unfinished run"
+    return {"store": "a store", "features": "a features folder", "manifest": "a manifest"}[facts["kind"]]
+
+
+def _write_view(
+    page: Path, facts: dict[str, Any], stores: Mapping[str, Store], listed: Sequence[Recording]
+) -> None:
+    """Write the page, and add its probes to `facts`."""
+    from kinesic.evaluate.inspect.plots import gallery
+
+    galleries, facts["probes"] = {}, {}
+    for name, store in stores.items():
+        recordings = [each for each in listed if each.id in store] or [Recording(id, {}) for id in store.ids]
+        sample = draw_sample(store, recordings)
+        galleries[name] = gallery(store, recordings, sample)
+        facts["probes"][name] = probe(sample)
+    title, lead = Path(facts["path"]).resolve().name, f"{_lead(facts).capitalize()}."
+    write_page(
+        page,
+        "inspect.html",
+        title=title,
+        lead=lead,
+        problems=facts["problems"],
+        tables=tables(facts),
+        galleries=galleries,
+    )

@@ -1,0 +1,125 @@
+"""Labelled recordings and their stores, checked against each other."""
+
+import logging
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from kinesic.data.fingerprints import fingerprint_of, fingerprints
+from kinesic.data.manifest.lengths import AGREEING_RATIO, Length, mistyped, typed_lengths
+from kinesic.data.store import Store, stores_of
+from kinesic.data.timeline import Timeline
+from kinesic.data.types import UNLABELLED, Extent, Manifest, Recording, Segment
+from kinesic.errors import KinesicError, command, listing, raise_faults
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, slots=True)
+class Example:
+    """One labelled recording.
+
+    Attributes:
+        extent: That of its first stream, on whose frames it is scored. It is longer if the labels are.
+        modalities: The stores that have it.
+        media: Its first video, relative to the run.
+    """
+
+    id: str
+    subject: str | None
+    extent: Extent
+    truth: tuple[Segment, ...]
+    modalities: tuple[str, ...]
+    fingerprints: tuple[str, ...]
+    media: str | None
+
+
+def open_stores(folder: Path, manifest: Manifest, names: Sequence[str] | None) -> dict[str, Store]:
+    """Open a manifest's stores in the order of its columns."""
+    stores = stores_of(folder, manifest, names)
+    places = {column: place for place, column in enumerate(manifest.streams)}
+    return dict(sorted(stores.items(), key=lambda item: places.get(item[1].recipe.stream, len(places))))
+
+
+def examples_of(manifest: Manifest, stores: dict[str, Store], run: Path) -> dict[str, Example]:
+    """Return the labelled recordings, after listing any whose features are missing, stale or damaged."""
+    recordings = [recording for recording in manifest.recordings if recording.labelled]
+    if unlabelled := [recording.id for recording in manifest.recordings if not recording.labelled]:
+        log.warning("Left out, having no labels: %s.", listing(unlabelled))
+    _check_stores(manifest, recordings, stores)
+    examples, faults, lengths, home = {}, [], list[Length](), run.resolve()
+    for recording in recordings:
+        # A column that the manifest does not have says nothing against the store.
+        held = {
+            name: store
+            for name, store in stores.items()
+            if recording.id in store
+            and (store.recipe.stream in recording.streams or store.recipe.stream not in manifest.streams)
+        }
+        if not held:
+            log.warning("Left out, having none of the modalities: %s.", recording.id)
+            continue
+        own = list(typed_lengths(recording, {s.recipe.stream: s.extent(recording.id) for s in held.values()}))
+        try:
+            timeline = Timeline.of_stores(recording, [*held.values()], next(iter(manifest.streams), None))
+            extent, truth = timeline.extent, timeline.truth(recording)
+        except KinesicError as error:
+            faults.append(str(error))
+            lengths += own
+            continue
+        # Annotations that go on after the shorter stream has ended show that the longer one is right.
+        labelled = max((each.end for each in truth if each.label != UNLABELLED), default=0) - extent.start
+        lengths += [each for each in own if recording.label or labelled < AGREEING_RATIO * each.seconds]
+        videos = (
+            stream.path for name, stream in recording.streams.items() if manifest.streams[name] == "pictures"
+        )
+        media = next((os.path.relpath(path, home) for path in videos), None)
+        digests = tuple(dict.fromkeys(store.fingerprint(recording.id) for store in held.values()))
+        examples[recording.id] = Example(
+            recording.id, recording.subject, extent, truth, tuple(held), digests, media
+        )
+    raise_faults(
+        "Streams differ in length as if a rate were mistyped",
+        [f"{each.recording.where or each.recording.id}: {each}" for each in mistyped(lengths)],
+    )
+    raise_faults("The labels do not fit the recordings", faults)
+    if not examples:
+        raise KinesicError(f"No labelled recording of {manifest.path} is in the stores {listing(stores)}.")
+    return examples
+
+
+def _check_stores(manifest: Manifest, recordings: list[Recording], stores: dict[str, Store]) -> None:
+    folder, faults = next(iter(stores.values())).path.parent, []
+    streams = list({stream for recording in recordings for stream in recording.streams.values()})
+    digests = dict(zip(streams, fingerprints(streams, folder), strict=True))
+    for store in stores.values():
+        column = store.recipe.stream
+        due = {each.id: digests[each.streams[column]] for each in recordings if column in each.streams}
+        kinds = {
+            "lacks": [id for id in due if id not in store],
+            "is older than the source of": [
+                id for id, digest in due.items() if digest and id in store and digest != store.fingerprint(id)
+            ],
+            "was made with another start, end or rate for": [
+                each.id
+                for each in recordings
+                if each.id in store and not due.get(each.id) and _cut_otherwise(each, store)
+            ],
+            "is damaged in": store.damaged([each.id for each in recordings if each.id in store]),
+        }
+        faults += [f"{store.path} {kind}: {listing(ids)}" for kind, ids in kinds.items() if ids]
+    fix = command("extract", manifest.path, "-o", folder)
+    raise_faults(f"The features are not ready. Run `{fix}`, with the options that made them", faults)
+
+
+def _cut_otherwise(recording: Recording, store: Store) -> bool:
+    """Tell, without the source, whether a row's range or rate is not the one that was extracted."""
+    id, stream = recording.id, recording.streams.get(store.recipe.stream)
+    if stream and store.content(id):
+        return fingerprint_of(store.content(id), stream) != store.fingerprint(id)
+    if not (stream or recording.span):
+        return False
+    # An `end` beyond the stored one proves nothing, as the source may have stopped sooner.
+    extent, (start, end) = store.extent(id), recording.span or (0.0, None)
+    return max(abs(extent.start - start), extent.end - (end or extent.end)) > 1.5 / extent.rate

@@ -1,0 +1,1 @@
+"""Training on stores: temporal heads."""

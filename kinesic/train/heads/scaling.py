@@ -1,0 +1,70 @@
+"""Fits a modality's `Scaler` to training windows."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from kinesic.models.heads.losses import UNSCORED
+from kinesic.models.heads.scaler import Scaler, moving_average
+
+# The most of a channel's baseline that is subtracted.
+MAX_SHARE = 0.8
+# Half of that is subtracted where baselines vary by this share of the variance between the classes' means.
+HALFWAY_RATIO = 0.05
+
+# The steps of one window that have the modality, (steps, width), and their classes.
+LabelledSteps = tuple[Tensor, Tensor]
+
+
+def fit_scaler(scaler: Scaler, samples: Sequence[LabelledSteps], classes: int, *, shared_unit: bool) -> None:
+    """Set a scaler's means, shares and scales. With no samples, it switches the modality off.
+
+    Args:
+        shared_unit: The channels are an encoder's, so one that is nearly silent need not be blown up.
+    """
+    if not samples:
+        scaler.scale.zero_()
+        return
+    steps = sum(len(x) for x, _ in samples)
+    mean = sum(x.sum(dim=0, dtype=torch.float64) for x, _ in samples) / steps
+    assert isinstance(mean, Tensor)
+    scaler.mean.copy_(mean)
+    if scaler.radius:
+        scaler.shares.copy_(_baseline_shares(scaler, samples, classes))
+    squares = torch.zeros_like(mean)
+    for x, _ in samples:
+        x = x - scaler.mean
+        x = x - (scaler.shares * _local(x, scaler.radius) if scaler.radius else scaler.centre * x.mean(dim=0))
+        squares += x.double().square().sum(dim=0)
+    std = (squares / steps).sqrt()
+    floor = 0.05 * std.mean() if shared_unit else 0
+    # A channel that never moved in training is switched off.
+    scaler.scale.copy_(torch.where(std > 1e-7 * mean.abs() + 1e-30, 1 / (std + floor), 0))
+
+
+def _baseline_shares(scaler: Scaler, samples: Sequence[LabelledSteps], classes: int) -> Tensor:
+    """Return the share of each channel's moving average to subtract.
+
+    Where a class has the same level in every recording, as a held pose can, the level is evidence, and all
+    of it is kept. Where levels drift within a class, they are mostly who and where.
+    """
+    scored = [(x[labels != UNSCORED], labels[labels != UNSCORED]) for x, labels in samples]
+    sums, counts = torch.zeros(classes, len(scaler.mean), dtype=torch.float64), torch.zeros(classes, 1)
+    for x, labels in scored:
+        sums.index_add_(0, labels, (x - scaler.mean).double())
+        counts += labels.bincount(minlength=classes)[:, None]
+    if not counts.any():
+        return torch.zeros_like(scaler.mean)
+    class_means = (sums / counts.clamp(min=1)).float()
+    seen = class_means[counts[:, 0] > 0].double()
+    between_classes = seen.var(dim=0, correction=0)
+    baselines = [
+        _local(x - scaler.mean - class_means[labels], scaler.radius).double() for x, labels in scored
+    ]
+    nuisance = sum(each.square().sum(dim=0) for each in baselines) / counts.sum()
+    return MAX_SHARE * nuisance / (nuisance + HALFWAY_RATIO * between_classes).clamp(min=1e-300)
+
+
+def _local(x: Tensor, radius: int) -> Tensor:
+    return moving_average(x, torch.ones(len(x), 1), radius)

@@ -1,0 +1,56 @@
+"""What a head should say at each step of a labelled recording."""
+
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from kinesic.data.types import BACKGROUND, runs_of, segment_at
+from kinesic.models.heads.losses import UNSCORED
+from kinesic.train.examples import Example
+
+# A repeat is marked on this many steps, since its start is known no better.
+REPEAT_STEPS = 2
+
+
+@dataclass(frozen=True, slots=True)
+class Targets:
+    """The truth for consecutive steps.
+
+    Attributes:
+        labels: (steps,): class numbers, or `UNSCORED`.
+        segments: (steps,): a number that changes wherever a segment starts, even one of the same class.
+        background: The number of that class, or `UNSCORED` if there is none. None for a clip.
+    """
+
+    labels: np.ndarray
+    segments: np.ndarray
+    background: int | None
+
+    @classmethod
+    def of(cls, example: Example, edges: np.ndarray, numbers: Mapping[str, int], *, clip: bool) -> "Targets":
+        """Take the truth at the middle of each step. `?`, unknown classes and later time are not scored."""
+        background, end = numbers.get(BACKGROUND, UNSCORED), example.extent.end
+        table = np.array([*(numbers.get(each.label, UNSCORED) for each in example.truth), background])
+        segments = segment_at(example.truth, np.minimum((edges[:-1] + edges[1:]) / 2, np.nextafter(end, 0)))
+        labels = table[segments]
+        if clip:
+            return cls(labels, segments, None)
+        labels[edges[:-1] >= end] = UNSCORED
+        # Background is one stretch, however it was written down.
+        segments = np.where(labels == UNSCORED, -2, np.where(labels == background, -1, segments))
+        return cls(labels, segments, background)
+
+    def part(self, first: int, stop: int) -> "Targets":
+        return dataclasses.replace(self, labels=self.labels[first:stop], segments=self.segments[first:stop])
+
+    @property
+    def repeats(self) -> np.ndarray:
+        """(steps,): true at the start of a gesture that directly follows one of its class."""
+        firsts = runs_of(self.segments)[0][1:]
+        labels = self.labels[firsts]
+        firsts = firsts[(labels == self.labels[firsts - 1]) & (labels != self.background)]
+        marks = np.zeros(len(self.labels) + REPEAT_STEPS, bool)
+        marks[firsts[:, None] + np.arange(REPEAT_STEPS)] = True
+        return marks[: len(self.labels)]
