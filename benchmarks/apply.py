@@ -61,9 +61,9 @@ def time_predict(run: Path, video: Path, output: Path, repeats: int) -> None:
 
 def time_live(run: Path, clip: Path) -> None:
     """Play a clip at its own pace."""
-    events = list(kinesic.live(run, clip, stats=(stats := LiveStats())))
-    median, high, worst = np.percentile(list(stats.delays_ms.elements()), [50, 99, 100])
-    print(f"live: {stats.dropped} of {stats.frames} frames dropped, {len(events)} events")
+    events = list(kinesic.live(run, clip, tally=(tally := LiveStats())))
+    median, high, worst = np.percentile(list(tally.delays_ms.elements()), [50, 99, 100])
+    print(f"live: {tally.dropped} of {tally.frames} frames dropped, {len(events)} events")
     print(
         f"live: delay {median:.0f} ms median, {high:.0f} ms at the 99th percentile, {worst:.0f} ms at worst"
     )
@@ -71,18 +71,18 @@ def time_live(run: Path, clip: Path) -> None:
 
 def watch_memory(run: Path, video: Path) -> None:
     """Take every frame of a long file, and print the resident memory along the way. Linux only."""
-    stats, samples, done = LiveStats(), [], threading.Event()
+    tally, samples, done = LiveStats(), [], threading.Event()
 
     def sample() -> None:
         while not done.wait(0.25):
             pages = int(Path("/proc/self/statm").read_text().split()[1])
-            samples.append((stats.frames / FPS / 60, pages * os.sysconf("SC_PAGESIZE") / 1e6))
+            samples.append((tally.frames / FPS / 60, pages * os.sysconf("SC_PAGESIZE") / 1e6))
 
-    events, began = kinesic.live(run, video, every_frame=True, stats=stats), time.perf_counter()
+    events, began = kinesic.live(run, video, every_frame=True, tally=tally), time.perf_counter()
     threading.Thread(target=sample, daemon=True).start()
     count = sum(1 for _ in events)
     done.set()
-    print(f"live --every-frame: {stats.frames / (time.perf_counter() - began):.0f} frames/s, {count} events")
+    print(f"live --every-frame: {tally.frames / (time.perf_counter() - began):.0f} frames/s, {count} events")
     for minutes, megabytes in samples[:: max(1, len(samples) // 5)] + samples[-1:]:
         print(f"  after {minutes:5.1f} minutes: {megabytes:.0f} MB")
 

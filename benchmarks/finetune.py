@@ -21,19 +21,21 @@ from kinesic.data.types import Stream
 from kinesic.extract.engine import Engine
 from kinesic.extract.settings import ExtractSettings
 from kinesic.extract.weights import locate
+from kinesic.models.encoders.backbones import LastMap, load_timm
+from kinesic.models.encoders.mktb import TSN, TSNConfig
 from kinesic.models.encoders.sources import IMAGENET_MEAN, IMAGENET_STD
-from kinesic.pipeline.finetune.frame_cache import cached_footage
+from kinesic.pipeline.finetune.frame_cache import cache_frames
+from kinesic.pipeline.finetune.runner import completed
 from kinesic.train.distributed import ProcessGroup
-from kinesic.train.pixels.classifier import ClassifierLearner
-from kinesic.train.pixels.course import Course
-from kinesic.train.pixels.dataset import Augmentation, Sample, in_batches, loaded
+from kinesic.train.pixels.classifier import Classifier, ClassifierModule
+from kinesic.train.pixels.dataset import Augmentation, FrameDataset, Sample
 from kinesic.train.pixels.settings import FinetuneSettings
 
 FRAMES, BATCH, STEPS, ROUNDS = 120, 12, 2, 3
 PICKS = np.random.default_rng(0).choice(FRAMES, STEPS * BATCH, replace=False)
 
 
-def write_footage(folder):
+def write_frames(folder):
     """Write a sliding texture at 640 × 480, as a video and as JPEG files."""
     texture = cv2.resize(np.random.default_rng(0).integers(0, 256, (60, 80, 3), np.uint8), (640, 480))
     video = cv2.VideoWriter(str(folder / "clip.mp4"), cv2.VideoWriter.fourcc(*"mp4v"), 30, (640, 480))
@@ -66,17 +68,19 @@ def plain(source, size, read):
     return steps
 
 
-def ours(source, footage, folder, jitter):
+def ours(source, frames, jitter):
     """Return the same steps as `finetune` takes them."""
-    settings = FinetuneSettings(model=source.name, jitter=jitter).completed()
-    learner = ClassifierLearner(
-        Course(folder, settings, 0, ProcessGroup("cpu")), source, footage.size, ("a", "b")
+    settings, rng = completed(FinetuneSettings(model=source.name, jitter=jitter)), np.random.default_rng(0)
+    network = TSN(
+        LastMap(load_timm(source, size=frames.size)), TSNConfig(("a", "b"), dropout=settings.dropout)
     )
-    batches = in_batches([Sample(((footage, index),), index % 2) for index in PICKS.tolist()], BATCH)
+    module = ClassifierModule(Classifier(network, settings, "cpu", whole_clips=False), ProcessGroup("cpu"), 0)
+    samples = [Sample(((frames, index),), index % 2) for index in PICKS.tolist()]
 
     def steps():
-        for batch in loaded(batches, Augmentation(jitter, False, 0, np.random.default_rng(0))):
-            learner.learn(*batch)
+        augmentations = [Augmentation.draw(frames.size, settings, slice(0), rng) for _ in samples]
+        for batch in FrameDataset(samples, augmentations).batches(BATCH, "cpu"):
+            module.training_step(batch)
 
     return steps
 
@@ -85,22 +89,22 @@ def main(backbone="resnet50", size="224"):
     """Print each loop's rate."""
     source, size = locate(backbone), int(size)
     with tempfile.TemporaryDirectory() as name:
-        write_footage(folder := Path(name))
+        write_frames(folder := Path(name))
 
         def from_video(index):
             capture = cv2.VideoCapture(str(folder / "clip.mp4"))
             capture.set(cv2.CAP_PROP_POS_FRAMES, index)
             return Image.fromarray(cv2.cvtColor(capture.read()[1], cv2.COLOR_BGR2RGB))
 
-        began, streams = time.perf_counter(), {"clip": (Stream(folder / "clip.mp4"), "clip")}
+        began, streams = time.perf_counter(), {"clip": Stream(folder / "clip.mp4")}
         recipe, engine = Recipe(size=size, fps="native"), Engine(ExtractSettings())
-        footage = cached_footage(folder, streams, recipe, FRAMES, engine)[0]["clip"]
+        frames = cache_frames(folder, streams, recipe, FRAMES, engine)[0]["clip"]
         print(f"Filling the cache with {FRAMES} frames, once: {time.perf_counter() - began:.1f} s")
         loops = {
             "plain fp32, reading the video": plain(source, size, from_video),
             "plain fp32, reading JPEG frames": plain(source, size, lambda n: Image.open(folder / f"{n}.jpg")),
-            "kinesic": ours(source, footage, folder, FinetuneSettings.jitter),
-            "kinesic, jitter=0, after the first epoch": ours(source, footage, folder, 0),
+            "kinesic": ours(source, frames, FinetuneSettings.jitter),
+            "kinesic, jitter=0, after the first epoch": ours(source, frames, 0),
         }
         for steps in loops.values():
             steps()

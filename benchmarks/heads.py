@@ -23,7 +23,7 @@ from torch.nn import functional as F
 
 import kinesic
 from kinesic.machine import cores
-from kinesic.train.heads import member
+from kinesic.train.trainer import Trainer
 
 CLASSES = 12
 # kinesic's defaults augment windows, slow the rate and train two networks. Here it does the baseline's work.
@@ -154,14 +154,15 @@ def kinesic_epoch(folder, frames, **options):
     """
 
     def measure():
-        ends, fit = [], member.fit
+        ends, train_epoch = [], Trainer._train_epoch
 
-        def timed_fit(network, optimisers, train_epoch, **rest):
-            return fit(
-                network, optimisers, lambda n: (train_epoch(n), ends.append(time.perf_counter()))[0], **rest
-            )
+        def timed(*arguments):
+            totals = train_epoch(*arguments)
+            totals.tolist()  # It waits for a GPU.
+            ends.append(time.perf_counter())
+            return totals
 
-        with mock.patch.object(member, "fit", timed_fit):
+        with mock.patch.object(Trainer, "_train_epoch", timed):
             kinesic.train(
                 folder / "manifest.csv",
                 folder / "features",

@@ -6,9 +6,9 @@ from kinesic.pipeline.evaluate import evaluate as evaluate
 from kinesic.pipeline.extract import extract as extract
 from kinesic.pipeline.finetune.runner import finetune as finetune
 from kinesic.pipeline.inference.export import export as export
-from kinesic.pipeline.inference.heads import load as load
-from kinesic.pipeline.inference.heads import predict as predict
 from kinesic.pipeline.inference.live import live as live
+from kinesic.pipeline.inference.predictor import load as load
+from kinesic.pipeline.inference.predictor import predict as predict
 from kinesic.pipeline.run import run as run
 from kinesic.pipeline.sweep.runner import sweep as sweep
 from kinesic.pipeline.tools.doctor import doctor as doctor

@@ -11,10 +11,10 @@ import yaml
 from click.testing import CliRunner
 
 from kinesic.cli.main import cli
-from kinesic.data.schema import to_plain
 from kinesic.models.encoders.sources import CUSTOM_ENCODERS
 from kinesic.models.heads.registry import HEADS
 from kinesic.pipeline.config import resolve
+from kinesic.schema import to_plain
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

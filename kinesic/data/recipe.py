@@ -4,8 +4,8 @@ import dataclasses
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
-from kinesic.data.schema import Count, Positive, Weight, Whole, file_format
 from kinesic.errors import KinesicError
+from kinesic.schema import Count, Positive, Weight, Whole, file_format
 
 ColourValue = tuple[Whole, Whole, Whole]
 Side = Annotated[int, "a size from 16 to 2048 pixels", lambda value: 16 <= value <= 2048]

@@ -14,12 +14,11 @@ import h5py
 import numpy as np
 
 from kinesic.data.recipe import Recipe
-from kinesic.data.runs.records import FORMAT_VERSION, check_version
-from kinesic.data.schema import build
 from kinesic.data.signals.holes import NO_HOLES, holes_in
 from kinesic.data.types import Extent, Manifest
 from kinesic.errors import KinesicError, command, listing, unknown
 from kinesic.progress import progress
+from kinesic.schema import FORMAT_VERSION, build, check_version
 
 BLOCK_BYTES = 1 << 23
 
@@ -224,22 +223,29 @@ def stored_recipes(folder: Path) -> Iterator[Recipe]:
             yield store.recipe
 
 
-def stores_of(folder: Path, manifest: Manifest, names: Sequence[str] | None = None) -> dict[str, Store]:
-    """Open the named stores, or else those of the manifest's streams, in the order of their names."""
+@contextlib.contextmanager
+def open_stores(
+    folder: Path, manifest: Manifest, names: Sequence[str] | None = None
+) -> Iterator[dict[str, Store]]:
+    """Open the named stores, or else those of the manifest's streams, in the order of its columns."""
     extract = command("extract", manifest.path, "-o", folder)
     if not (paths := store_paths(folder)):
         raise KinesicError(f"{folder} holds no store. Run: {extract}")
     for name in set(names or ()) - paths.keys():
         raise unknown(f"modality in {folder}:", name, paths)
-    stores = {name: Store(path) for name, path in paths.items() if name in (names or paths)}
-    # Another study may share the folder, and its ids may be the same by chance.
-    for name in list(stores) if manifest.streams and not names else ():
-        if stores[name].recipe.stream not in manifest.streams:
-            stores.pop(name).close()
-    if not stores:
-        raise KinesicError(
-            f"{manifest.path} has the streams {listing(manifest.streams)}, but {folder} holds only "
-            f"{listing(paths)}. Run `{extract}`; or, if those stores are of these very recordings, name them "
-            "with --modalities."
-        )
-    return stores
+    with contextlib.ExitStack() as stack:
+        stores = {
+            name: stack.enter_context(Store(path)) for name, path in paths.items() if name in (names or paths)
+        }
+        if manifest.streams and not names:  # Another study may share the folder, and some ids by chance.
+            stores = {
+                name: store for name, store in stores.items() if store.recipe.stream in manifest.streams
+            }
+        if not stores:
+            raise KinesicError(
+                f"{manifest.path} has the streams {listing(manifest.streams)}, but {folder} holds only "
+                f"{listing(paths)}. Run `{extract}`; or, if those stores are of these very recordings, name "
+                "them with --modalities."
+            )
+        places = {column: place for place, column in enumerate(manifest.streams)}
+        yield dict(sorted(stores.items(), key=lambda item: places.get(item[1].recipe.stream, len(places))))

@@ -11,10 +11,9 @@ import h5py
 import numpy as np
 
 from kinesic.data.recipe import Recipe
-from kinesic.data.runs.records import FORMAT_VERSION
-from kinesic.data.schema import to_plain
 from kinesic.data.store import index_checksum
 from kinesic.data.types import Extent
+from kinesic.schema import FORMAT_VERSION, to_plain
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,14 +3,14 @@
 Times are seconds from a recording's first frame, and intervals are half-open.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
 
-from kinesic.data.schema import file_format
+from kinesic.schema import file_format
 
 BACKGROUND = "background"
 UNLABELLED = "?"
@@ -151,3 +151,18 @@ def background_gaps(segments: Sequence[Segment], extent: Extent) -> list[Segment
     edges = [extent.start, *(time for each in segments for time in (each.start, each.end)), extent.end]
     spans = zip(edges[::2], edges[1::2], strict=True)
     return [Segment(start, end, BACKGROUND) for start, end in spans if (end - start) * extent.rate > 0.5]
+
+
+class RecordingLabels(NamedTuple):
+    """One recording's predicted segments and, for a clip, its likeliest classes, best first."""
+
+    segments: tuple[Segment, ...]
+    probabilities: dict[str, float]
+
+    @classmethod
+    def of_clip(
+        cls, extent: Extent, probabilities: Iterable[tuple[str, float]], limit: int | None = None
+    ) -> Self:
+        """Label a whole clip with the likeliest of its classes, and keep the first `limit` of them."""
+        ranked = sorted(probabilities, key=lambda pair: -pair[1])[:limit]
+        return cls((Segment(extent.start, extent.end, *ranked[0]),), dict(ranked))

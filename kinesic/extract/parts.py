@@ -15,12 +15,12 @@ import numpy as np
 
 from kinesic.data.files import temp_path
 from kinesic.data.recipe import Recipe
-from kinesic.data.schema import digest_of, to_plain
 from kinesic.data.store import BLOCK_BYTES
 from kinesic.data.store_writer import StoreRecord
 from kinesic.data.types import Extent
 from kinesic.extract.engine import Engine
 from kinesic.extract.jobs import Chunk, Failed, Finished, Job
+from kinesic.schema import digest_of, to_plain
 
 
 def parts_folder(features: Path, modality: str, recipe: Recipe) -> Path:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from kinesic.data.schema import Count, Positive, Whole
+from kinesic.schema import Count, Positive, Whole
 
 
 @dataclass(frozen=True)

@@ -10,15 +10,10 @@ from pathlib import Path
 
 from kinesic.data.files import version_of
 from kinesic.data.recipe import Recipe
+from kinesic.data.runs.records import ENCODER_CARD, ENCODER_WEIGHTS
 from kinesic.errors import KinesicError, command, unknown
 from kinesic.machine import cache_folder
-from kinesic.models.encoders.sources import (
-    CUSTOM_ENCODERS,
-    ENCODER_CARD,
-    ENCODER_WEIGHTS,
-    SHORT_NAMES,
-    WeightsSource,
-)
+from kinesic.models.encoders.sources import CUSTOM_ENCODERS, SHORT_NAMES, WeightsSource
 
 WEIGHT_SUFFIXES = (".safetensors", ".pth", ".pt", ".bin")
 

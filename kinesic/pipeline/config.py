@@ -10,28 +10,25 @@ from typing import Annotated, Any, Literal, TypedDict
 import yaml
 
 from kinesic.data.recipe import Recipe
-from kinesic.data.schema import build
+from kinesic.data.runs.records import read_card
 from kinesic.data.store import stored_recipes
 from kinesic.data.types import BACKGROUND
 from kinesic.errors import KinesicError, unknown
 from kinesic.extract.settings import ExtractSettings
-from kinesic.models.encoders.sources import read_card
 from kinesic.models.heads.settings import HeadSettings
+from kinesic.pipeline.defaults import (
+    DEFAULT_MODALITIES,
+    REVISION,
+    default_recipe,
+    former_defaults,
+    revision_of,
+)
+from kinesic.schema import build
 from kinesic.train.heads.settings import TrainSettings
 from kinesic.train.pixels.settings import FinetuneSettings
 
 PRESETS = {path.stem: path for path in sorted(Path(__file__).with_name("presets").glob("*.yaml"))}
 
-DEFAULT_MODALITIES: dict[str, dict[str, Any]] = {
-    "picture": {"encoder": "resnet50.tv_in1k", "stage": 3, "pooling": "change"},
-    "flow": {"view": "flow", "fps": 10, "pooling": "directions", "grid": 6},
-}
-
-# What makes the defaults quick on a laptop. It is for them alone: another encoder keeps its own size.
-ECONOMIES: dict[str, dict[str, Any]] = {
-    "picture": {"size": 128, "precision": "fastest"},
-    "flow": {"size": 64},
-}
 
 # The options that stand for one key each.
 KEYS = {
@@ -66,6 +63,7 @@ class Options(TypedDict, total=False):
 
 
 Seed = Annotated[int, "a whole number from 0 to 4294967295", lambda value: 0 <= value < 2**32]
+Revision = Annotated[int, f"a whole number from 1 to {REVISION}", lambda value: 1 <= value <= REVISION]
 Folds = Annotated[int, "a whole number from 2", lambda value: value >= 2]
 
 
@@ -74,6 +72,7 @@ class Config:
     """All settings.
 
     Attributes:
+        defaults: The revision of the defaults, which a folder keeps from when it was made.
         seed: Decides the initial weights, the order of batches and the augmentation.
         split_seed: Decides who is held out. It is apart, so that seeds are compared on the same split.
         folds: Cross-validate: leave out each subject in turn, or each of this many groups.
@@ -82,6 +81,7 @@ class Config:
         modalities: Recipes by name. One without a `stream` applies to every video column.
     """
 
+    defaults: Revision = REVISION
     seed: Seed = 0
     split_seed: Seed = 0
     device: str = "auto"
@@ -95,17 +95,18 @@ class Config:
     finetune: FinetuneSettings = field(default_factory=FinetuneSettings)
 
 
-def resolve(options: Options, features: Path | None = None) -> Config:
+def resolve(options: Options, features: Path | None = None, output: Path | None = None) -> Config:
     """Work out the configuration that a command's options ask for.
 
     Args:
         features: A folder of stores. The default modalities keep the sizes that they have there.
+        output: A run or a sweep, which keeps the defaults that it was made with.
     """
     for name in options.keys() - Options.__annotations__.keys():
         raise unknown("option", name, Options.__annotations__)
     given: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
     sources = given.get("config", ())
-    values: dict[str, Any] = {}
+    values: dict[str, Any] = {"defaults": revision_of(output) if output else REVISION}
     for source in sources if isinstance(sources, list | tuple) else [sources]:
         _merge(values, source if isinstance(source, Mapping) else read_config(source))
 
@@ -127,32 +128,22 @@ def resolve(options: Options, features: Path | None = None) -> Config:
         values["modalities"] = {name: each for name, each in values["modalities"].items() if each is not None}
     for recipe in _recipes(values):
         _show_as_trained(recipe)
-    config = build(Config, values)
+    revision = build(Config, {"defaults": values["defaults"]}).defaults
+    settings: dict[str, Any] = {}
+    _merge(
+        settings,
+        {key: old for key, old in former_defaults(revision).items() if not key.startswith("modalities")},
+    )
+    _merge(settings, values)
+    config = build(Config, settings)
     if unnamed and "encoder" not in given and not config.finetune.model:
-        _economise(config.modalities, values["modalities"], features)
+        stored = list(stored_recipes(features)) if features else []
+        for name, own in config.modalities.items():
+            if name in DEFAULT_MODALITIES and own.encoder == DEFAULT_MODALITIES[name].get("encoder"):
+                defaults = default_recipe(name, own, revision, stored).items()
+                unasked = {key: value for key, value in defaults if key not in values["modalities"][name]}
+                config.modalities[name] = dataclasses.replace(own, **unasked)
     return config
-
-
-def _economise(recipes: dict[str, Recipe], given: Mapping[str, Any], features: Path | None) -> None:
-    """Apply `ECONOMIES` to the default recipes, in the keys that were not `given`."""
-    stored = list(stored_recipes(features)) if features else []
-    for name, recipe in recipes.items():
-        if name in ECONOMIES and recipe.encoder == DEFAULT_MODALITIES[name].get("encoder"):
-            wanted = ECONOMIES[name] | _stored_size(recipe, stored)
-            recipes[name] = dataclasses.replace(
-                recipe, **{k: v for k, v in wanted.items() if k not in given[name]}
-            )
-
-
-def _stored_size(recipe: Recipe, stored: Sequence[Recipe]) -> dict[str, Any]:
-    """Return the size of the stored recipe that is most like this one, if any has its encoder and view."""
-    like = [
-        each
-        for each in stored
-        if each.encoder == recipe.encoder and (each.encoder or each.view == recipe.view)
-    ]
-    like.sort(key=lambda each: (each.stage, each.pooling) != (recipe.stage, recipe.pooling))
-    return {"size": like[0].size} if like else {}
 
 
 def _show_as_trained(recipe: dict[str, Any]) -> None:
@@ -160,9 +151,8 @@ def _show_as_trained(recipe: dict[str, Any]) -> None:
     if card := recipe.get("encoder") and read_card(str(recipe["encoder"])):
         shown = card["shown"]
         # Of all views, only flow looks different at another rate.
-        recipe |= {
-            k: v for k, v in shown.items() if k not in recipe and (k != "fps" or shown["view"] == "flow")
-        }
+        for key in shown if shown["view"] == "flow" else shown.keys() - {"fps"}:
+            recipe.setdefault(key, shown[key])
         if recipe["view"] != shown["view"]:
             raise KinesicError(
                 f"{recipe['encoder']} was fine-tuned on the {shown['view']} view, and would be shown "

@@ -10,7 +10,8 @@ from kinesic.data.files import write_text
 from kinesic.data.formats.annotations import write_predictions
 from kinesic.data.manifest.reader import read_manifest
 from kinesic.data.outputs import Outputs, refuse_inputs
-from kinesic.data.runs.records import FoldResult, RecordingResult, is_run, read_results, read_run
+from kinesic.data.runs.records import FoldResult, RecordingResult
+from kinesic.data.runs.run_dir import RunDir
 from kinesic.data.types import BACKGROUND, Task
 from kinesic.errors import KinesicError, command, counted, listing, unknown
 from kinesic.evaluate.external import external_results
@@ -73,7 +74,7 @@ def evaluate(
     target = Path(target)
     if predictions is None:
         return _evaluate_run(target, Path(output or target), ignore, overwrite)
-    if is_run(target):
+    if RunDir(target).exists:
         raise KinesicError(
             f"{target} is a run, which has its own predictions. Give a manifest, or the run alone."
         )
@@ -96,7 +97,7 @@ def evaluate(
 
 def refuse_run(folder: Path) -> None:
     """Refuse to write other scores into a run."""
-    if is_run(folder):
+    if RunDir(folder).exists:
         raise KinesicError(f"{folder} is a run, whose own scores would be replaced. Choose another folder.")
 
 
@@ -104,8 +105,8 @@ def _evaluate_run(target: Path, folder: Path, ignore: Sequence[str] | None, over
     if target.is_file():
         example = command("evaluate", target, "--predictions", "CSV", "-o", "DIR")
         raise KinesicError(f"{target} is not a run. To score predictions against a manifest, use: {example}")
-    run = read_run(target)
-    results = read_results(target, run)
+    run = RunDir(target).read()
+    results = RunDir(target).results()
     outcomes = [outcome for result in results for outcome in result.outcomes]
     ignore = run.ignore if ignore is None else _known(ignore, outcomes, run.classes)
     if folder.resolve() != target.resolve():
@@ -181,7 +182,7 @@ def write_evaluation(
     from kinesic.evaluate.report.report import write_report
 
     refuse_inputs([result.metrics_path, result.report_path], [source] if source else [])
-    with Outputs("evaluate", folder, overwrite=overwrite, reserved=is_run(folder)).writing():
+    with Outputs("evaluate", folder, overwrite=overwrite, reserved=RunDir(folder).exists).writing():
         if source is None:
             write_predictions(result.predictions_path, predictions)
         write_text(result.metrics_path, json.dumps(metrics, indent=2, ensure_ascii=False) + "\n")

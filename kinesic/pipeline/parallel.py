@@ -1,4 +1,4 @@
-"""Trains networks side by side, wherever they are faster: on cores, on GPUs or on a cluster."""
+"""Trains networks in parallel, wherever they are faster: on cores, on GPUs or on a cluster."""
 
 import functools
 import logging
@@ -16,6 +16,7 @@ import joblib
 from tqdm import tqdm
 
 from kinesic.machine import ask_driver, cores, describe, devices, exit_with, processes_on
+from kinesic.models.heads.registry import HEADS, HeadFactory
 from kinesic.pipeline.cluster import in_bundles
 from kinesic.progress import SHOW_PROGRESS, logged
 from kinesic.train.heads.workload import Workload
@@ -61,15 +62,31 @@ def place(request: str, workload: Workload, calls: int) -> Placement:
 
 
 def train_all(
-    calls: Sequence[Call[T]], request: str, workload: Workload, scheduler: str | None = None
+    calls: Sequence[Call[T]],
+    request: str,
+    workload: Workload,
+    scheduler: str | None = None,
+    *,
+    placed_as: int = 0,
 ) -> list[T]:
-    """Return the calls' results, in any order."""
-    if scheduler and calls:  # Each of a cluster's workers finds its own cores and GPUs.
-        return in_bundles(scheduler, functools.partial(train_all, request=request, workload=workload), calls)
+    """Return the calls' results, in any order. With `placed_as`, they are placed as that many would be."""
     if not calls:
         return []
-    log.info("Training on %s.", placement := place(request, workload, len(calls)))
+    if scheduler:  # Each of a cluster's workers finds its own cores and GPUs.
+        work = functools.partial(train_all, request=request, workload=workload)
+        return in_bundles(scheduler, work, [_with_heads(call) for call in calls])
+    log.info("Training on %s.", placement := place(request, workload, placed_as or len(calls)))
     return parallel_map(calls, placement)
+
+
+def _with_heads(call: Call[T]) -> Call[T]:
+    """Send the table of heads along with a call, since a worker knows nothing of a user's own."""
+    return functools.partial(_call_with_heads, dict(HEADS), call)
+
+
+def _call_with_heads(heads: dict[str, HeadFactory], call: Call[T], device: str, threads: int) -> T:
+    HEADS.update(heads)
+    return call(device, threads)
 
 
 def parallel_map(calls: Sequence[Call[T]], placement: Placement) -> list[T]:
@@ -78,7 +95,8 @@ def parallel_map(calls: Sequence[Call[T]], placement: Placement) -> list[T]:
         return [call(placement.devices[0], placement.threads) for call in logged(calls, "training")]
     # Only one worker at a time can draw a bar without garbling another's.
     bars = [SHOW_PROGRESS.get() and index % placement.workers == 0 for index in range(len(calls))]
-    jobs = (joblib.delayed(_call)(*each, placement, os.getpid()) for each in zip(calls, bars, strict=True))
+    pairs = zip(map(_with_heads, calls), bars, strict=True)
+    jobs = (joblib.delayed(_call)(*each, placement, os.getpid()) for each in pairs)
     options = {"batch_size": 1, "max_nbytes": None, "return_as": "generator_unordered"}
     with warnings.catch_warnings():
         # loky replaces a worker that has grown between two calls, which loses nothing, and warns of it.

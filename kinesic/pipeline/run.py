@@ -1,22 +1,22 @@
 """The `run` command: extract, train and evaluate."""
 
-import dataclasses
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Unpack
 
 from kinesic.data.manifest.reader import read_manifest
 from kinesic.data.runs.records import Split
-from kinesic.data.schema import to_plain
+from kinesic.data.runs.run_dir import RunDir
 from kinesic.data.types import Manifest
 from kinesic.errors import Failure, KinesicError, raise_faults
 from kinesic.extract.update import Extraction
 from kinesic.pipeline.config import Options, resolve
 from kinesic.pipeline.evaluate import Evaluation, evaluate
 from kinesic.pipeline.extract import fill_stores
-from kinesic.pipeline.train import Training, fit_heads, plan_splits
-from kinesic.train.folder import check_free, check_settings
+from kinesic.pipeline.splits import plan_splits
+from kinesic.pipeline.train import Training, fit_heads
+from kinesic.schema import to_plain
 
 log = logging.getLogger(__name__)
 
@@ -60,46 +60,36 @@ def run(
         overwrite: Replace a run, and stores, that were made with other settings.
         scheduler: The address of a Dask scheduler whose workers see the same files.
     """
-    folder = Path(output)
-    config = resolve(options, stores := Path(features or folder / "features"))
+    run_dir = RunDir(output)
+    stores = Path(features or run_dir.path / "features")
+    config = resolve(options, stores, None if overwrite else run_dir.path)
     if config.finetune.model and (backbone := options.get("encoder")):
-        config = dataclasses.replace(
-            config, finetune=dataclasses.replace(config.finetune, encoder=str(backbone))
-        )
+        config = replace(config, finetune=replace(config.finetune, encoder=str(backbone)))
     described = read_manifest(manifest)
-    splits = plan_splits(described, config, stores, folder)
-    check_free(folder)
+    splits = plan_splits(described, config, stores, run_dir)
+    run_dir.check_free()
     if not overwrite:
-        check_settings(folder, to_plain(config))
+        run_dir.check_settings(to_plain(config))
+    flags: dict[str, Any] = {"overwrite": overwrite, "scheduler": scheduler}
 
-    def train_head(extraction: Extraction, stores: Path, folder: Path, splits: tuple[Split, ...]) -> Training:
+    def fit(extraction: Extraction, stores: Path, run_dir: RunDir, splits: tuple[Split, ...]) -> Training:
         log.info("%s", extraction)
+        usable, names = without_failures(described, extraction), tuple(extraction.stores)
         try:
-            return fit_heads(
-                without_failures(described, extraction),
-                stores,
-                folder,
-                config,
-                modalities=tuple(extraction.stores),
-                splits=splits,
-                overwrite=overwrite,
-                scheduler=scheduler,
-            )
+            return fit_heads(usable, stores, run_dir, config, modalities=names, splits=splits, **flags)
         except KinesicError as error:
             raise_faults(f"{error}\nBefore that, these failed", [str(each) for each in extraction.failures])
             raise
 
     if config.finetune.model:
-        from kinesic.pipeline.finetune.per_fold import train_tuned
+        from kinesic.pipeline.finetune.per_fold import train_per_fold
 
-        extraction, training = train_tuned(
-            described, stores, folder, config, splits, train_head, overwrite=overwrite, scheduler=scheduler
-        )
+        extraction, training = train_per_fold(described, stores, run_dir, config, splits, fit, **flags)
     else:
-        extraction = fill_stores(described, stores, config, overwrite=overwrite, scheduler=scheduler)
-        training = train_head(extraction, stores, folder, splits)
+        extraction = fill_stores(described, stores, config, **flags)
+        training = fit(extraction, stores, run_dir, splits)
     tested = any(split.test for split in training.splits)
-    return RunResult(extraction, training, evaluate(folder, overwrite=overwrite) if tested else None)
+    return RunResult(extraction, training, evaluate(output, overwrite=overwrite) if tested else None)
 
 
 def without_failures(manifest: Manifest, extraction: Extraction) -> Manifest:
@@ -110,5 +100,5 @@ def without_failures(manifest: Manifest, extraction: Extraction) -> Manifest:
         if each.unit == "frames" and list(streams)[:1] != list(each.streams)[:1]:
             log.warning("Left out, since its labels count the frames of a stream that failed: %s.", each.id)
         else:
-            recordings.append(dataclasses.replace(each, streams=streams))
-    return dataclasses.replace(manifest, recordings=tuple(recordings))
+            recordings.append(replace(each, streams=streams))
+    return replace(manifest, recordings=tuple(recordings))

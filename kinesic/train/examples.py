@@ -2,15 +2,16 @@
 
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from kinesic.data.fingerprints import fingerprint_of, fingerprints
 from kinesic.data.manifest.lengths import AGREEING_RATIO, Length, mistyped, typed_lengths
-from kinesic.data.store import Store, stores_of
+from kinesic.data.runs.records import RecordingResult
+from kinesic.data.store import Store
 from kinesic.data.timeline import Timeline
-from kinesic.data.types import UNLABELLED, Extent, Manifest, Recording, Segment
+from kinesic.data.types import UNLABELLED, Extent, Manifest, Recording, RecordingLabels, Segment
 from kinesic.errors import KinesicError, command, listing, raise_faults
 
 log = logging.getLogger(__name__)
@@ -34,12 +35,14 @@ class Example:
     fingerprints: tuple[str, ...]
     media: str | None
 
+    def sources(self, stores: Mapping[str, Store]) -> dict[str, Store]:
+        """Return the stores that have this recording."""
+        return {name: stores[name] for name in self.modalities}
 
-def open_stores(folder: Path, manifest: Manifest, names: Sequence[str] | None) -> dict[str, Store]:
-    """Open a manifest's stores in the order of its columns."""
-    stores = stores_of(folder, manifest, names)
-    places = {column: place for place, column in enumerate(manifest.streams)}
-    return dict(sorted(stores.items(), key=lambda item: places.get(item[1].recipe.stream, len(places))))
+    def result(self, labels: RecordingLabels) -> RecordingResult:
+        """Pair the truth with a prediction."""
+        truth = self.id, self.subject, self.extent, self.truth
+        return RecordingResult(*truth, *labels, self.media, self.fingerprints)
 
 
 def examples_of(manifest: Manifest, stores: dict[str, Store], run: Path) -> dict[str, Example]:
@@ -71,14 +74,12 @@ def examples_of(manifest: Manifest, stores: dict[str, Store], run: Path) -> dict
         # Annotations that go on after the shorter stream has ended show that the longer one is right.
         labelled = max((each.end for each in truth if each.label != UNLABELLED), default=0) - extent.start
         lengths += [each for each in own if recording.label or labelled < AGREEING_RATIO * each.seconds]
-        videos = (
-            stream.path for name, stream in recording.streams.items() if manifest.streams[name] == "pictures"
-        )
-        media = next((os.path.relpath(path, home) for path in videos), None)
-        digests = tuple(dict.fromkeys(store.fingerprint(recording.id) for store in held.values()))
-        examples[recording.id] = Example(
-            recording.id, recording.subject, extent, truth, tuple(held), digests, media
-        )
+        videos = [
+            each.path for name, each in recording.streams.items() if manifest.streams[name] == "pictures"
+        ]
+        id, media = recording.id, os.path.relpath(videos[0], home) if videos else None
+        digests = tuple(dict.fromkeys(store.fingerprint(id) for store in held.values()))
+        examples[id] = Example(id, recording.subject, extent, truth, tuple(held), digests, media)
     raise_faults(
         "Streams differ in length as if a rate were mistyped",
         [f"{each.recording.where or each.recording.id}: {each}" for each in mistyped(lengths)],
@@ -96,19 +97,17 @@ def _check_stores(manifest: Manifest, recordings: list[Recording], stores: dict[
     for store in stores.values():
         column = store.recipe.stream
         due = {each.id: digests[each.streams[column]] for each in recordings if column in each.streams}
-        kinds = {
-            "lacks": [id for id in due if id not in store],
-            "is older than the source of": [
-                id for id, digest in due.items() if digest and id in store and digest != store.fingerprint(id)
-            ],
-            "was made with another start, end or rate for": [
-                each.id
-                for each in recordings
-                if each.id in store and not due.get(each.id) and _cut_otherwise(each, store)
-            ],
-            "is damaged in": store.damaged([each.id for each in recordings if each.id in store]),
-        }
-        faults += [f"{store.path} {kind}: {listing(ids)}" for kind, ids in kinds.items() if ids]
+        held = [each for each in recordings if each.id in store]
+        absent = [id for id in due if id not in store]
+        stale = [each.id for each in held if due.get(each.id) not in (None, store.fingerprint(each.id))]
+        recut = [each.id for each in held if not due.get(each.id) and _cut_otherwise(each, store)]
+        for ids, fault in (
+            (absent, "lacks"),
+            (stale, "is older than the source of"),
+            (recut, "was made with another start, end or rate for"),
+            (store.damaged([each.id for each in held]), "is damaged in"),
+        ):
+            faults += [f"{store.path} {fault}: {listing(ids)}"] if ids else []
     fix = command("extract", manifest.path, "-o", folder)
     raise_faults(f"The features are not ready. Run `{fix}`, with the options that made them", faults)
 

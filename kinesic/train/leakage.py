@@ -9,7 +9,7 @@ from kinesic.data.names import subject_key
 from kinesic.data.recipe import Recipe
 from kinesic.data.runs.records import Split
 from kinesic.data.store import Store
-from kinesic.data.types import BACKGROUND, UNLABELLED
+from kinesic.data.types import BACKGROUND, UNLABELLED, background_gaps
 from kinesic.errors import KinesicError, listing, raise_faults
 from kinesic.train.examples import Example
 
@@ -57,12 +57,9 @@ def _sample(examples: Sequence[Example]) -> dict[str, list[Stretch]]:
     """Return some stretches of each class, spread over the recordings."""
     found: dict[str, list[Stretch]] = defaultdict(list)
     for each in examples:
-        times = [
-            each.extent.start,
-            *(t for part in each.truth for t in (part.start, part.end)),
-            each.extent.end,
+        found[BACKGROUND] += [
+            (each.id, gap.start, gap.end) for gap in background_gaps(each.truth, each.extent)
         ]
-        found[BACKGROUND] += [(each.id, a, b) for a, b in zip(times[::2], times[1::2], strict=True) if b > a]
         for part in each.truth:
             found[part.label].append((each.id, part.start, part.end))
     found.pop(UNLABELLED, None)
@@ -92,10 +89,9 @@ def _codes(
         others = others if others.any() else labels != label
         if len(own) >= MIN_STRETCHES and others.sum() >= MIN_STRETCHES:
             code = np.sort(own, axis=0)[len(own) // 2]
-            telling = ((own == code).mean(axis=0) >= NEARLY_ALL) & (
-                (values[others] == code).mean(axis=0) <= NEARLY_NONE
-            )
-            for index in np.flatnonzero(telling):
+            typical = (own == code).mean(axis=0) >= NEARLY_ALL
+            distinct = (values[others] == code).mean(axis=0) <= NEARLY_NONE
+            for index in np.flatnonzero(typical & distinct):
                 codes[int(level[index])][label] = float(code[index])
     return codes
 

@@ -1,192 +1,177 @@
-"""The training loop that every network shares: epochs, validation, selection, and resuming."""
+"""The Trainer that every network shares: schedules, mixed precision, validation, selection and resuming."""
 
+import abc
 import contextlib
 import copy
-import json
 import math
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import safetensors
 import torch
-from safetensors.torch import save
 from torch import Tensor, nn
 
-from kinesic.data.files import atomic_write, temp_files_of
+from kinesic.data.files import temp_files_of
+from kinesic.data.runs.records import FoldResult
 from kinesic.errors import KinesicError
+from kinesic.machine import has_bf16
 from kinesic.progress import progress
+from kinesic.train.checkpoints import TrainingState
+from kinesic.train.distributed import ProcessGroup
+from kinesic.transfers import DTYPES
 
 CHECKPOINT_SECONDS = 2.0
+WARM_UP_SHARE = 0.15
 
 Scores = dict[str, float]
 
 
-@dataclass(frozen=True)
-class FitResult:
-    """The scores of each epoch, and the epoch, from 1, whose weights `rule` kept."""
-
-    history: tuple[Scores, ...]
-    epoch: int
-    rule: str
+def one_cycle(done: float) -> float:
+    """Warm up linearly, and then decay along a cosine."""
+    if done < WARM_UP_SHARE:
+        return 0.04 + 0.96 * done / WARM_UP_SHARE
+    return (1 + math.cos(math.pi * (done - WARM_UP_SHARE) / (1 - WARM_UP_SHARE))) / 2
 
 
-def fit(
-    network: nn.Module,
-    optimisers: Sequence[torch.optim.Optimizer],
-    train_epoch: Callable[[int], Scores],
-    *,
-    epochs: int,
-    validate: Callable[[], Scores] | None,
-    select: str,
-    checkpoint: Path,
-    saves: bool = True,
-    scaler: torch.GradScaler | None = None,
-    description: str = "training",
-) -> FitResult:
-    """Train to the end, from the checkpoint if there is one.
+# Each maps the share of the updates that is done to a share of the peak learning rate.
+SCHEDULES: dict[str, Callable[[float], float]] = {
+    "cycle": one_cycle,
+    "steps": lambda done: 0.1 ** int(3 * done + 1e-9),
+    "constant": lambda done: 1.0,
+}
 
-    Args:
-        train_epoch: Makes one pass, given its number from 0, and returns at least `loss`. Its random
-            choices and learning rates must follow from that number, so that resuming changes nothing.
-        validate: Returns `loss` and, if the network classifies, `accuracy`, on validation data.
-        select: `best` keeps the epoch with the highest validation accuracy, then the lowest loss.
-        saves: False on all but one of several processes that train the same network.
-        scaler: The loss scaling of fp16, whose state is checkpointed too.
+
+class MixedPrecision:
+    """Autocast and loss scaling on one device. The weights stay in fp32."""
+
+    def __init__(self, name: str, device: str) -> None:
+        self._kind = torch.device(device).type
+        if name == "auto":
+            name = "bf16" if has_bf16(device) else "fp16" if self._kind == "cuda" else "fp32"
+        self.dtype = DTYPES[name]
+        self.scaler = torch.GradScaler(self._kind, enabled=name == "fp16")
+
+    def autocast(self) -> contextlib.AbstractContextManager[object]:
+        return (
+            contextlib.nullcontext()
+            if self.dtype == torch.float32
+            else torch.autocast(self._kind, self.dtype)
+        )
+
+    def step(self, optimiser: torch.optim.Optimizer, loss: Tensor) -> None:
+        """Backpropagate a loss, and update the optimiser's weights."""
+        optimiser.zero_grad()
+        self.scaler.scale(loss).backward()
+        self.scaler.step(optimiser)
+        self.scaler.update()
+
+
+class TrainingModule(abc.ABC):
+    """A network with its data and its loss, as in Lightning.
+
+    Both steps return three totals for their batch, on the device: the loss, the accuracy and their count.
+
+    Attributes:
+        optimisers: Their learning rates are the peaks of the schedule.
     """
-    history, best = _resume(checkpoint, network, optimisers, scaler) if checkpoint.exists() else ([], {})
-    for temp in temp_files_of(checkpoint) if saves else ():
-        temp.unlink(missing_ok=True)
-    choosing, saved_at = select == "best" and validate is not None, -math.inf
-    for epoch in progress(range(len(history), epochs), description, initial=len(history), total=epochs):
-        network.train()
-        scores = train_epoch(epoch)
-        if not math.isfinite(scores["loss"]):
-            kept = f"The last good checkpoint is {checkpoint}. " if checkpoint.exists() else ""
-            raise KinesicError(
-                f"The loss became {scores['loss']} in epoch {epoch + 1}. {kept}"
-                "Lower the learning rate, or look for huge values with `kinesic inspect`."
-            )
-        network.eval()
-        with torch.no_grad():
-            scores |= {f"val_{name}": value for name, value in (validate() if validate else {}).items()}
-        history.append(scores)
-        if choosing and _best_epoch(history) == len(history):
-            best = copy.deepcopy(network.state_dict())
-        if saves and (time.monotonic() - saved_at > CHECKPOINT_SECONDS or epoch + 1 == epochs):
-            _save(checkpoint, network, optimisers, scaler, history, best)
-            saved_at = time.monotonic()
-    network.eval()
-    if not choosing:
-        return FitResult(tuple(history), epochs, "the last of a fixed schedule")
-    network.load_state_dict(best)
-    return FitResult(tuple(history), _best_epoch(history), "best validation accuracy")
+
+    network: nn.Module
+    optimisers: list[torch.optim.Optimizer]
+    precision: MixedPrecision
+
+    @abc.abstractmethod
+    def train_batches(self, epoch: int) -> tuple[int, Iterable[Any]]:
+        """Return the number of batches, and the batches. All that is random must follow from `epoch`."""
+
+    @abc.abstractmethod
+    def val_batches(self) -> Iterable[Any] | None:
+        """Return the validation batches, or None if there are no validation data."""
+
+    @abc.abstractmethod
+    def training_step(self, batch: Any) -> Tensor: ...
+
+    @abc.abstractmethod
+    def validation_step(self, batch: Any) -> Tensor: ...
+
+
+@dataclass(frozen=True)
+class Trainer:
+    """Trains a module to the end, from the checkpoint if there is one. Resuming changes nothing.
+
+    Attributes:
+        schedule: A name in `SCHEDULES`.
+        select: `best` keeps the epoch with the highest validation accuracy, then the lowest loss.
+    """
+
+    checkpoint: Path
+    group: ProcessGroup
+    epochs: int
+    schedule: str
+    select: str
+    description: str = "training"
+
+    def fit(self, module: TrainingModule, seed: int) -> FoldResult:
+        """Leave the chosen weights in the network, and return a result that has no predictions yet."""
+        peaks = [group["lr"] for optimiser in module.optimisers for group in optimiser.param_groups]
+        state = TrainingState(module.network, module.optimisers, module.precision.scaler)
+        if self.checkpoint.exists():
+            state.load(self.checkpoint)
+        saves, saved_at, first = self.group.rank == 0, -math.inf, len(state.history)
+        for temp in temp_files_of(self.checkpoint) if saves else ():
+            temp.unlink(missing_ok=True)
+        for epoch in progress(range(first, self.epochs), self.description, initial=first, total=self.epochs):
+            scores = self._scores(self._train_epoch(module, epoch, peaks))
+            if not math.isfinite(scores["loss"]):
+                kept = f"The last good checkpoint is {self.checkpoint}. " if self.checkpoint.exists() else ""
+                raise KinesicError(
+                    f"The loss became {scores['loss']} in epoch {epoch + 1}. {kept}"
+                    "Lower the learning rate, or look for huge values with `kinesic inspect`."
+                )
+            state.history.append(scores | self._validate(module))
+            if self.select == "best" and _best_epoch(state.history) == epoch + 1:
+                state.best = copy.deepcopy(module.network.state_dict())
+            if saves and (time.monotonic() - saved_at > CHECKPOINT_SECONDS or epoch + 1 == self.epochs):
+                state.save(self.checkpoint)
+                saved_at = time.monotonic()
+        self.group.sum(torch.zeros(1))  # All have read the checkpoint before the first process removes it.
+        module.network.eval()
+        history = tuple(state.history)
+        if not state.best:
+            return FoldResult("the last of a fixed schedule", self.epochs, seed, history, ())
+        module.network.load_state_dict(state.best)
+        return FoldResult("best validation accuracy", _best_epoch(history), seed, history, ())
+
+    def _train_epoch(self, module: TrainingModule, epoch: int, peaks: list[float]) -> Tensor:
+        """Make one pass without waiting for the device, and return its totals."""
+        module.network.train()
+        groups = [group for optimiser in module.optimisers for group in optimiser.param_groups]
+        totals = torch.zeros(3, device=self.group.device)
+        count, batches = module.train_batches(epoch)
+        for update, batch in enumerate(batches):
+            share = SCHEDULES[self.schedule]((epoch + update / count) / self.epochs)
+            for group, peak in zip(groups, peaks, strict=True):
+                group["lr"] = peak * share
+            totals += module.training_step(batch)
+        # The last update can make weights non-finite before any loss has shown it.
+        totals[0] += 0 * torch.stack([each.sum() for each in module.network.state_dict().values()]).sum()
+        return totals
+
+    @torch.no_grad()
+    def _validate(self, module: TrainingModule) -> Scores:
+        module.network.eval()
+        if (batches := module.val_batches()) is None:
+            return {}
+        totals = sum(map(module.validation_step, batches), torch.zeros(3, device=self.group.device))
+        return {f"val_{name}": value for name, value in self._scores(totals).items()}
+
+    def _scores(self, totals: Tensor) -> Scores:
+        loss, accuracy, count = self.group.sum(totals)
+        return {"loss": loss / max(count, 1), "accuracy": 100 * accuracy / max(count, 1)}
 
 
 def _best_epoch(history: Sequence[Scores]) -> int:
-    merits = [(scores.get("val_accuracy", 0), -scores["val_loss"]) for scores in history]
-    return merits.index(max(merits)) + 1
-
-
-def one_cycle(done: float) -> float:
-    """Return the share of the peak learning rate to use when a share `done` of the updates is made."""
-    warm_up = 0.15
-    return (
-        0.04 + 0.96 * done / warm_up
-        if done < warm_up
-        else (1 + math.cos(math.pi * (done - warm_up) / (1 - warm_up))) / 2
-    )
-
-
-def seed_device(seed: int, device: str) -> None:
-    """Seed torch's generators of the CPU and of one device. `torch.manual_seed` would seed every GPU's."""
-    torch.default_generator.manual_seed(seed)
-    if device.startswith("cuda"):
-        with torch.cuda.device(device):
-            torch.cuda.manual_seed(seed)
-    elif device == "mps":
-        torch.mps.manual_seed(seed)
-
-
-@contextlib.contextmanager
-def seeded(seed: int, *, threads: int | None = None, device: str = "cpu") -> Iterator[None]:
-    """Seed torch, set its threads and flush denormals; then put all back as it was.
-
-    Tiny gradients become denormal numbers, on which many CPUs are a hundred times slower. A GPU becomes
-    the current one, and cuDNN keeps to its deterministic algorithms, so that resuming changes nothing.
-    """
-    with contextlib.ExitStack() as stack:
-        gpus = [torch.device(device)] if device.startswith("cuda") else []
-        if gpus:
-            stack.enter_context(torch.cuda.device(device))
-            stack.callback(setattr, torch.backends.cudnn, "deterministic", torch.backends.cudnn.deterministic)
-            torch.backends.cudnn.deterministic = True
-        stack.enter_context(torch.random.fork_rng(devices=gpus))
-        stack.enter_context(torch.enable_grad())
-        stack.callback(torch.set_num_threads, torch.get_num_threads())
-        stack.callback(torch.set_flush_denormal, bool(torch.tensor(1e-30) * 1e-10 == 0))
-        seed_device(seed, device)
-        torch.set_num_threads(threads or torch.get_num_threads())
-        torch.set_flush_denormal(True)
-        yield
-
-
-def write_tensors(path: Path, tensors: dict[str, Tensor], note: Any) -> None:
-    """Save tensors, and a note that JSON can hold, as one safetensors file."""
-    plain = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
-    with atomic_write(path) as temp:
-        temp.write_bytes(save(plain, {"note": json.dumps(note)}))
-
-
-def read_tensors(path: Path) -> tuple[dict[str, Tensor], Any]:
-    """Load what `write_tensors` saved."""
-    try:
-        with safetensors.safe_open(path, "pt") as file:
-            names = file.keys()
-            return {name: file.get_tensor(name).clone() for name in names}, json.loads(
-                file.metadata()["note"]
-            )
-    except (safetensors.SafetensorError, FileNotFoundError, KeyError, TypeError) as error:
-        raise KinesicError(
-            f"{path} is missing or damaged ({error}). Train again with --overwrite."
-        ) from error
-
-
-def _save(
-    path: Path,
-    network: nn.Module,
-    optimisers: Sequence[torch.optim.Optimizer],
-    scaler: torch.GradScaler | None,
-    history: list[Scores],
-    best: dict[str, Tensor],
-) -> None:
-    parts = {"network": network.state_dict(), "best": best}
-    if scaler:
-        parts["scaler"] = {name: torch.tensor(value) for name, value in scaler.state_dict().items()}
-    for number, optimiser in enumerate(optimisers):
-        parts |= {f"{number}:{index}": state for index, state in optimiser.state_dict()["state"].items()}
-    write_tensors(
-        path, {f"{part}/{name}": value for part in parts for name, value in parts[part].items()}, history
-    )
-
-
-def _resume(
-    path: Path,
-    network: nn.Module,
-    optimisers: Sequence[torch.optim.Optimizer],
-    scaler: torch.GradScaler | None,
-) -> tuple[list[Scores], dict[str, Tensor]]:
-    tensors, history = read_tensors(path)
-    parts: dict[str, dict[str, Tensor]] = {}
-    for key, tensor in tensors.items():
-        part, name = key.split("/", 1)
-        parts.setdefault(part, {})[name] = tensor
-    network.load_state_dict(parts["network"])
-    for number, optimiser in enumerate(optimisers):
-        state = {int(part.split(":")[1]): parts[part] for part in parts if part.startswith(f"{number}:")}
-        optimiser.load_state_dict({**optimiser.state_dict(), "state": state})
-    if scaler and "scaler" in parts:
-        scaler.load_state_dict({name: value.item() for name, value in parts["scaler"].items()})
-    return history, parts.get("best", {})
+    """Return the best epoch on validation data, from 1; or 0 if there are none."""
+    ranks = [(scores["val_accuracy"], -scores["val_loss"]) for scores in history if "val_loss" in scores]
+    return ranks.index(max(ranks)) + 1 if ranks else 0

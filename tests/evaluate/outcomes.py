@@ -5,7 +5,8 @@ from itertools import groupby
 import numpy as np
 
 from kinesic.data.recipe import Recipe
-from kinesic.data.runs.records import FoldResult, RecordingResult, Run, Split, fold_folder, write_record
+from kinesic.data.runs.records import FoldResult, RecordingResult, Run, Split, write_record
+from kinesic.data.runs.run_dir import RunDir
 from kinesic.data.types import Extent, Segment
 
 
@@ -41,7 +42,7 @@ def make_run(folder, *folds, task="segment", classes=("background", "A", "B", "C
     run = Run("head", task, classes, recipes, {"video": 4}, splits, {"ignore": list(ignore)}, "")
     write_record(folder / "run.json", run)
     for number, result in enumerate(folds):
-        write_record(fold_folder(folder, number) / "result.json", result)
+        write_record(RunDir(folder).fold(number) / "result.json", result)
     return folder
 
 

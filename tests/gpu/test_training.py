@@ -3,11 +3,10 @@ import torch
 from safetensors.torch import load_file
 
 import kinesic
-from kinesic.data.runs.records import read_results, read_run
+from kinesic.data.runs.run_dir import RunDir
 from kinesic.models.heads.registry import HEADS
-from kinesic.train import trainer as loop
-from kinesic.train.heads import member
-from kinesic.train.pixels import course
+from kinesic.train.checkpoints import TrainingState
+from kinesic.train.trainer import Trainer
 from tests.gpu.weights import TINY
 from tests.scenes import blobs, dots
 from tests.signals import QUICK, gestures
@@ -23,40 +22,29 @@ def signals(tmp_path_factory):
 @pytest.fixture
 def watched_epochs(monkeypatch, never_waiting):
     """Make it an error for an epoch to wait for the device before it sums up its scores."""
-    watched = []
+    watched, train_epoch = [], Trainer._train_epoch
 
-    def watching(fit):
-        def fit_watched(network, optimisers, train_epoch, **options):
-            def epoch(number):
-                if not number:  # It sets the optimiser and the libraries up.
-                    return train_epoch(number)
-                with monkeypatch.context() as patch, never_waiting():
-                    patch.setattr(member, "_scores", lambda tally: lambda: scores(tally))
-                    patch.setattr(course.Course, "_scores", lambda own, tally: lambda: totals(own, tally))
-                    sum_up = train_epoch(number)
-                watched.append(next(network.parameters()).device.type)
-                return sum_up()
+    def watching(trainer, module, epoch, peaks):
+        if not epoch:  # It sets the optimiser and the libraries up.
+            return train_epoch(trainer, module, epoch, peaks)
+        watched.append(next(module.network.parameters()).device.type)
+        with never_waiting():
+            return train_epoch(trainer, module, epoch, peaks)
 
-            return fit(network, optimisers, epoch, **options)
-
-        return fit_watched
-
-    scores, totals = member._scores, course.Course._scores
-    for module in (member, course):
-        monkeypatch.setattr(module, "fit", watching(module.fit))
+    monkeypatch.setattr(Trainer, "_train_epoch", watching)
     return watched
 
 
 def stopped_and_resumed(train, monkeypatch):
     """Train with an interruption after the first epoch's checkpoint."""
-    save = loop._save
+    save = TrainingState.save
 
     def stop(*arguments):
         save(*arguments)
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr(loop, "_save", stop)
+        patch.setattr(TrainingState, "save", stop)
         with pytest.raises(KeyboardInterrupt):
             train()
     train()
@@ -83,7 +71,7 @@ def test_a_head_learns_as_on_the_cpu_and_never_waits(signals, tmp_path, device, 
     losses = []
     for place in ("cpu", device):
         kinesic.train(*signals, run := tmp_path / str(len(losses)), epochs=4, device=place, set=settings)
-        losses.append([epoch["loss"] for epoch in read_results(run, read_run(run))[0].history])
+        losses.append([epoch["loss"] for epoch in RunDir(run).results()[0].history])
     assert watched_epochs[3:] == [torch.device(device).type] * 3
     assert losses[1] == pytest.approx(losses[0], rel=0.02)
     assert losses[1][-1] < losses[1][0]

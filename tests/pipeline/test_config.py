@@ -1,9 +1,9 @@
 import pytest
 
 from kinesic import KinesicError
-from kinesic.data.schema import to_plain
 from kinesic.pipeline.config import PRESETS, resolve
 from kinesic.pipeline.sweep.variants import PLANS, read_plan, variants_of
+from kinesic.schema import to_plain
 
 
 @pytest.mark.parametrize("name", PRESETS)

@@ -8,7 +8,7 @@ import pytest
 
 import kinesic
 from kinesic import KinesicError
-from kinesic.data.runs.records import read_results, read_run
+from kinesic.data.runs.run_dir import RunDir
 from tests.signals import CLASSES, QUICK, clips, gestures, read_csv, write_csv
 
 FAST = {"epochs": 1, "set": {**QUICK, "train.members": 1}}
@@ -100,7 +100,7 @@ def test_the_run_goes_on_once_the_column_is_headed_label(tmp_path):
     assert not kinesic.run(
         with_column(tmp_path, "label", lambda code, _: code), tmp_path / "run", **FAST
     ).failures
-    assert read_run(tmp_path / "run").recipes["hand"].channels == ("a", "b", "c", "d")
+    assert RunDir(tmp_path / "run").read().recipes["hand"].channels == ("a", "b", "c", "d")
 
 
 @pytest.mark.parametrize(
@@ -114,7 +114,7 @@ def test_the_run_goes_on_once_the_column_is_headed_label(tmp_path):
 )
 def test_a_real_channel_that_tells_the_classes_apart_is_kept(tmp_path, value_of):
     kinesic.run(with_column(tmp_path, "flex", value_of), tmp_path / "run", **FAST)
-    assert read_run(tmp_path / "run").widths == {"hand": 5}
+    assert RunDir(tmp_path / "run").read().widths == {"hand": 5}
 
 
 def test_a_clips_class_number_in_an_array_is_refused(tmp_path):
@@ -155,11 +155,11 @@ def test_another_studys_store_in_a_shared_folder_is_not_read(tmp_path):
 def test_a_sweep_ranks_on_people_whom_no_fold_tests(tmp_path):
     vary = {"train.members": [1, 2]}
     result = kinesic.sweep(gestures(tmp_path), tmp_path / "sweep", vary=vary, folds=2, epochs=1, set=QUICK)
-    splits = [split for variant in result.variants for split in read_run(variant.runs[0]).splits]
+    splits = [split for variant in result.variants for split in RunDir(variant.runs[0]).read().splits]
     ranked, tested = ({id[0] for split in splits for id in getattr(split, side)} for side in ("val", "test"))
     assert ranked
     assert tested == set("abcdef") - ranked
-    one, two = (read_results(each.runs[0], read_run(each.runs[0]))[0] for each in result.variants)
+    one, two = (RunDir(each.runs[0]).results()[0] for each in result.variants)
     assert one.validation != two.validation
 
 

@@ -7,10 +7,9 @@ import pytest
 
 import kinesic
 from kinesic import KinesicError
-from kinesic.data.runs.records import read_results, read_run
+from kinesic.data.runs.run_dir import RunDir
 from kinesic.pipeline.config import resolve
 from kinesic.train import trainer as loop
-from kinesic.train.folder import open_run
 from kinesic.train.heads.dataset import WindowDataset
 from tests.signals import QUICK, clips, gestures, read_csv, write_csv
 
@@ -22,7 +21,7 @@ def run(manifest, output, *, epochs=1, set=None, **options):
 
 
 def outcomes(folder):
-    return {each.id: each for result in read_results(folder, read_run(folder)) for each in result.outcomes}
+    return {each.id: each for result in RunDir(folder).results() for each in result.outcomes}
 
 
 def rewrite(manifest, change):
@@ -113,11 +112,11 @@ def test_overwriting_spares_notes_and_the_encoder_in_use(manifest, tmp_path):
     (folder / "fold-notes.txt").write_text("mine")
     run(manifest, folder, seed=1, overwrite=True)
     assert (folder / "fold-notes.txt").read_text() == "mine"
-    record = read_run(folder)
+    record = RunDir(folder).read()
     recipes = {"hand": dataclasses.replace(record.recipes["hand"], encoder=str(folder.resolve()))}
     with pytest.raises(KinesicError, match="holds the encoder of hand"):
-        open_run(folder, dataclasses.replace(record, recipes=recipes), overwrite=True)
-    assert read_run(folder) == record
+        RunDir(folder).start(dataclasses.replace(record, recipes=recipes), overwrite=True)
+    assert RunDir(folder).read() == record
 
 
 @pytest.mark.parametrize(("damaged", "passes"), [(False, 4), (True, 6)])
@@ -150,4 +149,4 @@ def test_a_second_training_cannot_enter_a_folder_in_use(manifest, tmp_path, monk
 
     monkeypatch.setattr(WindowDataset, "shuffled", meanwhile)
     run(manifest, tmp_path / "run")
-    assert read_run(tmp_path / "run").config["seed"] == 0
+    assert RunDir(tmp_path / "run").read().config["seed"] == 0

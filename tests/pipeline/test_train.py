@@ -9,7 +9,7 @@ from torch import nn
 
 import kinesic
 from kinesic import KinesicError
-from kinesic.data.runs.records import read_results, read_run
+from kinesic.data.runs.run_dir import RunDir
 from kinesic.models.heads.registry import HEADS, add_head
 from kinesic.train import trainer as loop
 from kinesic.train.heads import model
@@ -37,7 +37,7 @@ def weights(run):
 
 
 def outcomes(run):
-    return [each for result in read_results(run, read_run(run)) for each in result.outcomes]
+    return [each for result in RunDir(run).results() for each in result.outcomes]
 
 
 @pytest.mark.parametrize("head", ["tmmf", "mstcn", "lstm"])
@@ -59,7 +59,7 @@ def test_every_head_classifies_clips_of_any_length(tmp_path, head):
 
 def test_the_paper_preset_chooses_its_epoch_on_validation_data(data, tmp_path):
     train(data, tmp_path, config="tmmf-paper", epochs=5, seed=3)
-    (result,) = read_results(tmp_path, read_run(tmp_path))
+    (result,) = RunDir(tmp_path).results()
     accuracies = [scores["val_accuracy"] for scores in result.history]
     assert (len(accuracies), result.rule, result.seed) == (5, "best validation accuracy", 3)
     assert accuracies[result.epoch - 1] == max(accuracies)
@@ -163,7 +163,7 @@ def test_a_run_is_never_lost_to_other_settings_or_data(data, tmp_path):
     train(ours, run)
     assert weights(run / "earlier-1") == first
     train(ours, run, epochs=3, overwrite=True)
-    assert read_run(run).config["train"]["epochs"] == 3
+    assert RunDir(run).read().config["train"]["epochs"] == 3
 
 
 @pytest.mark.parametrize("labels", [["up"], ["up", "down", "up", "down", "left"]])
@@ -177,7 +177,7 @@ def test_a_single_clip_or_a_last_batch_of_one_trains_with_batch_norm(tmp_path, l
 def test_class_weights_stay_finite_when_a_class_has_no_training_frames(tmp_path):
     manifest = clips(tmp_path, ["up", "down", "left", "up"], splits=["train", "train", "val", "test"])
     kinesic.run(manifest, tmp_path / "run", epochs=2, set={**QUICK, "train.balance": True})
-    (result,) = read_results(tmp_path / "run", read_run(tmp_path / "run"))
+    (result,) = RunDir(tmp_path / "run").results()
     assert np.isfinite([list(scores.values()) for scores in result.history]).all()
 
 
@@ -236,7 +236,7 @@ def test_class_weights_and_label_smoothing_do_not_make_a_rare_class_the_answer(d
 def test_scores_do_not_depend_on_how_clips_are_batched(tmp_path, monkeypatch):
     manifest, found = clips(tmp_path, sorted(CLASSES * 5), splits=["train", "test", "test"] * 5), []
     for steps in (1, 40, 4096):
-        monkeypatch.setattr(model, "BATCH_STEPS", steps)
+        monkeypatch.setattr(model, "MAX_BATCH_STEPS", steps)
         kinesic.run(manifest, tmp_path / f"run{steps}", features=tmp_path / "features", epochs=1, set=QUICK)
         found.append([each.probabilities["up"] for each in outcomes(tmp_path / f"run{steps}")])
     assert found[0] == pytest.approx(found[1], abs=1e-5)

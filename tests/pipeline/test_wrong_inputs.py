@@ -8,7 +8,7 @@ import pytest
 
 import kinesic
 from kinesic import KinesicError
-from kinesic.data.runs.records import read_run
+from kinesic.data.runs.run_dir import RunDir
 from tests.signals import QUICK, found_and_false, gestures, read_csv, write_csv
 from tests.stores import make_store
 
@@ -75,7 +75,7 @@ def test_a_run_learns_the_names_from_the_sources_if_the_store_has_none(tables, t
     with h5py.File(features / "hand.h5", "r+") as store:
         del store["channels"]
     kinesic.train(tables / "manifest.csv", features, tmp_path / "run", **FAST)
-    assert read_run(tmp_path / "run").recipes["hand"].channels == ("a", "b", "c", "d")
+    assert RunDir(tmp_path / "run").read().recipes["hand"].channels == ("a", "b", "c", "d")
 
 
 @pytest.mark.parametrize("hole", ["no rows", "empty rows"])

@@ -3,24 +3,41 @@ import torch
 from torch import nn
 
 from kinesic import KinesicError
-from kinesic.train.trainer import fit, read_tensors
+from kinesic.train.checkpoints import read_tensors
+from kinesic.train.distributed import ProcessGroup
+from kinesic.train.trainer import MixedPrecision, Trainer, TrainingModule
+
+
+class Counter(TrainingModule):
+    """A network whose one weight is the number of epochs that it has trained for."""
+
+    def __init__(self, losses, accuracies):
+        self.network = nn.Linear(1, 1, bias=False).requires_grad_(False)
+        self.optimisers, self.precision = [], MixedPrecision("fp32", "cpu")
+        self.losses, self.accuracies = losses, accuracies
+
+    def train_batches(self, epoch):
+        return 1, [epoch]
+
+    def val_batches(self):
+        return self.accuracies and [None]
+
+    def training_step(self, epoch):
+        self.network.weight.fill_(epoch + 1)
+        return torch.tensor([self.losses[epoch], 0, 1])
+
+    def validation_step(self, _):
+        return torch.tensor([1, self.accuracies[int(self.network.weight) - 1] / 100, 1])
 
 
 def counted_fit(path, losses, accuracies, select):
-    """Fit a network whose one weight is the number of epochs that it has trained for."""
-    network = nn.Linear(1, 1, bias=False).requires_grad_(False)
+    module = Counter(losses, accuracies)
+    result = Trainer(path, ProcessGroup("cpu"), len(losses), "cycle", select).fit(module, 0)
+    return result.epoch, int(module.network.weight)
 
-    def train_epoch(epoch):
-        network.weight.fill_(epoch + 1)
-        return {"loss": losses[epoch]}
 
-    def validate():
-        return {"loss": 1.0, "accuracy": accuracies[int(network.weight) - 1]}
-
-    fitted = fit(
-        network, [], train_epoch, epochs=len(losses), validate=validate, select=select, checkpoint=path
-    )
-    return fitted.epoch, int(network.weight)
+def test_without_validation_data_the_last_epoch_is_kept(tmp_path):
+    assert counted_fit(tmp_path / "c", [1, 2, 3], None, "best") == (3, 3)
 
 
 @pytest.mark.parametrize(("select", "epoch"), [("best", 2), ("last", 3)])

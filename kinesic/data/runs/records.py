@@ -1,31 +1,30 @@
-"""The run folder: what was trained, on what, and what it made of the recordings that it never saw.
-
-RUN/config.yaml                the resolved configuration
-RUN/run.json                   a `Run`
-RUN/fold-N/model.safetensors   weights, normalisation and decoding statistics
-RUN/fold-N/result.json         a `FoldResult`, written last: the fold is finished once it is there
-"""
+"""What a run records: what was trained, on what, and its predictions for the held-out recordings."""
 
 import dataclasses
+import hashlib
 import json
 import os
-from collections.abc import Container
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
 from kinesic.data.files import write_text
 from kinesic.data.recipe import Recipe
-from kinesic.data.schema import build
 from kinesic.data.types import BACKGROUND, Extent, Segment, Task
 from kinesic.errors import KinesicError
+from kinesic.schema import FORMAT_VERSION, build, check_version, file_format, to_plain
 
 T = TypeVar("T")
 
-FORMAT_VERSION = 1
-RUN_FILE, RESULT_FILE = "run.json", "result.json"
+RUN_FILE, RESULT_FILE, CONFIG_FILE = "run.json", "result.json", "config.yaml"
+# The two files that make a `finetune` folder an encoder.
+ENCODER_CARD, ENCODER_WEIGHTS = "encoder.json", "encoder.safetensors"
+# The keys of a recipe that decide what such an encoder was shown in training. Its card keeps them.
+SHOWN = ("view", "size", "fps", "crop", "depth_range", "mask_space", "mask_ranges")
 
 
+@file_format("train val test")
 @dataclass(frozen=True)
 class Split:
     """The ids on each side of one fold."""
@@ -34,11 +33,15 @@ class Split:
     val: tuple[str, ...]
     test: tuple[str, ...]
 
+    def __iter__(self) -> Iterator[tuple[str, ...]]:
+        return iter((self.train, self.val, self.test))
+
     def among(self, ids: Container[str]) -> "Split":
         """Return this split without the recordings that are not in `ids`."""
-        return Split(*(tuple(id for id in side if id in ids) for side in (self.train, self.val, self.test)))
+        return Split(*(tuple(id for id in side if id in ids) for side in self))
 
 
+@file_format("id subject extent truth predicted probabilities media fingerprints")
 @dataclass(frozen=True)
 class RecordingResult:
     """The truth and the prediction for one held-out recording. A clip has one segment of each.
@@ -61,6 +64,7 @@ class RecordingResult:
     fingerprints: tuple[str, ...] = ()
 
 
+@file_format("rule epoch seed history outcomes validation rate scores recipes")
 @dataclass(frozen=True)
 class FoldResult:
     """One finished fold.
@@ -96,6 +100,7 @@ class FoldResult:
         return dataclasses.replace(self, outcomes=outcomes, validation=validation)
 
 
+@file_format("kind task classes recipes widths splits config data", added="rates")
 @dataclass(frozen=True)
 class Run:
     """What all folds of a run share.
@@ -124,34 +129,30 @@ class Run:
         """The classes that are no gestures."""
         return list(self.config.get("ignore", [BACKGROUND]))
 
-
-def fold_folder(run: Path, fold: int) -> Path:
-    """Return the folder of one fold, counted from 0."""
-    return run / f"fold-{fold}"
-
-
-def encoder_folder(run: Path, recipe: Recipe) -> Path:
-    """Return where a run keeps its copy of an encoder that was a local file."""
-    return run / "encoders" / (recipe.weights or "")[:16]
+    def has_data_of(self, other: "Run") -> bool:
+        """Tell whether two runs have the same labels, sources, splits and recipes."""
+        if (self.data, self.splits, list(self.recipes)) != (other.data, other.splits, list(other.recipes)):
+            return False
+        return not any(self.recipes[name].differences(recipe) for name, recipe in other.recipes.items())
 
 
-def check_version(path: Path, version: int) -> None:
-    """Refuse a file from a later format than this release reads."""
-    if version > FORMAT_VERSION:
-        raise KinesicError(
-            f"{path} has format version {version}, and this kinesic reads up to {FORMAT_VERSION}. "
-            "Upgrade kinesic to open it."
-        )
+def data_digest(rows: Iterable[tuple[object, ...]]) -> str:
+    """Digest the labels and sources that a run is trained on. Their spelling is part of format 1."""
+
+    def spelling(value: object) -> str:
+        if isinstance(value, Segment):
+            times = f"start={value.start!r}, end={value.end!r}"
+            return f"Segment({times}, label={value.label!r}, confidence={value.confidence!r})"
+        if isinstance(value, tuple):
+            return f"({', '.join(map(spelling, value))}{',' * (len(value) == 1)})"
+        return repr(value)
+
+    return hashlib.sha256("".join(map(spelling, rows)).encode()).hexdigest()[:32]
 
 
 def write_record(path: Path, record: Any) -> None:
-    """Save a dataclass as JSON, under the format version."""
-    fields = {"format_version": FORMAT_VERSION, **vars(record)}
-    write_text(path, json.dumps(fields, default=_fields, ensure_ascii=False))
-
-
-def _fields(record: Any) -> dict[str, Any]:
-    return {field.name: getattr(record, field.name) for field in dataclasses.fields(record)}
+    """Save a dataclass, or a dictionary, as JSON, under the format version."""
+    write_text(path, json.dumps({"format_version": FORMAT_VERSION, **to_plain(record)}, ensure_ascii=False))
 
 
 def read_record(path: Path, kind: type[T]) -> T:
@@ -164,34 +165,10 @@ def read_record(path: Path, kind: type[T]) -> T:
     return build(kind, fields, str(path))
 
 
-def is_run(folder: Path) -> bool:
-    """Tell whether a training has been started in `folder`."""
-    return (folder / RUN_FILE).is_file()
-
-
-def started_run(folder: Path) -> Run | None:
-    """Open a run, finished or not. None if `folder` holds none."""
-    return read_record(folder / RUN_FILE, Run) if is_run(folder) else None
-
-
-def unfinished_folds(folder: Path, run: Run) -> list[int]:
-    """Return the folds that have no result yet."""
-    return [n for n in range(len(run.splits)) if not (fold_folder(folder, n) / RESULT_FILE).is_file()]
-
-
-def read_run(folder: Path) -> Run:
-    """Open a run whose training has finished."""
-    if not (run := started_run(folder)):
-        raise KinesicError(f"{folder} is not a run: it has no run.json. Make one with `kinesic run`.")
-    if unfinished_folds(folder, run):
-        raise KinesicError(
-            f"{folder} is not usable yet: its training did not finish. "
-            "Repeat the command that started it, and it will resume."
-        )
-    return run
-
-
-def read_results(folder: Path, run: Run) -> list[FoldResult]:
-    """Return the result of every fold."""
-    folds = range(len(run.splits))
-    return [read_record(fold_folder(folder, fold) / RESULT_FILE, FoldResult) for fold in folds]
+def read_card(encoder: str) -> dict[str, Any] | None:
+    """Return an encoder's card, if it is a `finetune` folder."""
+    path = Path(encoder).expanduser() / ENCODER_CARD
+    try:
+        return dict(json.loads(path.read_bytes())) if path.is_file() else None
+    except (ValueError, TypeError) as error:
+        raise KinesicError(f"{path} is damaged ({error}). Fine-tune again with --overwrite.") from error

@@ -10,14 +10,15 @@ from typing import Any
 import numpy as np
 
 from kinesic.data.fingerprints import fingerprints
-from kinesic.data.runs.records import Run, unfinished_folds
-from kinesic.data.schema import to_plain
+from kinesic.data.runs.records import Run
+from kinesic.data.runs.run_dir import RunDir
 from kinesic.data.store import Store
 from kinesic.data.timeline import Timeline
 from kinesic.data.types import Manifest, Recording, background_gaps
 from kinesic.errors import KinesicError
 from kinesic.evaluate.metrics import headline
 from kinesic.progress import progress
+from kinesic.schema import to_plain
 
 # A store within both limits is read whole. A larger one is sampled in evenly spread windows.
 WHOLE_BYTES = 64 << 20
@@ -164,7 +165,7 @@ def manifest_facts(manifest: Manifest, recordings: Sequence[Recording]) -> dict[
 
 def run_facts(folder: Path, run: Run) -> dict[str, Any]:
     """Describe a run, finished or not, with its scores if it has been evaluated."""
-    unfinished = unfinished_folds(folder, run)
+    unfinished = RunDir(folder).unfinished_folds(run)
     folds = [
         {side: len(ids) for side, ids in vars(split).items()} | {"finished": fold not in unfinished}
         for fold, split in enumerate(run.splits)

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from kinesic.data.recipe import Recipe
-from kinesic.data.schema import to_plain
 from kinesic.errors import counted, listing
 from kinesic.evaluate.metrics import TITLES
 from kinesic.evaluate.text_table import text_table
+from kinesic.schema import to_plain
 
 MAX_LINES = 40
 

@@ -16,9 +16,11 @@ from kinesic.errors import KinesicError
 from kinesic.models.encoders import pix2pix
 from kinesic.models.encoders.mktb import TSN, TSNConfig
 from kinesic.models.encoders.sources import CUSTOM_ENCODERS, SHORT_NAMES, Backbone, WeightsSource
+from kinesic.schema import build
 
 # Where a `TSN` keeps its timm model.
 BODY = "trunk.body."
+TORCH_LOAD_ERRORS = pickle.UnpicklingError, RuntimeError, EOFError, AttributeError, KeyError
 
 # Tried against a weights file that is not named after its architecture.
 USUAL_ARCHITECTURES = (
@@ -50,9 +52,8 @@ def load_backbone(source: WeightsSource, *, stage: int | None = None, size: int 
     """Load an encoder up to its last feature map, or up to `stage`."""
     if not source.file:
         backbone = CUSTOM_ENCODERS[source.name or ""]
-        return dataclasses.replace(
-            backbone, module=copy.deepcopy(backbone.module), size=size or backbone.size
-        )
+        copied = copy.deepcopy(backbone.module)
+        return dataclasses.replace(backbone, module=copied, size=size or backbone.size)
     kind = source.card["kind"] if source.card else None
     size = size or (source.card["shown"]["size"] if source.card else None)
     if kind == "pix2pix":
@@ -71,7 +72,7 @@ def load_backbone(source: WeightsSource, *, stage: int | None = None, size: int 
 
 
 def load_network(source: WeightsSource, **changes: Any) -> Any:
-    """Load the whole network of a `finetune` folder, with any `changes` to its design."""
+    """Load the whole network of a `finetune` folder, with any `changes` to its `TSNConfig`."""
     assert source.card
     assert source.file
     with torch.random.fork_rng(devices=[]):
@@ -79,13 +80,11 @@ def load_network(source: WeightsSource, **changes: Any) -> Any:
             network: nn.Module = pix2pix.Generator(source.card["filters"])
         else:
             trunk = LastMap(load_timm(source, size=source.card["shown"]["size"]))
-            network = TSN(trunk, TSNConfig(**source.card["design"] | changes))
+            network = TSN(trunk, build(TSNConfig, source.card["design"] | changes))
     try:
         network.load_state_dict(read_weights(source.file))
     except RuntimeError as error:
-        raise KinesicError(
-            f"{source.file} does not fit its card. Fine-tune again with --overwrite."
-        ) from error
+        raise KinesicError(f"{source.file} does not fit its card. Fine-tune with --overwrite.") from error
     return network.eval()
 
 
@@ -118,14 +117,7 @@ def read_weights(path: Path) -> dict[str, Tensor]:
             return load_file(path)
         saved = torch.load(path, map_location="cpu", weights_only=True)
         return {key.removeprefix("module."): value for key, value in saved.get("state_dict", saved).items()}
-    except (
-        safetensors.SafetensorError,
-        pickle.UnpicklingError,
-        RuntimeError,
-        EOFError,
-        AttributeError,
-        KeyError,
-    ) as error:
+    except (safetensors.SafetensorError, *TORCH_LOAD_ERRORS) as error:
         raise KinesicError(f"{path} is not a safetensors file or a plain torch state dict.") from error
 
 

@@ -1,6 +1,7 @@
 """A frozen encoder as one module: pictures in, rows out."""
 
 import functools
+import logging
 from collections.abc import Mapping
 from typing import Any, cast
 
@@ -12,6 +13,8 @@ from torch.nn.utils import fuse_conv_bn_weights
 from kinesic.errors import KinesicError
 from kinesic.models.encoders.int8 import Int8Grid
 from kinesic.models.encoders.sources import Backbone
+
+log = logging.getLogger(__name__)
 
 
 class Encoder(nn.Module):
@@ -93,7 +96,8 @@ def fold_batch_norms(network: nn.Module) -> None:
     modules: dict[str, Any] = dict(network.named_modules())
     try:
         calls = [node for node in _Tracer().trace(network).nodes if node.op == "call_module"]
-    except Exception:  # A network that cannot be traced is still right unfolded.
+    except Exception as error:
+        log.debug("The norm layers stay unfolded, which is only slower: %s", error)
         return
     targets = [node.target for node in calls]
     for node in calls:

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from kinesic.errors import KinesicError
+from kinesic.schema import file_format
 
 
 class MKTB(nn.Module):
@@ -51,9 +52,8 @@ class MKTB(nn.Module):
         # In channels-last memory this (B, C', T, H × W) is a view, where (B × H × W, C', T) is a copy.
         series = reduced.permute(0, 2, 3, 1).reshape(-1, self.segments, height * width, channels)
         mixed = F.conv2d(series.permute(0, 3, 1, 2), kernel[..., None], bias, padding="same", groups=channels)
-        return maps + self.expand(
-            mixed.permute(0, 2, 3, 1).reshape(-1, height, width, channels).permute(0, 3, 1, 2)
-        )
+        frames = mixed.permute(0, 2, 3, 1).reshape(-1, height, width, channels)
+        return maps + self.expand(frames.permute(0, 3, 1, 2))
 
 
 class GRB(nn.Module):
@@ -94,6 +94,7 @@ REFINEMENTS: dict[str, Callable[[int], nn.Module]] = {
 }
 
 
+@file_format("classes segments blocks branches width refinement dropout")
 @dataclass(frozen=True)
 class TSNConfig:
     """What is added to a backbone. The defaults add a classifier of single frames.
@@ -119,20 +120,20 @@ class TSN(nn.Module):
         trunk: A `backbones.LastMap`.
     """
 
-    def __init__(self, trunk: Any, design: TSNConfig) -> None:
+    def __init__(self, trunk: Any, config: TSNConfig) -> None:
         super().__init__()
-        self.trunk, self.design, body = trunk, design, trunk.body
+        self.trunk, self.config, body = trunk, config, trunk.body
         self.staged = isinstance(body, ResNet)
-        if design.blocks and not self.staged:
+        if config.blocks and not self.staged:
             raise KinesicError("MKTB goes between the stages of a ResNet. Give one as --encoder.")
         self.blocks: Any = nn.ModuleDict()
-        for stage in sorted(set(design.blocks)):
+        for stage in sorted(set(config.blocks)):
             channels = body.feature_info[stage - 1]["num_chs"]
-            width = design.width or max(64, channels // 4)
-            self.blocks[f"res{stage}"] = MKTB(channels, width, design.branches, design.segments)
-        self.refine = REFINEMENTS[design.refinement](body.num_features)
-        self.dropout = nn.Dropout(design.dropout)
-        self.classifier = nn.Linear(body.num_features, len(design.classes))
+            width = config.width or max(64, channels // 4)
+            self.blocks[f"res{stage}"] = MKTB(channels, width, config.branches, config.segments)
+        self.refine = REFINEMENTS[config.refinement](body.num_features)
+        self.dropout = nn.Dropout(config.dropout)
+        self.classifier = nn.Linear(body.num_features, len(config.classes))
 
     def layers(self, stages: int = 5) -> list[nn.Module]:
         """Return the layers of the first stages, counting the stem as one."""
@@ -145,12 +146,12 @@ class TSN(nn.Module):
             layers += [self.blocks[f"res{stage}"]] if f"res{stage}" in self.blocks else []
         return layers
 
-    def embed(self, maps: Tensor, skip: int = 0) -> Tensor:
+    def forward_features(self, maps: Tensor, skip: int = 0) -> Tensor:
         """Return (B, C) embeddings of frames, or of what the first `skip` layers made of them."""
         for layer in self.layers()[skip:]:
             maps = layer(maps)
-        series = maps.mean(dim=(2, 3)).unflatten(0, (-1, self.design.segments)).mT  # (B, C, T)
+        series = maps.mean(dim=(2, 3)).unflatten(0, (-1, self.config.segments)).mT  # (B, C, T)
         return self.refine(series).mean(dim=2)
 
     def forward(self, maps: Tensor, skip: int = 0) -> Tensor:
-        return self.classifier(self.dropout(self.embed(maps, skip)))
+        return self.classifier(self.dropout(self.forward_features(maps, skip)))

@@ -1,21 +1,14 @@
 """Where encoders come from. This file imports no torch, so that a cached encoder can run without it."""
 
-import json
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
-
-from kinesic.errors import KinesicError
 
 if TYPE_CHECKING:
     from torch import nn
 
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
-# The two files that make a `finetune` folder an encoder.
-ENCODER_CARD, ENCODER_WEIGHTS = "encoder.json", "encoder.safetensors"
-# The keys of a recipe that decide what such an encoder was shown in training. Its card keeps them.
-SHOWN = ("view", "size", "fps", "crop", "depth_range", "mask_space", "mask_ranges")
 
 SHORT_NAMES = {
     "inceptionv3": "inception_v3.tv_in1k",
@@ -40,15 +33,6 @@ class WeightsSource:
     name: str | None
     file: Path | None = None
     card: dict[str, Any] | None = None
-
-
-def read_card(encoder: str) -> dict[str, Any] | None:
-    """Return an encoder's card, if it is a `finetune` folder."""
-    path = Path(encoder).expanduser() / ENCODER_CARD
-    try:
-        return dict(json.loads(path.read_bytes())) if path.is_file() else None
-    except (ValueError, TypeError) as error:
-        raise KinesicError(f"{path} is damaged ({error}). Fine-tune again with --overwrite.") from error
 
 
 @dataclass(frozen=True)

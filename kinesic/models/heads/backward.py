@@ -1,8 +1,7 @@
 """Trains a stack of dilated layers as one node of autograd, with its backward pass written out.
 
 The layers are small, so torch's own work for each operation would cost more than the arithmetic. They
-work on a (T, B, C) tensor as T × B rows, in which a shift in time is a slice. Each `to_name` is the
-gradient of `name`.
+work on a (T, B, C) tensor as T × B rows, in which a shift in time is a slice.
 """
 
 import functools
@@ -19,10 +18,12 @@ _through_relu = torch.ops.aten.threshold_backward.grad_input
 Shifts = tuple[int, ...]
 
 
-def fused(layers: Sequence[Any], x: Tensor, context: SequenceContext) -> Tensor:
+def forward_stack(layers: Sequence[Any], x: Tensor, context: SequenceContext) -> Tensor:
     """Pass (T, B, C), whose padding is zero, through `DilatedLayer`s."""
     parts = (part for layer in layers for part in (layer.dilated, layer.pointwise, layer.norm) if part)
-    return _Fused.apply(x, layers, context, *(each for part in parts for each in (part.weight, part.bias)))
+    return _StackFunction.apply(
+        x, layers, context, *(each for part in parts for each in (part.weight, part.bias))
+    )
 
 
 class SlicedConvolution:
@@ -38,17 +39,17 @@ class SlicedConvolution:
         return result
 
     def backward(
-        self, rows: Tensor, shifts: Shifts, weight: Tensor, to_result: Tensor, to_rows: Tensor
+        self, rows: Tensor, shifts: Shifts, weight: Tensor, grad_result: Tensor, grad_rows: Tensor
     ) -> Tensor:
-        """Add to `to_rows`, and return the weight's gradient."""
-        to_weight, mirrored, present = torch.zeros_like(weight), weight.mT, shifts.index(0)
-        to_rows.addmm_(to_result, mirrored[present])
-        torch.mm(rows.T, to_result, out=to_weight[present])
+        """Add to `grad_rows`, and return the weight's gradient."""
+        grad_weight, mirrored, present = torch.zeros_like(weight), weight.mT, shifts.index(0)
+        grad_rows.addmm_(grad_result, mirrored[present])
+        torch.mm(rows.T, grad_result, out=grad_weight[present])
         for tap, source, target, count in _overlaps(self._length, self._batch, shifts):
-            part = to_result.narrow(0, target, count)
-            to_rows.narrow(0, source, count).addmm_(part, mirrored[tap])
-            torch.mm(rows.narrow(0, source, count).T, part, out=to_weight[tap])
-        return to_weight
+            part = grad_result.narrow(0, target, count)
+            grad_rows.narrow(0, source, count).addmm_(part, mirrored[tap])
+            torch.mm(rows.narrow(0, source, count).T, part, out=grad_weight[tap])
+        return grad_weight
 
 
 @functools.lru_cache(1024)
@@ -77,11 +78,11 @@ class StackedConvolution:
         return torch.addmm(bias, self._taps(rows, shifts), weight.flatten(0, 1))
 
     def backward(
-        self, rows: Tensor, shifts: Shifts, weight: Tensor, to_result: Tensor, to_rows: Tensor
+        self, rows: Tensor, shifts: Shifts, weight: Tensor, grad_result: Tensor, grad_rows: Tensor
     ) -> Tensor:
-        """Add to `to_rows`, and return the weight's gradient."""
-        taps = self._taps(to_result, tuple(-shift for shift in shifts))
-        to_rows.addmm_(taps, weight.mT.flatten(0, 1))
+        """Add to `grad_rows`, and return the weight's gradient."""
+        taps = self._taps(grad_result, tuple(-shift for shift in shifts))
+        grad_rows.addmm_(taps, weight.mT.flatten(0, 1))
         return (taps.T @ rows).unflatten(0, (3, -1)).mT
 
     def _taps(self, rows: Tensor, shifts: Shifts) -> Tensor:
@@ -98,7 +99,7 @@ def convolution_for(x: Tensor) -> type[SlicedConvolution | StackedConvolution]:
     return SlicedConvolution if x.is_cpu and x.dtype != torch.bfloat16 else StackedConvolution
 
 
-class _Fused(torch.autograd.Function):
+class _StackFunction(torch.autograd.Function):
     """Parameters come in the order that they are applied."""
 
     @staticmethod
@@ -121,28 +122,29 @@ class _Fused(torch.autograd.Function):
             kept = context.kept(x, layer.dropout)
             ctx.saved.append((shifts, dilated, pointwise, rows, hidden, norm, kept))
             into = None if norm else change  # It is still in the cache.
-            rows = (
-                torch.add(rows, change, out=into)
-                if kept is None
-                else torch.addcmul(rows, change, kept, out=into)
-            )
+            if kept is None:
+                rows = torch.add(rows, change, out=into)
+            else:
+                rows = torch.addcmul(rows, change, kept, out=into)
         return rows.view_as(x)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        to_rows, found = gradient.flatten(0, 1).clone(), []
-        masked, to_hidden = torch.empty_like(to_rows), torch.empty_like(to_rows)
+        grad_rows, found = gradient.flatten(0, 1).clone(), []
+        masked, grad_hidden = torch.empty_like(grad_rows), torch.empty_like(grad_rows)
         while ctx.saved:
             shifts, dilated, pointwise, rows, hidden, norm, kept = ctx.saved.pop()
-            to_change = to_rows if kept is None else torch.mul(to_rows, kept, out=masked)
-            to_change, *to_norm = norm(to_change) if norm else [to_change]
-            to_pointwise = to_change.sum(0), to_change.T @ hidden
-            _through_relu(torch.mm(to_change, pointwise, out=to_hidden), hidden, 0, grad_input=to_hidden)
-            to_bias = to_hidden.sum(0)
-            to_dilated = ctx.convolution.backward(rows, shifts, dilated, to_hidden, to_rows)
-            found.append([to_dilated, to_bias, to_pointwise[1], to_pointwise[0], *to_norm])
+            grad_change = grad_rows if kept is None else torch.mul(grad_rows, kept, out=masked)
+            grad_change, *grad_norm = norm(grad_change) if norm else [grad_change]
+            grad_pointwise = grad_change.sum(0), grad_change.T @ hidden
+            _through_relu(
+                torch.mm(grad_change, pointwise, out=grad_hidden), hidden, 0, grad_input=grad_hidden
+            )
+            grad_bias = grad_hidden.sum(0)
+            grad_dilated = ctx.convolution.backward(rows, shifts, dilated, grad_hidden, grad_rows)
+            found.append([grad_dilated, grad_bias, grad_pointwise[1], grad_pointwise[0], *grad_norm])
         by_layer = zip(*(_cast(kind[::-1], ctx.dtype) for kind in zip(*found, strict=True)), strict=True)
-        return to_rows.view_as(gradient), None, None, *(each for layer in by_layer for each in layer)
+        return grad_rows.view_as(gradient), None, None, *(each for layer in by_layer for each in layer)
 
 
 def _cast(tensors: Sequence[Tensor], dtype: torch.dtype) -> Sequence[Tensor]:

@@ -31,9 +31,8 @@ class DropoutMasks:
         count, key = like.numel(), (rate, like.dtype)
         if key not in self._pools or len(self._pools[key]) < count + self.PLACES:
             draws = np.random.default_rng(0).integers(1 << 16, size=count * 5 // 4 + self.PLACES, dtype="u2")
-            self._pools[key] = (
-                upload(torch.from_numpy(draws >= int(rate * (1 << 16))), like.device).to(like).div_(1 - rate)
-            )
+            kept = upload(torch.from_numpy(draws >= int(rate * (1 << 16))), like.device)
+            self._pools[key] = kept.to(like).div_(1 - rate)
         first = int(self.rng.integers(self.PLACES))
         return self._pools[key][first : first + count].view(like.shape)
 
@@ -45,20 +44,26 @@ class SequenceContext:
     Attributes:
         valid: (T, B, 1): 1 on real steps and 0 on padding. None if nothing is padded.
         present: For each modality, the same for the steps that it covers. None if it covers all.
-        noise: Set while training.
+        dropout_masks: Set while training.
         memory: Set while a causal head is fed a piece at a time: what each layer carries over.
         valid_on_host: A copy of `valid`, which can be read without waiting for a GPU.
     """
 
     valid: Tensor | None = None
     present: list[Tensor | None] = field(default_factory=list)
-    noise: DropoutMasks | None = None
+    dropout_masks: DropoutMasks | None = None
     memory: dict[nn.Module, Any] | None = None
     valid_on_host: Tensor | None = None
 
     def masked(self, x: Tensor) -> Tensor:
         """Zero the padding, so that it looks to a convolution like the end of the recording."""
         return x if self.valid is None else x * self.valid.to(x.dtype)
+
+    def mean(self, x: Tensor) -> Tensor:
+        """Average (T, B, C) over each recording's real steps, to (1, B, C)."""
+        if self.valid is None:
+            return x.mean(dim=0, keepdim=True)
+        return (x * self.valid).sum(dim=0, keepdim=True) / self.valid.sum(dim=0)
 
     def where_present(self, modality: int, x: Tensor) -> Tensor:
         """Zero the steps that a modality does not cover."""
@@ -67,12 +72,12 @@ class SequenceContext:
 
     def dropped(self, x: Tensor, rate: float) -> Tensor:
         """Apply dropout while training."""
-        return x * self.noise.mask(x, rate) if self.noise and rate else x
+        return x * self.dropout_masks.mask(x, rate) if self.dropout_masks and rate else x
 
     def kept(self, like: Tensor, rate: float) -> Tensor | None:
         """Return dropout and padding as one factor for the T × B rows of `like`; None if it is all ones."""
-        if self.noise and rate:
-            return self.masked(self.noise.mask(like, rate)).flatten(0, 1)
+        if self.dropout_masks and rate:
+            return self.masked(self.dropout_masks.mask(like, rate)).flatten(0, 1)
         return None if self.valid is None else self.valid.flatten(0, 1).to(like.dtype)
 
     @functools.cached_property

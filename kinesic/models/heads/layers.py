@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from kinesic.models.heads.backward import fused
+from kinesic.models.heads.backward import forward_stack
 from kinesic.models.heads.context import SequenceContext
 from kinesic.models.heads.settings import HeadSettings
 
@@ -16,9 +16,8 @@ class DilatedConv(nn.Module):
         super().__init__()
         self.shifts = tuple(dilation * (tap - 1 - causal) for tap in range(3))
         bound = (3 * channels) ** -0.5  # As nn.Conv1d starts.
-        self.weight = nn.Parameter(
-            torch.empty(3, channels, channels).uniform_(-bound, bound)
-        )  # (tap, in, out)
+        taps = torch.empty(3, channels, channels)  # (tap, in, out)
+        self.weight = nn.Parameter(taps.uniform_(-bound, bound))
         self.bias = nn.Parameter(torch.empty(channels).uniform_(-bound, bound))
 
     def forward(self, x: Tensor, context: SequenceContext) -> Tensor:
@@ -71,7 +70,7 @@ class DilatedStack(nn.Module):
     def forward(self, x: Tensor, context: SequenceContext) -> Tensor:
         x = context.masked(self.entry(x))  # (T, B, channels)
         if self.training and self.layers:  # The same function as the loop below, with a faster gradient.
-            return fused(list(self.layers), x, context)
+            return forward_stack(list(self.layers), x, context)
         for layer in self.layers:
             x = layer(x, context)
         return x

@@ -2,10 +2,9 @@
 
 from collections.abc import Callable, Sequence
 
-from torch import Tensor, nn
+from torch import nn
 
 from kinesic.errors import unknown
-from kinesic.models.heads.context import SequenceContext
 from kinesic.models.heads.lstm import LSTM
 from kinesic.models.heads.mstcn import MSTCN
 from kinesic.models.heads.settings import HeadSettings
@@ -22,6 +21,7 @@ def add_head(name: str, factory: HeadFactory) -> None:
     Args:
         factory: Called as `factory(widths, classes, settings)`. The module's `forward(inputs, steps)` takes
             one (T, B, width) tensor per modality, and returns a list whose last item is (T, B, classes).
+            Its `forward_features`, if it has one, takes the same and returns (T, B, C) embeddings.
     """
     HEADS[name] = factory
 
@@ -31,10 +31,3 @@ def head_factory(name: str) -> HeadFactory:
     if name not in HEADS:
         raise unknown("head", name, HEADS)
     return HEADS[name]
-
-
-def clip_scores(scores: Tensor, context: SequenceContext) -> Tensor:
-    """Average (T, B, classes) over each recording's real steps, to (1, B, classes)."""
-    if context.valid is None:
-        return scores.mean(dim=0, keepdim=True)
-    return (scores * context.valid).sum(dim=0, keepdim=True) / context.valid.sum(dim=0)

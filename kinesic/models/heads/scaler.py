@@ -30,14 +30,17 @@ class Scaler(nn.Module):
 
     def forward(self, x: Tensor, present: Tensor | None) -> Tensor:
         """Scale (T, B, width). Steps that are not `present` come out as zeros."""
-        x = (x - self.mean) * self.scale
-        weights = torch.ones_like(x[..., :1]) if present is None else present
-        if self.radius:
-            x = x - self.shares * moving_average(x, weights, self.radius)
-        elif self.centre:
-            x = x - self.centre * (x * weights).sum(dim=0) / weights.sum(dim=0).clamp(min=1)
+        x = self.without_baseline((x - self.mean) * self.scale, present)
         x = x.clamp(-MAX_DEVIATIONS, MAX_DEVIATIONS) if self.clamps else x
         return x if present is None else x * present
+
+    def without_baseline(self, x: Tensor, present: Tensor | None) -> Tensor:
+        weights = torch.ones_like(x[..., :1]) if present is None else present
+        if self.radius:
+            return x - self.shares * moving_average(x, weights, self.radius)
+        if self.centre:
+            return x - self.centre * (x * weights).sum(dim=0) / weights.sum(dim=0).clamp(min=1)
+        return x
 
 
 def moving_average(x: Tensor, weights: Tensor, radius: int) -> Tensor:

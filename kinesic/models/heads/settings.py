@@ -18,7 +18,7 @@ class HeadSettings:
     Attributes:
         name: `tmmf`, `mstcn`, `lstm`, or a name given to `add_head`.
         causal: Look at no later step, so that the head can run live.
-        standardise: Scale each channel by its mean and spread in the training recordings.
+        standardise: Scale each channel by its mean and standard deviation in the training recordings.
         centre: The share of each recording's own mean that is subtracted. `auto` is 0.8 for clips. For
             segments it subtracts part of a moving average instead, so that no label depends on the far ends
             of the recording. A causal head subtracts neither.

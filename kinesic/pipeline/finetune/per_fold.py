@@ -5,130 +5,103 @@ RUN/tuned/fold-N/head/                  a run of that one fold, which RUN/fold-N
 FEATURES/fold-N/<modality>.h5           the fold's stores
 """
 
-import dataclasses
+import functools
 import shutil
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 from kinesic.data.files import place_copy
 from kinesic.data.recipe import Recipe
-from kinesic.data.runs.records import RESULT_FILE, Split, fold_folder, read_results, read_run, write_record
+from kinesic.data.runs.records import Split, data_digest, read_card
+from kinesic.data.runs.run_dir import RunDir
 from kinesic.data.types import Manifest
 from kinesic.errors import KinesicError, command
 from kinesic.extract.update import Extraction
 from kinesic.machine import devices
-from kinesic.models.encoders.sources import read_card
 from kinesic.pipeline.config import Config
 from kinesic.pipeline.extract import fill_stores
-from kinesic.pipeline.finetune.plan import FRAME_CACHE, Syllabus
-from kinesic.pipeline.finetune.tuner import tune
+from kinesic.pipeline.finetune.classification import FrameTask
+from kinesic.pipeline.finetune.runner import completed, task_of
+from kinesic.pipeline.finetune.task import FRAME_CACHE
 from kinesic.pipeline.modalities import recipes_for
-from kinesic.pipeline.train import Training, keep_encoders
+from kinesic.pipeline.train import Training
 from kinesic.train.distributed import ProcessGroup
-from kinesic.train.folder import check_settings, data_digest, open_run
 
 # Trains a head, given what was extracted, the folder of stores, the run's folder and its splits.
-HeadTrainer = Callable[[Extraction, Path, Path, tuple[Split, ...]], Training]
+FitHeads = Callable[[Extraction, Path, RunDir, tuple[Split, ...]], Training]
 
 
-def train_tuned(
+def train_per_fold(
     manifest: Manifest,
     stores: Path,
-    folder: Path,
+    run_dir: RunDir,
     config: Config,
     splits: tuple[Split, ...],
-    train_head: HeadTrainer,
+    fit_heads: FitHeads,
     *,
     overwrite: bool,
     scheduler: str | None,
 ) -> tuple[Extraction, Training]:
     """Fine-tune every pretrained encoder on each fold's training side, then extract and train that fold."""
-    if config.finetune.kind == "pix2pix":
+    if not issubclass(task_of(config.finetune), FrameTask):
         way = command("finetune", "MASKS", "--model", "pix2pix", "-o", "HANDS")
         raise KinesicError(
             f"pix2pix learns from masks, so train it apart: `{way}`. "
             "Then add it here, with --set modalities.hands.encoder=HANDS."
         )
-    recipes, homes = (
-        recipes_for(manifest, config),
-        [fold_folder(folder / "tuned", n) for n in range(len(splits))],
-    )
+    recipes, cache = recipes_for(manifest, config), run_dir.path / "tuned" / FRAME_CACHE
+    homes = [run_dir.path / "tuned" / f"fold-{number}" for number in range(len(splits))]
     tuned = {name: each for name, each in recipes.items() if each.encoder and not read_card(each.encoder)}
     if not tuned:
         raise KinesicError("finetune.model is set, but no modality has a pretrained encoder to fine-tune.")
-    cache = folder / "tuned" / FRAME_CACHE
     for name, recipe in tuned.items():
+        own_config = _encoder_config(config, recipe)
         for home, split in zip(homes, splits, strict=True):
-            _tune(manifest, config, recipe, split, home / "encoders" / name, cache, overwrite)
+            task = task_of(config.finetune)(manifest, own_config, RunDir(home / "encoders" / name), (split,))
+            # An encoder outlives an --overwrite that changes only the head.
+            stale = overwrite and not task.run_dir.holds_settings(task.settings_record())
+            task.train(cache, ProcessGroup(devices(config.device)[0]), overwrite=stale)
         shutil.rmtree(cache, ignore_errors=True)
 
-    def fill(place: Path, wanted: dict[str, Recipe], *, replace: bool) -> Extraction:
-        return fill_stores(manifest, place, config, recipes=wanted, overwrite=replace, scheduler=scheduler)
-
+    fill = functools.partial(fill_stores, manifest, config=config, scheduler=scheduler)
     fixed = {name: recipe for name, recipe in recipes.items() if name not in tuned}
-    common = fill(stores, fixed, replace=overwrite) if fixed else Extraction({}, 0, 0, ())
-    extractions = []
-    for home, split in zip(homes, splits, strict=True):
+    common = fill(stores, recipes=fixed, overwrite=overwrite) if fixed else Extraction({}, 0, 0, ())
+    extractions, heads = [], [RunDir(home / "head") for home in homes]
+    for home, head, split in zip(homes, heads, splits, strict=True):
         own = {
-            n: dataclasses.replace(r, encoder=str(home.resolve() / "encoders" / n)) for n, r in tuned.items()
+            name: replace(each, encoder=str(home.resolve() / "encoders" / name))
+            for name, each in tuned.items()
         }
         # A fold's stores follow its encoders, unless they are in a folder that other runs may share.
-        made = fill(stores / home.name, own, replace=overwrite or stores.parent == folder)
+        made = fill(stores / home.name, recipes=own, overwrite=overwrite or stores.parent == run_dir.path)
         for path in common.stores.values():
             place_copy(path, stores / home.name / path.name)
         failures = tuple(dict.fromkeys(made.failures + common.failures))
-        extractions.append(dataclasses.replace(made, stores=made.stores | common.stores, failures=failures))
-        train_head(extractions[-1], stores / home.name, home / "head", (split,))
-        shutil.rmtree(home / "head" / "encoders", ignore_errors=True)
-    return extractions[0], _gather([home / "head" for home in homes], folder, overwrite)
+        extractions.append(replace(made, stores=made.stores | common.stores, failures=failures))
+        fit_heads(extractions[-1], stores / home.name, head, (split,))
+        shutil.rmtree(head.path / "encoders", ignore_errors=True)
+    return extractions[0], _gather(heads, run_dir, overwrite)
 
 
-def _tune(
-    manifest: Manifest,
-    config: Config,
-    recipe: Recipe,
-    split: Split,
-    folder: Path,
-    cache: Path,
-    overwrite: bool,
-) -> None:
-    """Train one encoder on what its modality shows it. Only flow's look depends on the rate."""
-    settings = dataclasses.replace(
-        config.finetune,
-        stream=recipe.stream,
-        view=recipe.view,
-        size=recipe.size,
-        fps=recipe.fps if recipe.view == "flow" else config.finetune.fps,
-    )
-    own = dataclasses.replace(config, modalities={"picture": recipe}, finetune=settings.completed())
-    syllabus = Syllabus.plan(manifest, own, (split,))
-    try:  # An encoder outlives an --overwrite that changes only the head.
-        check_settings(folder, syllabus.settings_record())
-        overwrite = False
-    except KinesicError:
-        if not overwrite:
-            raise
-    tune(syllabus, folder, cache, ProcessGroup(devices(config.device)[0]), overwrite=overwrite)
+def _encoder_config(config: Config, recipe: Recipe) -> Config:
+    """Train an encoder on what its modality shows it. Only flow's look depends on the rate."""
+    fps = recipe.fps if recipe.view == "flow" else config.finetune.fps
+    settings = replace(config.finetune, stream=recipe.stream, view=recipe.view, size=recipe.size, fps=fps)
+    return replace(config, modalities={"picture": recipe}, finetune=completed(settings))
 
 
-def _gather(heads: list[Path], folder: Path, overwrite: bool) -> Training:
+def _gather(heads: list[RunDir], run_dir: RunDir, overwrite: bool) -> Training:
     """Make one run of runs that have a fold each. Its own recipes are the first fold's."""
-    runs = [read_run(head) for head in heads]
-    whole = dataclasses.replace(
-        runs[0],
-        classes=tuple(sorted({name for run in runs for name in run.classes})),
-        splits=tuple(run.splits[0] for run in runs),
-        data=data_digest((run.data, [each.weights for each in run.recipes.values()]) for run in runs),
-    )
-    open_run(folder, whole, overwrite=overwrite)
-    epochs = []
+    runs = [head.read() for head in heads]
+    classes = tuple(sorted({name for run in runs for name in run.classes}))
+    data = data_digest((run.data, [each.weights for each in run.recipes.values()]) for run in runs)
+    whole = replace(runs[0], classes=classes, splits=tuple(run.splits[0] for run in runs), data=data)
+    run_dir.start(whole, overwrite=overwrite)
     for number, (head, run) in enumerate(zip(heads, runs, strict=True)):
-        (result,), place = read_results(head, run), fold_folder(folder, number)
-        keep_encoders(folder, run.recipes)
-        for file in fold_folder(head, 0).glob("*.safetensors"):
-            place_copy(file, place / file.name)
-        write_record(
-            place / RESULT_FILE, dataclasses.replace(result.moved(head, folder), recipes=run.recipes)
-        )
-        epochs.append(result.epoch)
-    return Training(folder, whole.classes, tuple(whole.recipes), whole.splits, tuple(epochs))
+        run_dir.keep_encoders(run.recipes.values())
+        for file in head.fold(0).glob("*.safetensors"):
+            place_copy(file, run_dir.fold(number) / file.name)
+        result = head.results()[0].moved(head.path, run_dir.path)
+        run_dir.write_result(number, replace(result, recipes=run.recipes))
+    return Training.of(run_dir)

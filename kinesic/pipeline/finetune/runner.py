@@ -8,15 +8,18 @@ from pathlib import Path
 from typing import Any, Unpack
 
 from kinesic.data.manifest.reader import read_manifest
-from kinesic.data.runs.records import read_results, read_run
+from kinesic.data.runs.run_dir import RunDir
 from kinesic.errors import Failure, KinesicError, command
 from kinesic.pipeline.config import Config, Options, resolve
 from kinesic.pipeline.evaluate import Evaluation, evaluate
-from kinesic.pipeline.finetune.plan import FRAME_CACHE, Syllabus
-from kinesic.pipeline.finetune.tuner import tune
-from kinesic.train.distributed import assembled
-from kinesic.train.folder import sole_writer
+from kinesic.pipeline.finetune.classification import ClipTask, FrameTask
+from kinesic.pipeline.finetune.masks import MaskTask
+from kinesic.pipeline.finetune.task import FRAME_CACHE, FinetuneTask
+from kinesic.train.distributed import init_process_group
+from kinesic.train.pixels.settings import FinetuneSettings
 
+# By the value of `finetune.model`. Any other value names the backbone of a `FrameTask`.
+TASKS: dict[str | None, type[FinetuneTask]] = {"mktb": ClipTask, "pix2pix": MaskTask}
 # The options that mean finetune's own keys here.
 OWN_OPTIONS = ("encoder", "epochs", "fps", "precision")
 
@@ -55,30 +58,44 @@ def finetune(
         model: `mktb`, `pix2pix`, or a backbone to train on single frames.
         overwrite: Replace a run that `output` already holds.
     """
-    config, folder = finetune_config(model, options), Path(output)
-    syllabus = Syllabus.plan(read_manifest(manifest), config, run=folder)
-    with assembled(config.device) as team, contextlib.ExitStack() as stack:
-        team.lead(lambda: stack.enter_context(sole_writer(folder)))
-        failures = tune(syllabus, folder, folder / FRAME_CACHE, team, overwrite=overwrite)
-        team.lead(lambda: shutil.rmtree(folder / FRAME_CACHE, ignore_errors=True))
-        return Finetuning(folder, team.lead(lambda: _evaluate(folder, overwrite)), failures)
+    run_dir = RunDir(output)
+    config, cache = (
+        finetune_config(model, options, None if overwrite else run_dir.path),
+        run_dir.path / FRAME_CACHE,
+    )
+    task = task_of(config.finetune)(read_manifest(manifest), config, run_dir)
+
+    def finish() -> Evaluation | None:
+        shutil.rmtree(cache, ignore_errors=True)
+        tested = any(result.outcomes or result.scores for result in run_dir.results())
+        return evaluate(output, overwrite=overwrite) if tested else None
+
+    with init_process_group(config.device) as group, contextlib.ExitStack() as stack:
+        group.on_rank_zero(lambda: stack.enter_context(run_dir.lock()))
+        failures = task.train(cache, group, overwrite=overwrite)
+        return Finetuning(run_dir.path, group.on_rank_zero(finish), failures)
 
 
-def finetune_config(model: str | None, options: Options) -> Config:
+def finetune_config(model: str | None, options: Options, output: Path | None = None) -> Config:
     """Resolve the options, with `encoder`, `epochs`, `fps` and `precision` as finetune's own."""
     rest: Any = dict(options)
     own = {"model": model, **{name: rest.pop(name, None) for name in OWN_OPTIONS}}
     given = {f"finetune.{name}": value for name, value in own.items() if value is not None}
-    config = resolve({**rest, "set": given | dict(rest.get("set") or {})})
+    config = resolve({**rest, "set": given | dict(rest.get("set") or {})}, output=output)
     if not config.finetune.model:
         raise KinesicError("Say what to train: --model resnet50 (or any backbone), mktb or pix2pix.")
-    return dataclasses.replace(config, finetune=config.finetune.completed())
+    return dataclasses.replace(config, finetune=completed(config.finetune))
 
 
-def _evaluate(folder: Path, overwrite: bool) -> Evaluation | None:
-    results = read_results(folder, read_run(folder))
-    return (
-        evaluate(folder, overwrite=overwrite)
-        if any(result.outcomes or result.scores for result in results)
-        else None
+def task_of(settings: FinetuneSettings) -> type[FinetuneTask]:
+    """Return the task that the settings ask for."""
+    return TASKS.get(settings.model, FrameTask)
+
+
+def completed(settings: FinetuneSettings) -> FinetuneSettings:
+    """Fill in what the task's defaults decide."""
+    backbone = None if settings.model in TASKS else settings.model
+    defaults: dict[str, Any] = {"encoder": backbone} | task_of(settings).defaults
+    return dataclasses.replace(
+        settings, **{k: v for k, v in defaults.items() if getattr(settings, k) is None}
     )

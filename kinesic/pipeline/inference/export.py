@@ -1,6 +1,5 @@
 """The `export` command."""
 
-import contextlib
 import json
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,11 +11,11 @@ from kinesic.data.formats.writers import write_labels
 from kinesic.data.manifest.reader import read_manifest
 from kinesic.data.outputs import Outputs
 from kinesic.data.recipe import Recipe
-from kinesic.data.runs.records import FORMAT_VERSION, is_run, read_results, read_run
-from kinesic.data.schema import to_plain
-from kinesic.data.store import Store, stores_of
+from kinesic.data.runs.run_dir import RunDir
+from kinesic.data.store import open_stores
 from kinesic.errors import KinesicError, command, listing, require, unknown
-from kinesic.pipeline.inference.heads import Predictor
+from kinesic.pipeline.inference.predictor import Predictor
+from kinesic.schema import FORMAT_VERSION, to_plain
 
 if TYPE_CHECKING:
     from kinesic.train.heads.model import ModelConfig
@@ -78,12 +77,12 @@ def export(
 
 def _onnx(folder: Path, path: Path, fold: int | None, outputs: Outputs) -> Export:
     require("onnx", extra="onnx", purpose="Export to ONNX")
-    predictor = Predictor(folder, device="cpu")
-    folds = range(len(predictor.models))
+    heads = Predictor(folder, device="cpu").heads
+    folds = range(len(heads.models))
     if fold is not None and fold not in folds:
         raise unknown("fold", fold, folds)
-    models = predictor.models if fold is None and not predictor.tuned else [predictor.models[fold or 0]]
-    if any(model.plan.layout != models[0].plan.layout for model in models):
+    models = heads.models if fold is None and heads.ensembles else [heads.models[fold or 0]]
+    if any(model.alignment != models[0].alignment for model in models):
         way = command("export", folder, "--fold", 0)
         raise KinesicError(f"The folds of {folder} step at different rates. Choose one, as in: {way}")
     from kinesic.train.heads.onnx import write_onnx
@@ -91,35 +90,35 @@ def _onnx(folder: Path, path: Path, fold: int | None, outputs: Outputs) -> Expor
     card = path.with_name(f"{path.name}.json")
     with outputs.writing(), atomic_write(path) as temp:
         difference = write_onnx(temp, models)
-        facts = _card(predictor.recipes(fold or 0), models[0].plan)
-        write_text(card, json.dumps(facts, ensure_ascii=False, indent=1) + "\n")
+        description = _card(heads.recipes(fold or 0), models[0].config)
+        write_text(card, json.dumps(description, ensure_ascii=False, indent=1) + "\n")
     return Export((path, card), difference)
 
 
-def _card(recipes: dict[str, Recipe], plan: "ModelConfig") -> dict[str, Any]:
+def _card(recipes: dict[str, Recipe], config: "ModelConfig") -> dict[str, Any]:
     """Describe what the graph takes and gives."""
-    layout = plan.layout
+    alignment = config.alignment
     inputs = {
         f"features_{name}": {
             "width": width,
-            "step": "mean and standard deviation" if name in layout.spreads else "mean",
+            "step": "mean and standard deviation" if name in alignment.with_std else "mean",
             "recipe": to_plain(recipes[name]),
         }
-        for name, width in zip(layout.widths, layout.inputs, strict=True)
+        for name, width in zip(alignment.widths, alignment.inputs, strict=True)
     }
     return {
         "format_version": FORMAT_VERSION,
-        "task": plan.task,
-        "classes": plan.classes,
-        "steps_per_second": None if layout.by_rows else layout.rate,
-        "most_steps": None if plan.head.causal else plan.window,
-        "causal": plan.head.causal,
+        "task": config.task,
+        "classes": config.classes,
+        "steps_per_second": None if alignment.by_rows else alignment.rate,
+        "most_steps": None if config.head.causal else config.window,
+        "causal": config.head.causal,
         "inputs": inputs,
     }
 
 
 def _predictions(folder: Path, path: Path, outputs: Outputs) -> Export:
-    outcomes = [outcome for result in read_results(folder, read_run(folder)) for outcome in result.outcomes]
+    outcomes = [outcome for result in RunDir(folder).results() for outcome in result.outcomes]
     if not outcomes:
         way = command("predict", folder, "MANIFEST", "-o", path)
         raise KinesicError(f"{folder} has no test recordings. To label others, run: {way}")
@@ -132,8 +131,8 @@ def _features(source: Path, folder: Path | None, manifest: str | Path | None, ou
     if not (folder and manifest):
         way = command("export", source, "--format", "mstcn", "--manifest", "MANIFEST", "-o", "DIR")
         raise KinesicError(f"MS-TCN's layout needs labels and a folder: {way}")
-    home = source / "features" if is_run(source) else source
+    home = source / "features" if RunDir(source).exists else source
     described = read_manifest(manifest, sources=False)
-    stores = [Store(source)] if source.is_file() else list(stores_of(home, described).values())
-    with contextlib.ExitStack() as stack, outputs.writing():
-        return Export((mstcn.write(folder, [*map(stack.enter_context, stores)], described),))
+    home, names = (source.parent, [source.stem]) if source.is_file() else (home, None)
+    with open_stores(home, described, names) as stores, outputs.writing():
+        return Export((mstcn.write(folder, [stores[name] for name in sorted(stores)], described),))

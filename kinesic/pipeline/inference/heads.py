@@ -1,164 +1,95 @@
-"""The `predict` command, and the loaded run behind it."""
+"""Labels recordings with a run of temporal heads."""
 
 import contextlib
-import dataclasses
 import functools
 import importlib
 import logging
 import threading
 from collections import defaultdict
-from collections.abc import Generator, Sequence
-from pathlib import Path
+from collections.abc import Generator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from kinesic.data.manifest.lengths import typed_lengths
 from kinesic.data.recipe import Recipe
-from kinesic.data.runs.records import Run, encoder_folder, fold_folder, read_run
-from kinesic.data.types import Manifest, Recording, Stream
-from kinesic.errors import Failure, KinesicError, command, listing
+from kinesic.data.runs.records import Run
+from kinesic.data.runs.run_dir import RunDir
+from kinesic.data.types import Recording, RecordingLabels
+from kinesic.errors import Failure
+from kinesic.extract.engine import Engine
 from kinesic.extract.in_memory import RecordingFeatures, gather
 from kinesic.extract.jobs import Job
-from kinesic.models.encoders.sources import read_card
-from kinesic.pipeline.inference.inputs import columns_of
-from kinesic.pipeline.inference.predictor import Inputs, Labeller, Prediction
-from kinesic.progress import progress
 
 if TYPE_CHECKING:
-    from kinesic.train.heads.model import Model
+    from kinesic.train.heads.model import Model, Sources
 
 log = logging.getLogger(__name__)
 
 
-class Predictor(Labeller):
-    """A run of a temporal head. Its encoders and heads are loaded once, when first needed.
+class HeadBackend:
+    """A `Backend`. Its encoders and heads are loaded once, when first needed."""
 
-    Attributes:
-        tuned: Each fold has encoders of its own, so that folds cannot label a recording together.
-    """
-
-    def __init__(self, folder: str | Path, *, device: str | None = None) -> None:
-        super().__init__(Path(folder), read_head_run(Path(folder)), device)
-        self.tuned = bool(self.run.config.get("finetune", {}).get("model") and self._results[0].recipes)
+    def __init__(self, run_dir: RunDir, run: Run, engine: Engine) -> None:
+        self._run_dir, self._run, self._engine = run_dir, run, engine
+        tuned = run.config.get("finetune", {}).get("model")
+        self._own_recipes = [each.recipes for each in run_dir.results() if each.recipes] if tuned else []
+        self.ensembles = not self._own_recipes
 
     @functools.cached_property
     def models(self) -> list["Model"]:
         """Each fold's model. A head is small, so it stays on the CPU, and leaves a GPU to the encoder."""
         from kinesic.train.heads.model import load_model
 
-        folds = range(len(self.run.splits))
-        return [load_model(fold_folder(self.folder, fold)) for fold in folds]
+        return [load_model(self._run_dir.fold(number)) for number in range(len(self._run.splits))]
 
     def recipes(self, fold: int = 0) -> dict[str, Recipe]:
         """Return what a fold's model reads, with local encoders taken from the run's own copies."""
-        recipes = (self.tuned and self._results[fold].recipes) or self.run.recipes
-        return {name: self._at_home(recipe) for name, recipe in recipes.items()}
+        recipes = self._own_recipes[fold] if self._own_recipes else self._run.recipes
+        return {name: self._run_dir.with_own_encoder(recipe) for name, recipe in recipes.items()}
 
-    def folds_for(self, id: str, streams: Sequence[Stream]) -> list[int]:
-        """Return the folds that label a recording together. They share their recipes."""
-        return self._unseen_by(id, streams)[: 1 if self.tuned else None]
+    def load(self) -> None:
+        for recipe in self.recipes().values():
+            if recipe.encoder:
+                self._engine.runtimes(recipe)
+        _ = self.models
 
-    def _label(self, manifest: Manifest) -> Prediction:
+    def label_features(self, id: str, sources: "Sources", folds: Sequence[int]) -> RecordingLabels:
+        """Label any recording, annotated or not, from its features: by modality, a store or its like."""
+        from kinesic.train.heads.ensemble import ensemble_labels
+
+        return ensemble_labels([self.models[fold] for fold in folds], id, sources)
+
+    def label(
+        self, recordings: Sequence[Recording], folds: Mapping[str, list[int]]
+    ) -> Generator[tuple[str, RecordingLabels | list[Failure]]]:
         # Torch takes seconds to import, and features often need none of it.
         importer = threading.Thread(target=importlib.import_module, args=["torch"])
         importer.start()
-        wanted = columns_of(self.run)
-        read = {r.id: {c: s for c, s in r.streams.items() if c in wanted} for r in manifest.recordings}
-        rows = {each.id: each for each in manifest.recordings}
-        folds = {id: self.folds_for(id, [*streams.values()]) for id, streams in read.items() if streams}
-        reason = f"it has none of the run's streams: {listing(wanted)}"
-        labels, failures = {}, {id: [Failure(id, manifest.path, reason)] for id in read.keys() - folds.keys()}
-        with contextlib.closing(self._gather(read, folds)) as gathered:
-            for id, recording in progress(gathered, "labelling", total=len(folds)):
-                for remark in recording.remarks:
-                    log.warning("%s", remark)
-                recording.failures += self._wrong_rates(rows[id], recording)
-                if recording.failures:
-                    failures[id] = recording.failures
-                    continue
-                importer.join()
-                from kinesic.train.heads.model import ensemble_labels
+        rows, groups = {each.id: each for each in recordings}, defaultdict(list)
+        for each in recordings:  # Those that share recipes are extracted together.
+            groups[0 if self.ensembles else folds[each.id][0]].append(each)
+        for fold, group in groups.items():
+            recipes = self.recipes(fold).items()
+            jobs = [
+                Job(each.id, stream, {name: recipe for name, recipe in recipes if recipe.stream == column})
+                for each in group
+                for column, stream in each.streams.items()
+            ]
+            with contextlib.closing(gather(self._engine, jobs, self._run.widths)) as gathered:
+                for id, features in gathered:
+                    for remark in features.remarks:
+                        log.warning("%s", remark)
+                    importer.join()
+                    failures = features.failures + self._wrong_rates(rows[id], features)
+                    yield id, failures or self.label_features(id, features.rows, folds[id])
 
-                labels[id] = ensemble_labels([self.models[fold] for fold in folds[id]], id, recording.rows)
-        done = [id for id in read if id in labels]
-        missing = {id: tuple(column for column in wanted if column not in read[id]) for id in done}
-        return Prediction(
-            segments={id: labels[id][0] for id in done},
-            probabilities={id: labels[id][1] for id in done if labels[id][1]},
-            missing={id: columns for id, columns in missing.items() if columns},
-            failures=tuple(failure for id in read for failure in failures.get(id, ())),
-        )
-
-    def _wrong_rates(self, row: Recording, recording: RecordingFeatures) -> list[Failure]:
+    def _wrong_rates(self, row: Recording, features: RecordingFeatures) -> list[Failure]:
         """Fail a stream whose length disagrees with the others', unless training had that very rate."""
-        extents = {self.run.recipes[name].stream: rows.span for name, rows in recording.rows.items()}
+        extents = {
+            self._run.recipes[name].stream: rows.extent(row.id) for name, rows in features.rows.items()
+        }
         return [
             Failure(row.id, row.streams[each.column].path, str(each))
             for each in typed_lengths(row, extents)
-            if not each.agrees and each.own.rate not in self.run.rates.get(each.column, ())
-            if each.suspect or self.run.rates  # A run from 1.0 does not know its rates.
+            if not each.agrees and each.own.rate not in self._run.rates.get(each.column, ())
+            if each.suspect or self._run.rates  # A run from 1.0 does not know its rates.
         ]
-
-    def _gather(
-        self, streams: dict[str, dict[str, Stream]], folds: dict[str, list[int]]
-    ) -> Generator[tuple[str, RecordingFeatures]]:
-        """Yield each recording's features. Those that share recipes are extracted together."""
-        groups = defaultdict(list)
-        for id, own in folds.items():
-            groups[own[0] if self.tuned else 0].append(id)
-        for fold, ids in groups.items():
-            recipes = self.recipes(fold).items()
-            jobs = [
-                Job(id, stream, {name: recipe for name, recipe in recipes if recipe.stream == column})
-                for id in ids
-                for column, stream in streams[id].items()
-            ]
-            yield from gather(self.engine, jobs, self.run.widths)
-
-    def _at_home(self, recipe: Recipe) -> Recipe:
-        copy = encoder_folder(self.folder.resolve(), recipe) / Path(recipe.encoder or "").name
-        return dataclasses.replace(recipe, encoder=str(copy)) if recipe.encoder and copy.exists() else recipe
-
-
-def read_head_run(folder: Path) -> Run:
-    """Open a finished run of a temporal head."""
-    run = read_run(folder)
-    if run.kind == "pixels":
-        way = command("run", "MANIFEST", "-o", "RUN", "--encoder", folder)
-        raise KinesicError(f"{folder} was trained on pixels, and has no head to apply. Train one: {way}")
-    return run
-
-
-def load(run: str | Path, *, device: str | None = None) -> Predictor:
-    """Load a run's encoders and heads, to `predict` with many times."""
-    predictor = Predictor(run, device=device)
-    for recipe in predictor.recipes().values():
-        if recipe.encoder:
-            predictor.engine.runtimes(recipe)
-    _ = predictor.models
-    return predictor
-
-
-def predict(
-    run: str | Path,
-    inputs: Inputs,
-    output: str | Path | None = None,
-    *,
-    device: str | None = None,
-    rate: float | None = None,
-    overwrite: bool = False,
-) -> Prediction:
-    """Label new recordings with a run's own recipes and model. It needs no stores.
-
-    A recording that cannot be read is listed in the result's `failures`, and the rest are labelled.
-
-    Args:
-        inputs: A manifest, whose columns are matched by name; or videos, signals and folders of them.
-        output: A file, whose suffix picks a format of labels or a video with the labels drawn on it.
-        rate: Samples per second of bare arrays and folders of frames.
-        overwrite: Replace files that this command did not write, or that have been changed since.
-    """
-    if "design" in (read_card(str(run)) or ()):
-        from kinesic.pipeline.inference.pixels import PixelPredictor
-
-        return PixelPredictor(run, device=device).predict(inputs, output, rate=rate, overwrite=overwrite)
-    return Predictor(run, device=device).predict(inputs, output, rate=rate, overwrite=overwrite)

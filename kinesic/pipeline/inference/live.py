@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Literal
 
 from kinesic.data.manifest.columns import URL
+from kinesic.data.runs.records import Run
 from kinesic.data.types import Segment, Stream
 from kinesic.data.video.camera import CameraReader
 from kinesic.data.video.file import Frame
@@ -22,9 +23,10 @@ from kinesic.errors import KinesicError, command, listing
 from kinesic.evaluate.video.window import LiveWindow
 from kinesic.extract.engine import Engine
 from kinesic.extract.sampling import PICKS
-from kinesic.pipeline.inference.heads import Predictor
 from kinesic.pipeline.inference.inputs import bare_column, columns_of
+from kinesic.pipeline.inference.predictor import Predictor
 from kinesic.pipeline.inference.streaming import Step, StreamingPredictor
+from kinesic.train.heads.model import ModelConfig
 
 log = logging.getLogger(__name__)
 
@@ -70,7 +72,7 @@ def live(
     every_frame: bool = False,
     window: bool = False,
     device: str | None = None,
-    stats: LiveStats | None = None,
+    tally: LiveStats | None = None,
 ) -> Generator[Event]:
     """Label a stream as it arrives, yielding an event when a gesture starts and when it ends.
 
@@ -80,23 +82,24 @@ def live(
         source: A camera's number, a video or a folder of frames.
         every_frame: Read a file as fast as possible, and drop nothing.
         window: Show the picture with its labels. Closing the window ends the stream.
-        stats: Is kept up to date with the frames, drops and delays.
+        tally: Is kept up to date with the frames, drops and delays.
     """
     frames = _open(source, every_frame)
     predictor = Predictor(run, device=device)
     fold, column = _streaming_fold(predictor, frames), bare_column(predictor.run, "pictures")
     if missing := [name for name in columns_of(predictor.run) if name != column]:
         log.warning("The run also reads %s, which a live source lacks.", listing(missing))
-    recipes = {name: recipe for name, recipe in predictor.recipes(fold).items() if recipe.stream == column}
+    recipes = {
+        name: recipe for name, recipe in predictor.heads.recipes(fold).items() if recipe.stream == column
+    }
     engine = Engine(dataclasses.replace(predictor.engine.settings, batch_size=1), predictor.engine.device)
-    streaming = StreamingPredictor(predictor.models[fold], recipes, engine)
+    streaming = StreamingPredictor(predictor.heads.models[fold], recipes, engine)
     view = LiveWindow(predictor.run.classes) if window else None
-    name = f"Camera {source}" if isinstance(frames, CameraReader) else str(source)
-    steps = _steps(name, frames, streaming, view, stats or LiveStats(), paced=not every_frame)
+    steps = _steps(frames, streaming, view, tally or LiveStats(), paced=not every_frame)
     return _events(steps, ignore=predictor.run.ignore)
 
 
-def _open(source: str | int | Path, every_frame: bool) -> CameraReader | VideoReader:
+def _open(source: str | int | Path, every_frame: bool) -> VideoReader:
     if not isinstance(source, Path) and re.fullmatch("[0-9]{1,4}", str(source)):
         if every_frame:
             raise KinesicError("A camera cannot wait for the model. --every-frame is for files.")
@@ -108,20 +111,13 @@ def _open(source: str | int | Path, every_frame: bool) -> CameraReader | VideoRe
     return open_video(Stream(Path(str(source))))
 
 
-def _streaming_fold(predictor: Predictor, frames: CameraReader | VideoReader) -> int:
+def _streaming_fold(predictor: Predictor, frames: VideoReader) -> int:
     """Return the one fold to follow, or refuse a run that needs the future."""
-    run, plan = predictor.run, predictor.models[0].plan
-    head = plan.head
-    faults = {
-        "it gives one label to a whole clip, and needs a manifest with annotations": run.task == "classify",
-        "its sampling must know a recording's length": any(r.sampling in PICKS for r in run.recipes.values()),
-        "its head looks at later frames": not head.causal and head.name != "lstm",
-        "its head subtracts the mean of later frames": head.centre or plan.baseline_radius,
-    }
-    if fault := next((fault for fault, found in faults.items() if found), None):
+    run, config = predictor.run, predictor.heads.models[0].config
+    if fault := _needs_future(run, config):
         way = command("run", "MANIFEST", "-o", "RUN", "-c", "causal")
-        raise KinesicError(f"{predictor.folder} cannot stream: {fault}. Train a run that can: {way}")
-    if not head.causal:
+        raise KinesicError(f"{predictor.run_dir} cannot stream: {fault}. Train a run that can: {way}")
+    if not config.head.causal:
         log.warning("This run was trained without `-c causal`, so `predict` may label differently.")
     folds = [0] if isinstance(frames, CameraReader) else predictor.folds_for("", [frames.stream])
     if len(run.splits) > 1:
@@ -129,17 +125,31 @@ def _streaming_fold(predictor: Predictor, frames: CameraReader | VideoReader) ->
     return folds[0]
 
 
+def _needs_future(run: Run, config: ModelConfig) -> str | None:
+    if config.clips:
+        return "it gives one label to a whole clip, and needs a manifest with annotations"
+    if any(recipe.sampling in PICKS for recipe in run.recipes.values()):
+        return "its sampling must know a recording's length"
+    if not config.head.causal and config.head.name != "lstm":
+        return "its head looks at later frames"
+    return (
+        "its head subtracts the mean of later frames"
+        if config.head.centre or config.baseline_radius
+        else None
+    )
+
+
 def _steps(
-    name: str,
-    source: CameraReader | VideoReader,
+    source: VideoReader,
     streaming: StreamingPredictor,
     view: LiveWindow | None,
-    stats: LiveStats,
+    tally: LiveStats,
     *,
     paced: bool,
 ) -> Generator[Step]:
+    name = source.stream.path
     try:
-        for index, seconds, load in _in_time(source, stats, paced=paced):
+        for index, seconds, load in _in_time(source, tally, paced=paced):
             load_once = functools.cache(load)
             for step in streaming.see(index, seconds, load_once):
                 yield step
@@ -149,7 +159,6 @@ def _steps(
                 view.show(seconds, load_once())
                 if view.closed:
                     return
-        assert isinstance(source, VideoReader)  # A camera ends only by failing.
         yield from streaming.finish(source.extent.end)
         for remark in source.remarks:
             log.warning("%s: %s.", name, remark)
@@ -158,11 +167,11 @@ def _steps(
     finally:
         if view:
             view.close()
-        if stats.frames:
-            log.info("Dropped %d of %d frames.", stats.dropped, stats.frames)
+        if tally.frames:
+            log.info("Dropped %d of %d frames.", tally.dropped, tally.frames)
 
 
-def _in_time(source: VideoReader, stats: LiveStats, *, paced: bool) -> Iterator[Frame]:
+def _in_time(source: VideoReader, tally: LiveStats, *, paced: bool) -> Iterator[Frame]:
     """Yield each frame when it is due, and leave out those that are already too late."""
     began, idle_since, warned, told = None, -math.inf, -math.inf, 0
     for index, seconds, load in source:
@@ -170,16 +179,16 @@ def _in_time(source: VideoReader, stats: LiveStats, *, paced: bool) -> Iterator[
         began = began or source.began or now
         due = began + seconds if paced else now
         late = now - due > MAX_LATE_SECONDS and now - idle_since < MAX_IDLE_SECONDS
-        stats.dropped += index - stats.frames + late
-        stats.frames = index + 1
-        if stats.dropped > told and now - warned > WARNING_SECONDS:
-            log.warning("Behind at %.1f s, so frames are dropped: %d so far.", seconds, stats.dropped)
-            warned, told = now, stats.dropped
+        tally.dropped += index - tally.frames + late
+        tally.frames = index + 1
+        if tally.dropped > told and now - warned > WARNING_SECONDS:
+            log.warning("Behind at %.1f s, so frames are dropped: %d so far.", seconds, tally.dropped)
+            warned, told = now, tally.dropped
         if not late:
             time.sleep(max(0.0, due - now))
             yield index, seconds, load
             idle_since = time.monotonic()
-            stats.delays_ms[math.ceil(1000 * (idle_since - due))] += 1
+            tally.delays_ms[math.ceil(1000 * (idle_since - due))] += 1
 
 
 def _events(steps: Generator[Step], *, ignore: Sequence[str]) -> Generator[Event]:

@@ -1,28 +1,31 @@
-"""What applying any run involves: its inputs, its outputs, and which fold is fair for a recording."""
+"""The Predictor, which is behind `predict`, `load`, `live` and `export` for every kind of run."""
 
-import abc
+import contextlib
 import dataclasses
 import functools
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Generator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Protocol
 
 from kinesic.data.fingerprints import fingerprints
 from kinesic.data.formats.writers import HOLD_MANY, check_suffix, named_for, write_labels
 from kinesic.data.outputs import Outputs, refuse_inputs
-from kinesic.data.runs.records import FoldResult, Run, read_results
-from kinesic.data.schema import build
-from kinesic.data.types import Manifest, Segment, Stream
-from kinesic.errors import Failure, KinesicError, counted, listing
+from kinesic.data.runs.records import FoldResult
+from kinesic.data.runs.run_dir import RunDir
+from kinesic.data.types import Manifest, Recording, RecordingLabels, Segment, Stream
+from kinesic.errors import Failure, KinesicError, command, counted, listing
 from kinesic.evaluate.video.overlay import CODECS, write_video
 from kinesic.extract.engine import Engine
 from kinesic.extract.settings import ExtractSettings
 from kinesic.machine import devices
+from kinesic.pipeline.inference.heads import HeadBackend
 from kinesic.pipeline.inference.inputs import columns_of, input_files, read_inputs
 from kinesic.progress import progress
+from kinesic.schema import build
 
 Inputs = str | Path | Sequence[str | Path]
 
@@ -49,16 +52,54 @@ class Prediction:
         return f"Labelled {counted(len(self.segments), 'recording')}.{written}"
 
 
-class Labeller(abc.ABC):
+class Backend(Protocol):
+    """The part of predicting that depends on the kind of run.
+
+    Attributes:
+        ensembles: The folds share their features, and so can label a recording together.
+    """
+
+    ensembles: bool
+
+    def load(self) -> None:
+        """Load the networks now, and not when they are first needed."""
+
+    def label(
+        self, recordings: Sequence[Recording], folds: Mapping[str, list[int]]
+    ) -> Generator[tuple[str, RecordingLabels | list[Failure]]]:
+        """Yield each recording's id, in any order, with the labels of its folds or with why it failed."""
+
+
+class Predictor:
     """A finished run, ready for new recordings."""
 
-    def __init__(self, folder: Path, run: Run, device: str | None) -> None:
-        self.folder, self.run = folder, run
+    def __init__(self, folder: str | Path, *, device: str | None = None) -> None:
+        self.run_dir = RunDir(folder)
+        self.run = run = self.run_dir.read()
         self.engine = Engine(build(ExtractSettings, run.config.get("extract", {})), device or "auto")
         devices(self.engine.device)  # A device that is not there is refused at once.
+        self.backend: Backend
+        if run.kind == "head":
+            self.backend = HeadBackend(self.run_dir, run, self.engine)
+        elif run.classes:
+            from kinesic.pipeline.inference.pixels import PixelBackend
 
-    @abc.abstractmethod
-    def _label(self, manifest: Manifest) -> Prediction: ...
+            self.backend = PixelBackend(self.run_dir, run, self.engine)
+        else:
+            raise self._no_head()
+
+    @property
+    def heads(self) -> HeadBackend:
+        """The run's temporal heads. A run that was trained on pixels is refused."""
+        if not isinstance(self.backend, HeadBackend):
+            raise self._no_head()
+        return self.backend
+
+    def _no_head(self) -> KinesicError:
+        way = command("run", "MANIFEST", "-o", "RUN", "--encoder", self.run_dir)
+        return KinesicError(
+            f"{self.run_dir} was trained on pixels, and has no head to apply. Train one: {way}"
+        )
 
     def predict(
         self,
@@ -91,14 +132,40 @@ class Labeller(abc.ABC):
                 write_video(file, videos[id], segments, self.run.classes)
         return dataclasses.replace(result, files=tuple(files))
 
-    def _unseen_by(self, id: str, streams: Sequence[Stream]) -> list[int]:
-        """Return the folds that held these very streams out, or else all of them."""
-        every = list(range(len(self.run.splits)))
-        if len(every) == 1:
-            return every
-        folds = sorted(set.intersection(*(self._held_out.get(each, set()) for each in fingerprints(streams))))
-        # Copies of one file can have been in several folds.
-        return [fold for fold in folds if id in self.run.splits[fold].test] or folds[:1] or every
+    def folds_for(self, id: str, streams: Sequence[Stream]) -> list[int]:
+        """Return the folds that label a recording: those that held these very streams out, or else any."""
+        folds = list(range(len(self.run.splits)))
+        if len(folds) > 1:
+            held = sorted(
+                set.intersection(*(self._held_out.get(each, set()) for each in fingerprints(streams)))
+            )
+            # Copies of one file can have been in several folds.
+            folds = [fold for fold in held if id in self.run.splits[fold].test] or held[:1] or folds
+        return folds if self.backend.ensembles else folds[:1]
+
+    def _label(self, manifest: Manifest) -> Prediction:
+        wanted, usable, results = columns_of(self.run), [], dict[str, RecordingLabels | list[Failure]]()
+        for each in manifest.recordings:  # Until the backend says otherwise, each has failed for this reason.
+            results[each.id] = [
+                Failure(each.id, manifest.path, f"it has none of the run's streams: {listing(wanted)}")
+            ]
+            if streams := {column: stream for column, stream in each.streams.items() if column in wanted}:
+                usable.append(dataclasses.replace(each, streams=streams))
+        folds = {each.id: self.folds_for(each.id, [*each.streams.values()]) for each in usable}
+        with contextlib.closing(self.backend.label(usable, folds)) as labelled:
+            results.update(progress(labelled, "labelling", total=len(usable)))
+        labels = {id: each for id, each in results.items() if isinstance(each, RecordingLabels)}
+        missing = {
+            each.id: tuple(column for column in wanted if column not in each.streams) for each in usable
+        }
+        return Prediction(
+            segments={id: each.segments for id, each in labels.items()},
+            probabilities={id: each.probabilities for id, each in labels.items() if each.probabilities},
+            missing={id: missing[id] for id in labels if missing[id]},
+            failures=tuple(
+                failure for each in results.values() if isinstance(each, list) for failure in each
+            ),
+        )
 
     def _check_output(self, path: Path, manifest: Manifest, outputs: Outputs) -> dict[str, Stream]:
         """Refuse an output that cannot or must not be written, and return each recording's video."""
@@ -106,7 +173,7 @@ class Labeller(abc.ABC):
         recordings = manifest.recordings
         each_apart = len(recordings) > 1 and path.suffix.lower() not in HOLD_MANY
         files = [named_for(path, each.id) for each in recordings] if each_apart else [path]
-        model = (file for pattern in ("run.json", "fold-*/*") for file in self.folder.glob(pattern))
+        model = (file for pattern in ("run.json", "fold-*/*") for file in self.run_dir.path.glob(pattern))
         refuse_inputs([path, *files], itertools.chain(model, input_files(manifest)))
         outputs.check(files)
         columns = [column for column, kind in manifest.streams.items() if kind == "pictures"]
@@ -123,7 +190,7 @@ class Labeller(abc.ABC):
 
     @functools.cached_property
     def _results(self) -> list[FoldResult]:
-        return read_results(self.folder, self.run)
+        return self.run_dir.results()
 
     @functools.cached_property
     def _held_out(self) -> dict[str | None, set[int]]:
@@ -137,3 +204,32 @@ class Labeller(abc.ABC):
         """Return a stream's rate in training, if it had only one. A run keeps that of its first stream."""
         rates = {round(o.extent.rate, 6) for each in self._results for o in each.outcomes + each.validation}
         return rates.pop() if len(rates) == 1 and column == next(iter(columns_of(self.run))) else None
+
+
+def load(run: str | Path, *, device: str | None = None) -> Predictor:
+    """Load a run's networks, to `predict` with many times."""
+    predictor = Predictor(run, device=device)
+    predictor.backend.load()
+    return predictor
+
+
+def predict(
+    run: str | Path,
+    inputs: Inputs,
+    output: str | Path | None = None,
+    *,
+    device: str | None = None,
+    rate: float | None = None,
+    overwrite: bool = False,
+) -> Prediction:
+    """Label new recordings with a run's own recipes and model. It needs no stores.
+
+    A recording that cannot be read is listed in the result's `failures`, and the rest are labelled.
+
+    Args:
+        inputs: A manifest, whose columns are matched by name; or videos, signals and folders of them.
+        output: A file, whose suffix picks a format of labels or a video with the labels drawn on it.
+        rate: Samples per second of bare arrays and folders of frames.
+        overwrite: Replace files that this command did not write, or that have been changed since.
+    """
+    return Predictor(run, device=device).predict(inputs, output, rate=rate, overwrite=overwrite)

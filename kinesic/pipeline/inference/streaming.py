@@ -1,5 +1,6 @@
 """Turns frames into labelled steps as they arrive, exactly as a causal model labels a whole recording."""
 
+import itertools
 import math
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
@@ -17,7 +18,7 @@ from kinesic.extract.jobs import Chunk
 from kinesic.extract.parts import NOT_FINITE
 from kinesic.extract.sampling import Sampler
 from kinesic.train.heads.model import Model
-from kinesic.train.trainer import seeded
+from kinesic.train.seeding import seeded
 
 # Rows this much older than a step are forgotten, but for the latest, which a step with none would hold.
 KEPT_SECONDS = 0.1
@@ -51,11 +52,11 @@ class StreamingPredictor:
         for name, feed in feeds.items():
             runtimes[name].encode(np.zeros((1, feed.size, feed.size, 3), np.uint8))
         with seeded(0, threads=1):
-            model.run([model.plan.layout.window("", {}, np.arange(2.0))], {})
+            model.apply_to([model.alignment.window("", {}, np.arange(2.0))], model, {})
 
     def see(self, index: int, seconds: float, load: Callable[[], np.ndarray]) -> Iterator[Step]:
         """Yield the steps that end by this frame, and then encode it for the next."""
-        rate, stop = self._model.plan.layout.rate, self._steps
+        rate, stop = self._model.alignment.rate, self._steps
         while seconds >= (stop + 1) / rate - SLACK_SECONDS:
             stop += 1
         if stop > self._steps:
@@ -68,25 +69,28 @@ class StreamingPredictor:
 
     def finish(self, end: float) -> Iterator[Step]:
         """Yield the steps that are left when the stream ends at `end` seconds."""
-        rate = self._model.plan.layout.rate
+        rate = self._model.alignment.rate
         stop = max(1, math.ceil((end - 2 * SLACK_SECONDS) * rate))
         if stop > self._steps:
             yield from self._label(np.r_[np.arange(self._steps, stop) / rate, end])
 
     def _label(self, edges: np.ndarray) -> Iterator[Step]:
-        plan, endless = self._model.plan, Extent(0.0, math.inf, 0.0)
+        model, endless = self._model, Extent(0.0, math.inf, 0.0)
         sources = {name: MemoryStore.of(chunks, endless) for name, chunks in self._chunks.items()}
         # One step is too little to share out, and idle threads would spin on the encoder's cores.
         with seeded(0, threads=1):
-            outputs = self._model.run([plan.layout.window("", sources, edges)], self._memory)
-        scores, repeats = (each[:, 0] for each in outputs)
+            ((scores, repeats, present),) = model.apply_to(
+                [model.alignment.window("", sources, edges)], model, self._memory
+            )
         self._steps += len(scores)
         for chunks in self._chunks.values():
             while len(chunks) > 1 and chunks[1].times[0] < edges[-1] - KEPT_SECONDS:
                 del chunks[0]
-        best, bounds = scores.softmax(dim=1).max(dim=1), edges.tolist()
-        for at, (number, probability) in enumerate(zip(best.indices, best.values.tolist(), strict=True)):
+        confidences, numbers = scores.softmax(dim=1).max(dim=1)
+        for at, (start, end) in enumerate(itertools.pairwise(edges.tolist())):
+            label, confidence = model.config.classes[numbers[at]], float(confidences[at])
+            if not present[at].any():
+                label, confidence = BACKGROUND, 0.0
             was_repeating, self._repeating = self._repeating, bool(repeats[at] > 0)
-            label = plan.classes[number]
             again = self._repeating and not was_repeating and label != BACKGROUND
-            yield Step(Segment(bounds[at], bounds[at + 1], label, probability), again)
+            yield Step(Segment(start, end, label, confidence), again)

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, cast
 
-from kinesic.data.schema import build
 from kinesic.errors import KinesicError, listing, unknown
 from kinesic.pipeline.config import KEYS, Config, Options, read_config, resolve
+from kinesic.schema import build, digest_of, flattened, to_plain
 
 PLANS = {path.stem: path for path in sorted(Path(__file__).with_name("plans").glob("*.yaml"))}
 MAX_VARIANTS = 10_000
@@ -61,10 +61,16 @@ def configured(
             merged[key] = value.split("+") if key == "modalities" and isinstance(value, str) else value
         else:
             merged["set"][key] = value
-    merged["set"]["train.shared_validation"] = (
-        True  # Or else a variant is ranked on people whom it is tested on.
-    )
+    # Or else a variant would be ranked on people whom it is tested on.
+    merged["set"]["train.shared_validation"] = True
     return resolve(cast(Options, merged), features)
+
+
+def settings_digest(config: Config) -> str:
+    """Name a variant by the settings that are not at their default, so that a new setting changes no name."""
+    usual, unnamed = flattened(to_plain(Config())), ("defaults", "device", "train.shared_validation")
+    own = flattened(to_plain(config)).items()
+    return digest_of({k: v for k, v in own if k not in unnamed and (k not in usual or usual[k] != v)})
 
 
 def variants_of(
@@ -74,7 +80,7 @@ def variants_of(
     found: dict[str, tuple[str, Config]] = {}
     for name, changes in _changes(plan, stores):
         config = configured(plan, options, changes, features)
-        found.setdefault(repr(config), (name, config))
+        found.setdefault(settings_digest(config), (name, config))
         if len(found) > MAX_VARIANTS:
             raise KinesicError(f"The sweep has over {MAX_VARIANTS:,} variants. Try --one-at-a-time.")
     return dict(found.values())

@@ -5,7 +5,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
-from kinesic.data.runs.records import FoldResult, RecordingResult, read_results, read_run
+from kinesic.data.runs.records import FoldResult, RecordingResult
+from kinesic.data.runs.run_dir import RunDir
+from kinesic.data.types import RecordingLabels
 from kinesic.errors import KinesicError, listing, raise_faults
 from kinesic.pipeline.evaluate import Evaluation, refuse_run, write_evaluation
 
@@ -25,8 +27,8 @@ def fuse(runs: Sequence[str | Path], output: str | Path, *, overwrite: bool = Fa
     opinions: dict[str, list[RecordingResult]] = defaultdict(list)
     folds: dict[str, set[int | None]] = defaultdict(set)
     for path in map(Path, runs):
-        run = read_run(path)
-        results = read_results(path, run)
+        run = RunDir(path).read()
+        results = RunDir(path).results()
         if run.task != "classify" or not any(result.outcomes for result in results):
             raise KinesicError(
                 f"{path} has no held-out clips with class probabilities, so it cannot be fused."
@@ -67,7 +69,5 @@ def _averaged(outcomes: Sequence[RecordingResult]) -> RecordingResult:
     for outcome in outcomes:
         for name, probability in outcome.probabilities.items():
             means[name] += probability / len(outcomes)
-    ranked = dict(sorted(means.items(), key=lambda pair: -pair[1]))
-    label, confidence = next(iter(ranked.items()))
-    predicted = dataclasses.replace(outcomes[0].predicted[0], label=label, confidence=confidence)
-    return dataclasses.replace(outcomes[0], predicted=(predicted,), probabilities=ranked)
+    segments, ranked = RecordingLabels.of_clip(outcomes[0].extent, means.items())
+    return dataclasses.replace(outcomes[0], predicted=segments, probabilities=ranked)

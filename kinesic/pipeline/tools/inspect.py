@@ -9,7 +9,7 @@ from typing import Any
 
 from kinesic.data.manifest.reader import read_manifest
 from kinesic.data.outputs import Outputs
-from kinesic.data.runs.records import is_run, started_run
+from kinesic.data.runs.run_dir import RunDir
 from kinesic.data.store import DamagedStoreError, Store, store_paths
 from kinesic.data.types import Recording
 from kinesic.errors import KinesicError
@@ -82,7 +82,7 @@ def inspect(
     facts: dict[str, Any] = {"path": str(path), "kind": kind, "unreadable": []}
     held_out: set[str] = set()
     if kind == "run":
-        run = started_run(path)
+        run = RunDir(path).started()
         facts["run"] = run_facts(path, run) if run else {"finished": False}
         held_out = set(run.splits[0].test) if run and len(run.splits) == 1 else set()
     with contextlib.ExitStack() as stack:
@@ -114,7 +114,7 @@ def _kind(path: Path) -> str:
         raise KinesicError(f"There is no {path}. Give a store, a features folder, a manifest or a run.")
     if path.is_file():
         return "store" if path.suffix.lower() in (".h5", ".hdf5") else "manifest"
-    if is_run(path):
+    if RunDir(path).exists:
         return "run"
     if store_paths(path):
         return "features"

@@ -1,4 +1,4 @@
-"""Makes a training window look like another take, by another person."""
+"""Data augmentation of windows, in time and in their values."""
 
 import dataclasses
 import math
@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from kinesic.data.recipe import Recipe
 from kinesic.data.types import runs_of
 from kinesic.models.heads.losses import UNSCORED
 from kinesic.train.heads.settings import TrainSettings
@@ -17,31 +18,33 @@ from kinesic.train.heads.targets import Targets
 from kinesic.train.heads.windows import Window
 
 GAP_STEPS, FULL_WIDTH = 5, 128
-MAX_EXCERPT_STEPS, PAUSE_CHANCE, PAUSE_STEPS = 64, 0.6, (2, 7)
+MAX_EXCERPT_STEPS, PAUSE_PROBABILITY, PAUSE_STEPS = 64, 0.6, (2, 7)
 # In standard deviations of the features. A third of the pauses get none.
 MAX_NOISE = 2.0
 
 
 @dataclass(frozen=True)
 class ModalityTraits:
-    """Whether a modality comes from a camera, and its `redundancy`."""
+    """What decides how a modality is augmented.
+
+    Attributes:
+        filmed: It comes from a camera.
+        redundancy: The share of the offsets, gaps and input dropout that it can bear. A few channels have
+            nothing to fall back on. And over one clip, a signal's level is the gesture's own.
+    """
 
     filmed: bool
     redundancy: float
 
-
-def redundancy(width: int, *, signal: bool, clips: bool) -> float:
-    """Return the share of the offsets, gaps and input dropout that a modality can bear.
-
-    A few channels have nothing to fall back on. And over one clip, a signal's level is the gesture's own.
-    """
-    return 0.0 if signal and clips else min(1.0, width / FULL_WIDTH)
+    @classmethod
+    def of(cls, recipe: Recipe, width: int, *, clips: bool) -> "ModalityTraits":
+        return cls(not recipe.is_signal, 0.0 if recipe.is_signal and clips else min(1.0, width / FULL_WIDTH))
 
 
 def augment_time(
     window: Window, targets: Targets, splice: float, settings: TrainSettings, rng: np.random.Generator
 ) -> tuple[Window, Targets]:
-    """Splice a scaled window with the chance `splice`, and crop and stretch it."""
+    """Splice a scaled window with the probability `splice`, and crop and stretch it."""
     steps, segments = np.arange(len(window)), targets.segments
     if targets.background is not None and splice and rng.random() < splice:
         steps, segments = spliced(targets, rng)
@@ -63,7 +66,7 @@ def excerpt_bounds(targets: Targets, rng: np.random.Generator) -> tuple[int, int
     at = rng.choice(len(firsts))
     first, stop = firsts[at], min(stops[at], firsts[at] + MAX_EXCERPT_STEPS)
     paused = at + 1 < len(firsts) and targets.labels[stop] == targets.background != UNSCORED
-    if paused and targets.labels[first] != targets.background and rng.random() < PAUSE_CHANCE:
+    if paused and targets.labels[first] != targets.background and rng.random() < PAUSE_PROBABILITY:
         stop = min(stops[at + 1], stop + rng.integers(*PAUSE_STEPS))
     return first, stop
 
@@ -86,19 +89,13 @@ def with_excerpt(
         own_labels, own_segments = truth.labels[:1].repeat(len(excerpt)), np.ones(len(excerpt), int)
     else:
         copies = 1 + (rng.random() < 0.5)
-        excerpt, own_labels = (
-            excerpt.take(torch.arange(len(excerpt)).repeat(copies)),
-            np.tile(truth.labels, copies),
-        )
+        excerpt = excerpt.take(torch.arange(len(excerpt)).repeat(copies))
+        own_labels = np.tile(truth.labels, copies)
         own_segments = 1 + 2 * np.arange(copies).repeat(len(truth.labels)) + (own_labels != own_labels[0])
     order = slice(None, None, rng.choice([-1, 1]))
-    joined = Window(
-        [
-            x if x is None or y is None else torch.cat([x, y][order])
-            for x, y in zip(window.values, excerpt.values, strict=True)
-        ],
-        torch.cat([window.present, excerpt.present][order]),
-    )
+    pairs = zip(window.values, excerpt.values, strict=True)
+    values = [x if x is None or y is None else torch.cat([x, y][order]) for x, y in pairs]
+    joined = Window(values, torch.cat([window.present, excerpt.present][order]))
     labels = np.concatenate([targets.labels, own_labels][order])
     segments = np.concatenate([targets.segments, targets.segments.max() + own_segments][order])
     return joined, dataclasses.replace(targets, labels=labels, segments=segments)
@@ -124,7 +121,7 @@ def _noisy(x: Tensor, std: float, rng: np.random.Generator) -> Tensor:
 def augment_values(
     window: Window, traits: Sequence[ModalityTraits], settings: TrainSettings, rng: np.random.Generator
 ) -> Window:
-    """Hide some of a scaled window's modalities, and disturb the others."""
+    """Apply modality dropout to a scaled window, and perturb the modalities that are left."""
     shown = [x is not None and rng.random() >= settings.modality_dropout for x in window.values]
     shown = shown if any(shown) else [True] * len(shown)
     present = window.present * torch.tensor(shown)

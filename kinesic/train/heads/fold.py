@@ -1,35 +1,34 @@
-"""One fold: plans its model, and then gathers, calibrates and tests the trained members."""
+"""One fold: configures its model, and then gathers, calibrates and tests the trained members."""
 
-import dataclasses
 import functools
 import logging
-from collections import defaultdict
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-import numpy as np
 import torch
+from torch import Tensor
 
-from kinesic.data.runs.records import RESULT_FILE, FoldResult, RecordingResult, Split, write_record
+from kinesic.data.runs.records import FoldResult, RecordingResult, Run
+from kinesic.data.runs.run_dir import RunDir
 from kinesic.data.store import Store
-from kinesic.data.types import BACKGROUND, UNLABELLED, Task
 from kinesic.models.heads.losses import UNSCORED
-from kinesic.models.heads.registry import head_factory
 from kinesic.models.heads.settings import HeadSettings
+from kinesic.schema import build
+from kinesic.train.checkpoints import read_tensors
 from kinesic.train.examples import Example
-from kinesic.train.heads.dataset import sources_of
+from kinesic.train.heads.alignment import STEPS_PER_GESTURE, Alignment
 from kinesic.train.heads.member import MemberJob
-from kinesic.train.heads.model import Model, ModelConfig
+from kinesic.train.heads.model import Model, ModelConfig, StepScores
 from kinesic.train.heads.settings import TrainSettings
 from kinesic.train.heads.targets import Targets
 from kinesic.train.heads.temperature import fit_temperature
 from kinesic.train.heads.viterbi import fit_prior
-from kinesic.train.heads.windows import STEPS_PER_GESTURE, choose_layout
-from kinesic.train.trainer import read_tensors, seeded
+from kinesic.train.seeding import seeded
 
 log = logging.getLogger(__name__)
 
-CALIBRATION_RECORDINGS = 1000
+TEMPERATURE_RECORDINGS = 1000
 # Four typical gestures.
 BASELINE_RADIUS = 4 * STEPS_PER_GESTURE
 
@@ -43,10 +42,9 @@ class Fold:
             epoch is not chosen on them, members after the first learn from them too.
     """
 
-    folder: Path
-    split: Split
-    task: Task
-    classes: tuple[str, ...]
+    run_dir: RunDir
+    number: int
+    run: Run
     examples: dict[str, Example]
     stores: dict[str, Store]
     head: HeadSettings
@@ -56,145 +54,90 @@ class Fold:
 
     def jobs(self) -> list[MemberJob]:
         """Return the members that are still to be trained."""
-        train, val = self._side(self.split.train), self._side(self.split.val)
-        plan, factory = self._plan, head_factory(self.head.name)
-        for name in plan.layout.unseen:
+        for name in self._config.alignment.unseen:
             log.warning(
-                "No training recording of %s has %s, so its model ignores that.", self.folder.name, name
+                "No training recording of fold-%d has %s, so its model ignores that.", self.number, name
             )
-        return [
-            MemberJob(
-                path,
-                plan,
-                factory,
-                self.stores,
-                train,
-                val if self._learns_val(member) else [],
-                [] if self._learns_val(member) else val,
-                self.settings,
-                self.seed * 1000 + member,
+        (train, val, _), jobs = self._sides(), []
+        for member, path in enumerate(self._member_paths()):
+            sides = (train, val, []) if member and self._learns_val else (train, [], val)
+            jobs.append(
+                MemberJob(path, self._config, self.stores, *sides, self.settings, self.seed * 1000 + member)
             )
-            for member, path in enumerate(self._member_paths())
-            if not path.exists()
-        ]
+        return [job for job in jobs if not job.path.exists()]
 
-    def finish(self) -> None:
-        """Write the fold's model and result."""
-        plan, saved = self._plan, [read_tensors(path) for path in self._member_paths()]
-        with seeded(0):
-            first, model = Model(dataclasses.replace(plan, members=1)), Model(plan)
-        for member, (tensors, _) in reversed(list(zip(model.members, saved, strict=True))):
-            first.load_state_dict(tensors)
-            member.load_state_dict(first.members[0].state_dict())
-        model.scalers.load_state_dict(first.scalers.state_dict())
-        if plan.decoding == "durations":
-            tracks = (
-                self._targets(each, plan.layout.edges(each.id, sources_of(each, self.stores)))
-                for each in self._side(self.split.train)
-            )
-            first.prior = model.prior = fit_prior(((t.labels, t.segments) for t in tracks), len(self.classes))
-
-        # The validation recordings are scored by members that have never seen them.
-        first, model = first.eval(), model.eval()
-        validated = first if self._learns_val(1) else model
-        first.temperature = model.temperature = self._temperature(validated)
-        model.save(self.folder)
-        fitted = saved[0][1]
-        result = FoldResult(
-            rule=fitted["rule"],
-            epoch=fitted["epoch"],
-            seed=self.seed,
-            history=tuple(fitted["history"]),
-            outcomes=self._outcomes(model, self.split.test),
-            validation=self._outcomes(validated, self.split.val),
-            rate=plan.layout.rate,
-        )
-        write_record(self.folder / RESULT_FILE, result)
+    def finish(self, _device: str, threads: int) -> None:
+        """Gather the members into a model, calibrate and test it, and write the fold's result."""
+        config, (train, val, test) = self._config, self._sides()
+        saved = [read_tensors(path) for path in self._member_paths()]
+        with seeded(0, threads=threads):
+            first, model = Model(replace(config, members=1)).eval(), Model(config).eval()
+            for member, (tensors, _) in reversed(list(zip(model.members, saved, strict=True))):
+                first.load_state_dict(tensors)
+                member.load_state_dict(first.members[0].state_dict())
+            model.scalers.load_state_dict(first.scalers.state_dict())
+            if config.decoding == "durations":
+                edges = (config.alignment.edges(each.id, each.sources(self.stores)) for each in train)
+                targets = (Targets.of(*pair, config) for pair in zip(train, edges, strict=True))
+                prior = fit_prior(((each.labels, each.segments) for each in targets), len(config.classes))
+                first.prior = model.prior = prior
+            # The validation recordings are scored by members that have never seen them.
+            validated = first if self._learns_val else model
+            first.temperature = model.temperature = self._temperature(validated, val)
+            model.save(self.run_dir.fold(self.number))
+            outcomes, validation = self._results(model, test), self._results(validated, val)
+        fitted = replace(build(FoldResult, saved[0][1]), seed=self.seed, rate=config.alignment.rate)
+        self.run_dir.write_result(self.number, replace(fitted, outcomes=outcomes, validation=validation))
         for path in self._member_paths():
             path.unlink()
 
-    def _side(self, ids: tuple[str, ...]) -> list[Example]:
-        return [self.examples[id] for id in ids]
+    def _sides(self) -> list[list[Example]]:
+        return [[self.examples[id] for id in ids] for ids in self.run.splits[self.number]]
 
     def _member_paths(self) -> list[Path]:
-        return [self.folder / f"member-{member}.safetensors" for member in range(self.settings.members)]
+        folder = self.run_dir.fold(self.number)
+        return [folder / f"member-{member}.safetensors" for member in range(self.settings.members)]
 
-    def _learns_val(self, member: int) -> bool:
-        return (
-            member > 0
-            and self.spare_val
-            and self.settings.select == "last"
-            and not self.settings.shared_validation
-        )
+    @property
+    def _learns_val(self) -> bool:
+        return self.spare_val and self.settings.select == "last" and not self.settings.shared_validation
 
     @functools.cached_property
-    def _plan(self) -> ModelConfig:
-        """Lay the model out, from the training recordings alone."""
-        train, clips, rates = self._side(self.split.train), self.task == "classify", {}
-        for name, store in self.stores.items():
-            sample = [each for each in train if name in each.modalities][:: max(1, len(train) // 1000)]
-            source = float(np.median([store.extent(each.id).rate for each in sample] or [0]))
-            rates[name] = round(source if store.recipe.fps == "native" else min(source, store.recipe.fps), 6)
-        durations = defaultdict(list)
-        for segment in (segment for each in train for segment in each.truth):
-            if segment.label not in (BACKGROUND, UNLABELLED):
-                durations[segment.label].append(segment.end - segment.start)
-        layout = choose_layout(
-            {name: store.recipe for name, store in self.stores.items()},
-            {name: store.width for name, store in self.stores.items()},
-            rates,
-            request=self.settings.rate,
-            durations=durations,
-            clips=clips,
-        )
+    def _config(self) -> ModelConfig:
+        """Configure the model, from the training recordings alone."""
+        head, clips = self.head, self.run.task == "classify"
         decodes = not clips and self.settings.decoding == "durations"
-        local = self.head.centre == "auto" and self.head.standardise and not (clips or self.head.causal)
+        moving_baseline = head.centre == "auto" and head.standardise and not (clips or head.causal)
         return ModelConfig(
-            self.task,
-            self.classes,
-            layout,
-            dataclasses.replace(self.head, centre=self.head.mean_share(clips=clips)),
+            self.run.task,
+            self.run.classes,
+            Alignment.choose(self._sides()[0], self.stores, self.settings.rate, clips=clips),
+            replace(head, centre=head.mean_share(clips=clips)),
             self.settings.members,
             self.settings.window,
-            decoding="durations" if decodes and not self.head.causal else "argmax",
+            decoding="durations" if decodes and not head.causal else "argmax",
             finds_repeats=decodes,
-            baseline_radius=BASELINE_RADIUS if local else 0,
+            baseline_radius=BASELINE_RADIUS if moving_baseline else 0,
             balanced=self.settings.balance,
         )
 
-    def _targets(self, example: Example, edges: np.ndarray) -> Targets:
-        return Targets.of(example, edges, self._numbers, clip=self.task == "classify")
+    def _scored(self, model: Model, examples: list[Example]) -> Iterator[tuple[Example, StepScores]]:
+        return zip(
+            examples, model.scores((each.id, each.sources(self.stores)) for each in examples), strict=True
+        )
 
-    @functools.cached_property
-    def _numbers(self) -> dict[str, int]:
-        return {name: number for number, name in enumerate(self.classes)}
-
-    def _temperature(self, model: Model) -> torch.Tensor:
-        val = self._side(self.split.val)
-        val = val[:: max(1, len(val) // CALIBRATION_RECORDINGS)]
-        scored = model.scores((each.id, sources_of(each, self.stores)) for each in val)
+    def _temperature(self, model: Model, val: list[Example]) -> Tensor:
         cases = []
-        for example, each in zip(val, scored, strict=True):
-            scores, labels = each.scores, self._targets(example, each.edges).labels
-            if self.task == "classify":
+        for example, scored in self._scored(model, val[:: max(1, len(val) // TEMPERATURE_RECORDINGS)]):
+            scores, labels = scored.scores, Targets.of(example, scored.edges, self._config).labels
+            if self._config.clips:
                 scores, labels = scores.mean(dim=0, keepdim=True), labels[:1]
             else:
-                labels[~each.covered] = UNSCORED
+                labels[~scored.covered] = UNSCORED
             cases.append((scores, model.path(scores), labels))
         return torch.tensor(fit_temperature(cases))
 
-    def _outcomes(self, model: Model, ids: tuple[str, ...]) -> tuple[RecordingResult, ...]:
-        examples = self._side(ids)
-        scored = model.scores((each.id, sources_of(each, self.stores)) for each in examples)
+    def _results(self, model: Model, examples: list[Example]) -> tuple[RecordingResult, ...]:
         return tuple(
-            RecordingResult(
-                each.id,
-                each.subject,
-                each.extent,
-                each.truth,
-                *model.label(scores, each.extent),
-                media=each.media,
-                fingerprints=each.fingerprints,
-            )
-            for each, scores in zip(examples, scored, strict=True)
+            each.result(model.label(scored, each.extent)) for each, scored in self._scored(model, examples)
         )

@@ -1,10 +1,10 @@
-"""Trains one network of one fold."""
+"""Trains one member of a fold's ensemble."""
 
-import contextlib
 import dataclasses
-import functools
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,16 +12,18 @@ from torch import Tensor
 
 from kinesic.data.store import Store
 from kinesic.errors import KinesicError
-from kinesic.machine import has_bf16
 from kinesic.models.heads import losses
 from kinesic.models.heads.context import DropoutMasks, SequenceContext
-from kinesic.models.heads.registry import HEADS, HeadFactory, clip_scores
+from kinesic.train.checkpoints import write_tensors
+from kinesic.train.distributed import ProcessGroup
 from kinesic.train.examples import Example
-from kinesic.train.heads.dataset import WindowDataset
+from kinesic.train.heads.dataset import Batch, WindowDataset
 from kinesic.train.heads.model import Model, ModelConfig
 from kinesic.train.heads.settings import TrainSettings
-from kinesic.train.heads.workload import BATCH_STEPS, Schedule
-from kinesic.train.trainer import FitResult, Scores, fit, one_cycle, seed_device, seeded, write_tensors
+from kinesic.train.heads.windows import MAX_BATCH_STEPS
+from kinesic.train.heads.workload import Schedule
+from kinesic.train.seeding import seed_device, seeded
+from kinesic.train.trainer import MixedPrecision, Trainer, TrainingModule
 
 NO_LABELLED_TIME = "The training recordings have no labelled time: all of it is marked `?`."
 # Repeats are so few of the steps that they would hardly be learnt at the weight of the classes.
@@ -38,8 +40,7 @@ class MemberJob:
     """
 
     path: Path
-    plan: ModelConfig
-    factory: HeadFactory
+    config: ModelConfig
     stores: dict[str, Store]
     train: list[Example]
     extra: list[Example]
@@ -48,132 +49,96 @@ class MemberJob:
     seed: int
 
     def __call__(self, device: str, threads: int) -> None:
-        HEADS[self.plan.head.name] = self.factory
+        checkpoint, settings = self.path.with_name(f"checkpoint-{self.path.name}"), self.settings
         with seeded(self.seed, threads=threads, device=device):
-            model = Model(dataclasses.replace(self.plan, members=1))
-            fitted = self._fit(model, device)
-        write_tensors(self.path, model.state_dict(), dataclasses.asdict(fitted))
-        self._checkpoint.unlink(missing_ok=True)
+            model = Model(dataclasses.replace(self.config, members=1))
+            module, title = HeadModule(self, model, device), f"{self.path.parent.name} {self.path.stem}"
+            epochs, group = module.schedule.epochs, ProcessGroup(device)
+            trainer = Trainer(checkpoint, group, epochs, settings.schedule, settings.select, title)
+            result = trainer.fit(module, self.seed)
+        write_tensors(self.path, model.state_dict(), result)
+        checkpoint.unlink(missing_ok=True)
 
-    @property
-    def _checkpoint(self) -> Path:
-        return self.path.with_name(f"checkpoint-{self.path.name}")
 
-    def _fit(self, model: Model, device: str) -> FitResult:
+class HeadModule(TrainingModule):
+    """A model's first network, whose scalers are fitted here."""
+
+    def __init__(self, job: MemberJob, model: Model, device: str) -> None:
+        head, self._classes, self._clips = job.config.head, len(job.config.classes), job.config.clips
+        self._settings = settings = job.settings if head.standardise else replace(job.settings, offset=0)
+        self._seed, self._device = job.seed, device
         # A GPU waits for a head's kernels to be launched, and bf16 would only add to their number.
-        settings = self.settings
-        bf16 = settings.precision == "bf16" or (
-            settings.precision == "auto" and device == "cpu" and has_bf16()
-        )
-        dtype = torch.bfloat16 if bf16 else torch.float32
-        lessons = WindowDataset(self.train, self.stores, model, settings.cache_mb, dtype)
-        if not len(lessons):
+        on_gpu = settings.precision == "auto" and device != "cpu"
+        self.precision = MixedPrecision("fp32" if on_gpu else settings.precision, device)
+        dataset = WindowDataset(job.train, job.stores, model, settings.cache_mb, self.precision.dtype)
+        if not len(dataset):
             raise KinesicError(NO_LABELLED_TIME)
-        if self.plan.head.standardise:
-            lessons.fit_scalers()
-        else:
-            settings = dataclasses.replace(settings, offset=0)
-        if self.extra:
-            lessons = WindowDataset(self.train + self.extra, self.stores, model, settings.cache_mb, dtype)
-        checks = WindowDataset(self.val, self.stores, model, settings.cache_mb // 4)
-        learner = _Learner(model, lessons, settings, self.seed, device)
-        return fit(
-            learner.network,
-            [learner.optimiser],
-            learner.train_epoch,
-            epochs=learner.epochs,
-            validate=functools.partial(learner.validate, checks) if len(checks) else None,
-            select=settings.select,
-            checkpoint=self._checkpoint,
-            description=f"{self.path.parent.name} {self.path.stem}",
-        )
-
-
-class _Learner:
-    """A model's first network, with an optimiser and a schedule that suit its lessons."""
-
-    def __init__(
-        self, model: Model, lessons: WindowDataset, settings: TrainSettings, seed: int, device: str
-    ) -> None:
-        self._lessons, self._settings, self._seed, self._device = lessons, settings, seed, device
-        self._size, self._updates, self.epochs = dataclasses.astuple(Schedule.of(lessons.lengths, settings))
+        if head.standardise:
+            dataset.fit_scalers()
+        if job.extra:
+            dataset = WindowDataset(
+                job.train + job.extra, job.stores, model, settings.cache_mb, dataset.dtype
+            )
+        self._train, self._val = dataset, WindowDataset(job.val, job.stores, model, settings.cache_mb // 4)
+        self.schedule = Schedule.of(dataset.lengths, settings)
         self.network = model.members[0].to(device)
-        self.optimiser = torch.optim.AdamW(
-            self.network.parameters(), weight_decay=settings.weight_decay, fused=True
-        )
-        self._objective = _Objective(model.plan, settings, lessons, device)
+        options: Any = {"lr": settings.learning_rate, "weight_decay": settings.weight_decay, "fused": True}
+        self.optimisers = [torch.optim.AdamW(self.network.parameters(), **options)]
+        if settings.l2:
+            self.optimisers[0].register_step_pre_hook(self._add_l2_gradient)
+        self._class_weights = dataset.class_weights().to(device) if settings.balance else None
         # Without one of a few channels, a step of a gesture looks like a pause. A clip is averaged.
-        clips, rate = model.plan.task == "classify", model.plan.head.input_dropout
-        self._input_dropouts = [rate if clips else rate * each.redundancy for each in lessons.traits]
-        self._noise = DropoutMasks(np.random.default_rng(seed))
+        shares = (1 if self._clips else each.redundancy for each in dataset.traits)
+        self._input_dropouts = [head.input_dropout * share for share in shares]
+        self._masks = DropoutMasks(np.random.default_rng(job.seed))
 
-    def train_epoch(self, epoch: int) -> Scores:
-        settings, tally = self._settings, torch.zeros(3, device=self._device)
-        rng = self._noise.rng = np.random.default_rng([self._seed, epoch])
+    def train_batches(self, epoch: int) -> tuple[int, Iterator[Batch]]:
+        rng = self._masks.rng = np.random.default_rng([self._seed, epoch])
         seed_device(int(rng.integers(1 << 62)), self._device)  # For a user's own head.
-        for update, batch in enumerate(self._lessons.shuffled(self._size, self._device, settings, rng)):
-            done = (epoch + update / self._updates) / self.epochs
-            share = one_cycle(done) if settings.schedule == "cycle" else 1
-            self.optimiser.param_groups[0]["lr"] = settings.learning_rate * share
-            tally += self._update(*batch)
-        return _scores(tally)
+        batches = self._train.shuffled(self.schedule.batch_size, self._device, self._settings, rng)
+        return self.schedule.updates, batches
 
-    def _update(self, inputs: list[Tensor], steps: SequenceContext, targets: Tensor) -> Tensor:
-        steps.noise, kind = self._noise, torch.device(self._device).type
-        dtype = self._lessons.dtype
-        with contextlib.nullcontext() if dtype == torch.float32 else torch.autocast(kind, dtype):
-            outputs = self.network(list(map(steps.dropped, inputs, self._input_dropouts)), steps)
-        loss, counts = self._objective(outputs, steps, targets)
-        self.optimiser.zero_grad()
-        loss.backward()
-        for weight in self.network.parameters() if self._settings.l2 else ():
+    def val_batches(self) -> Iterator[Batch] | None:
+        if not len(self._val):
+            return None
+        return self._val.batches(max(1, int(MAX_BATCH_STEPS // self._val.lengths.max())), self._device)
+
+    def training_step(self, batch: Batch) -> Tensor:
+        inputs, context, targets = batch
+        context.dropout_masks = self._masks
+        with self.precision.autocast():
+            outputs = self.network(list(map(context.dropped, inputs, self._input_dropouts)), context)
+        loss, totals = self._loss(outputs, context, targets)
+        self.precision.step(self.optimisers[0], loss)
+        return totals
+
+    def validation_step(self, batch: Batch) -> Tensor:
+        inputs, context, targets = batch
+        return self._loss(self.network(inputs, context), context, targets)[1]
+
+    def _add_l2_gradient(self, *_: object) -> None:
+        for weight in self.network.parameters():
             if weight.ndim > 1 and weight.grad is not None:
                 weight.grad.add_(weight.detach(), alpha=2 * self._settings.l2)
-        self.optimiser.step()
-        return counts
 
-    def validate(self, checks: WindowDataset) -> Scores:
-        batches = checks.batches(max(1, int(BATCH_STEPS[1] // checks.lengths.max())), self._device)
-        tallies = [self._objective(self.network(x, steps), steps, truth)[1] for x, steps, truth in batches]
-        return _scores(torch.stack(tallies).sum(dim=0))
-
-
-class _Objective:
-    """The loss, summed over a head's outputs. A clip is scored once, on its mean over time."""
-
-    def __init__(
-        self, plan: ModelConfig, settings: TrainSettings, lessons: WindowDataset, device: str
-    ) -> None:
-        self._clips, self._settings, self._weights = plan.task == "classify", settings, None
-        self._classes = len(plan.classes)
-        if settings.balance:
-            tracks = [each.labels[:1] if self._clips else each.labels for each in lessons.targets]
-            labels = torch.from_numpy(np.concatenate(tracks))
-            counts = labels[labels != losses.UNSCORED].bincount(minlength=len(plan.classes))
-            self._weights = (counts.sum() / (counts > 0).sum() / counts.clamp(min=1)).to(device)
-
-    def __call__(
-        self, outputs: list[Tensor], steps: SequenceContext, targets: Tensor
+    def _loss(
+        self, outputs: list[Tensor], context: SequenceContext, targets: Tensor
     ) -> tuple[Tensor, Tensor]:
-        """Return the loss, and a tally of the loss, right answers and questions of the last output."""
-        outputs, (labels, repeats) = [scores.float() for scores in outputs], targets.unbind(2)
+        """Return the loss, summed over a head's outputs, and the totals. A clip is scored on its mean."""
+        settings, (labels, repeats) = self._settings, targets.unbind(2)
+        outputs = [scores.float() for scores in outputs]
         if self._clips:
-            outputs, labels = [clip_scores(scores, steps) for scores in outputs], labels[:1]
+            outputs, labels = [context.mean(scores) for scores in outputs], labels[:1]
         # The outputs stand side by side as one wider batch.
         scores, truth = torch.cat(outputs, dim=1), labels.repeat(1, len(outputs))
         log_probs = losses.log_probabilities(scores[..., : self._classes])
-        loss = losses.cross_entropy(log_probs, truth, self._weights, self._settings.label_smoothing)
-        if self._settings.smoothing_loss and not self._clips:
-            loss = loss + self._settings.smoothing_loss * losses.smoothing(log_probs, truth)
-        if self._settings.midpoint_loss and not self._clips:
-            loss = loss + self._settings.midpoint_loss * losses.midpoint(log_probs, truth)
+        loss = losses.cross_entropy(log_probs, truth, self._class_weights, settings.label_smoothing)
+        if settings.smoothing_loss and not self._clips:
+            loss = loss + settings.smoothing_loss * losses.smoothing(log_probs, truth)
+        if settings.midpoint_loss and not self._clips:
+            loss = loss + settings.midpoint_loss * losses.midpoint(log_probs, truth)
         if scores.shape[2] > self._classes:
             loss = loss + REPEAT_LOSS * losses.repeat(scores[..., -1], repeats.repeat(1, len(outputs)), truth)
-        asked = (labels != losses.UNSCORED).sum()
+        count = (labels != losses.UNSCORED).sum()
         right = (outputs[-1][..., : self._classes].argmax(dim=2) == labels).sum()
-        return loss * len(outputs), torch.stack([loss.detach() * asked, right, asked])
-
-
-def _scores(tally: Tensor) -> Scores:
-    loss, right, asked = tally.tolist()
-    return {"loss": loss / max(asked, 1), "accuracy": 100 * right / max(asked, 1)}
+        return loss * len(outputs), torch.stack([loss.detach() * count, right, count])

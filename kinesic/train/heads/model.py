@@ -1,32 +1,42 @@
 """A trained model: all that lies between stored features and labelled segments."""
 
-import dataclasses
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import functools
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from kinesic.data.schema import build
-from kinesic.data.types import BACKGROUND, Extent, Segment, Task, runs_of
+from kinesic.data.store import Features
+from kinesic.data.types import BACKGROUND, Extent, RecordingLabels, Segment, Task, runs_of
 from kinesic.models.heads.context import SequenceContext
 from kinesic.models.heads.registry import head_factory
 from kinesic.models.heads.scaler import Scaler
 from kinesic.models.heads.settings import HeadSettings
+from kinesic.schema import build, file_format
+from kinesic.train.checkpoints import read_tensors, write_tensors
+from kinesic.train.heads.alignment import Alignment, FeatureSource
 from kinesic.train.heads.viterbi import SegmentPrior, repeat_starts, segments_of, unbounded_viterbi, viterbi
-from kinesic.train.heads.windows import Alignment, FeatureSource, Window, batch_of, tiles
-from kinesic.train.trainer import read_tensors, seeded, write_tensors
+from kinesic.train.heads.windows import MAX_BATCH_STEPS, Window, batch_of, tiles
+from kinesic.train.seeding import seeded
 
 MODEL_FILE = "model.safetensors"
-BATCH_STEPS, MAX_RANKED = 4096, 10
+MAX_RANKED = 10
 # The log-odds of a repeat, for a head that has no such output.
 NEVER = -100.0
 
-RecordingSources = tuple[str, Mapping[str, FeatureSource]]
+Sources = Mapping[str, FeatureSource]
+Forward = Callable[[list[Tensor], SequenceContext], tuple[Tensor, ...]]
 
 
+@file_format(
+    "task classes layout head members window decoding",
+    added="finds_repeats balanced baseline_radius",
+    alignment="layout",
+)
 @dataclass(frozen=True)
 class ModelConfig:
     """What it takes to build a model before its weights are loaded.
@@ -39,7 +49,7 @@ class ModelConfig:
 
     task: Task
     classes: tuple[str, ...]
-    layout: Alignment
+    alignment: Alignment
     head: HeadSettings
     members: int
     window: int
@@ -47,6 +57,14 @@ class ModelConfig:
     finds_repeats: bool = False
     balanced: bool = False
     baseline_radius: int = 0
+
+    @property
+    def clips(self) -> bool:
+        return self.task == "classify"
+
+    @functools.cached_property
+    def class_numbers(self) -> dict[str, int]:
+        return {name: number for number, name in enumerate(self.classes)}
 
 
 @dataclass(frozen=True)
@@ -65,86 +83,106 @@ class StepScores:
     repeats: np.ndarray
     covered: np.ndarray
 
+    @classmethod
+    def of(cls, edges: np.ndarray, scores: Tensor, repeats: Tensor, present: Tensor) -> "StepScores":
+        return cls(edges, scores, repeats.numpy(), present.any(dim=1).numpy())
+
 
 class Model(nn.Module):
-    """Scales each modality, averages its members' scores, and calibrates them with a temperature."""
+    """Scales each modality, averages the scores of an ensemble of heads, and applies temperature scaling."""
 
     temperature: Tensor
+    # The arrays of the `SegmentPrior`, under their names in the file.
     orders: Tensor
     lengths: Tensor
     repeats: Tensor
 
-    def __init__(self, plan: ModelConfig) -> None:
+    def __init__(self, config: ModelConfig) -> None:
         super().__init__()
-        self.plan, classes, widths = plan, len(plan.classes), plan.layout.inputs
-        centre = plan.head.mean_share(clips=plan.task == "classify")
-        self.scalers = nn.ModuleList(
-            Scaler(width, centre=centre, radius=plan.baseline_radius, clamps=plan.head.standardise)
-            for width in widths
-        )
-        factory, outputs = head_factory(plan.head.name), classes + plan.finds_repeats
-        self.members = nn.ModuleList(factory(widths, outputs, plan.head) for _ in range(plan.members))
+        self.config, self.alignment = config, config.alignment
+        head, classes, widths = config.head, len(config.classes), config.alignment.inputs
+        centre, radius = head.mean_share(clips=config.clips), config.baseline_radius
+        scalers = (Scaler(width, centre=centre, radius=radius, clamps=head.standardise) for width in widths)
+        self.scalers = nn.ModuleList(scalers)
+        factory, outputs = head_factory(head.name), classes + config.finds_repeats
+        self.members: Any = nn.ModuleList(factory(widths, outputs, head) for _ in range(config.members))
         self.register_buffer("temperature", torch.tensor(1.0))
-        self.register_buffer("orders", torch.zeros((classes, classes) if plan.decoding == "durations" else 0))
+        self.register_buffer(
+            "orders", torch.zeros((classes, classes) if config.decoding == "durations" else 0)
+        )
         self.register_buffer("lengths", torch.ones(classes, 2))
-        self.register_buffer("repeats", torch.zeros(classes), persistent=plan.finds_repeats)
+        self.register_buffer("repeats", torch.zeros(classes), persistent=config.finds_repeats)
 
-    def forward(self, inputs: list[Tensor], steps: SequenceContext) -> tuple[Tensor, Tensor]:
+    def forward(self, inputs: list[Tensor], context: SequenceContext) -> tuple[Tensor, Tensor]:
         """Map (T, B, width) for each modality to calibrated scores (T, B, classes) and repeats (T, B)."""
-        scaled = [
-            scaler(x, present) for scaler, x, present in zip(self.scalers, inputs, steps.present, strict=True)
-        ]
-        outputs = torch.stack([member(scaled, steps)[-1] for member in self.members]).mean(dim=0)
-        repeats = outputs[..., -1] if self.plan.finds_repeats else torch.full_like(outputs[..., -1], NEVER)
-        return outputs[..., : len(self.plan.classes)] / self.temperature, repeats
+        scaled = self._scaled(inputs, context)
+        outputs = torch.stack([member(scaled, context)[-1] for member in self.members]).mean(dim=0)
+        repeats = outputs[..., -1] if self.config.finds_repeats else torch.full_like(outputs[..., -1], NEVER)
+        return outputs[..., : len(self.config.classes)] / self.temperature, repeats
 
-    def scores(self, items: Iterable[RecordingSources]) -> Iterator[StepScores]:
-        """Score recordings. Short ones share a batch."""
+    def forward_features(self, inputs: list[Tensor], context: SequenceContext) -> tuple[Tensor]:
+        """Map the same inputs to the members' embeddings, side by side: (T, B, members × C)."""
+        scaled = self._scaled(inputs, context)
+        return (torch.cat([member.forward_features(scaled, context) for member in self.members], dim=2),)
+
+    def _scaled(self, inputs: list[Tensor], context: SequenceContext) -> list[Tensor]:
+        return [
+            scaler(x, flags) for scaler, x, flags in zip(self.scalers, inputs, context.present, strict=True)
+        ]
+
+    def embed(self, id: str, sources: Sources) -> Features:
+        """Return a recording's embedding at the start of each step."""
+        edges = self.alignment.edges(id, sources)
+        return Features(edges[:-1], self._in_windows(self.forward_features, id, sources, edges)[0].numpy())
+
+    def scores(self, recordings: Iterable[tuple[str, Sources]]) -> Iterator[StepScores]:
+        """Score recordings, given their ids and features. Short ones share a batch."""
         waiting: list[tuple[np.ndarray, Window]] = []
 
         def flush() -> Iterator[StepScores]:
-            if waiting:
-                scores, repeats = self.run([window for _, window in waiting])
-                for at, (edges, window) in enumerate(waiting):
-                    steps, covered = len(window), window.present.any(dim=1).numpy()
-                    yield StepScores(edges, scores[:steps, at], repeats[:steps, at].numpy(), covered)
-                waiting.clear()
+            outputs = self.apply_to([window for _, window in waiting], self) if waiting else []
+            for (edges, _), own in zip(waiting, outputs, strict=True):
+                yield StepScores.of(edges, *own)
+            waiting.clear()
 
-        for id, sources in items:
-            edges = self.plan.layout.edges(id, sources)
-            longest = max(len(each) for each in (edges, *(edges for edges, _ in waiting[:1])))
-            if len(edges) - 1 > self.plan.window:
-                yield from flush()
-                yield self._long(id, sources, edges)
-                continue
-            if longest * (len(waiting) + 1) > BATCH_STEPS or (
-                waiting and len(edges) > 2 * len(waiting[0][0])
+        for id, sources in recordings:
+            edges = self.alignment.edges(id, sources)
+            first = len(waiting[0][0]) if waiting else len(edges)
+            long = len(edges) - 1 > self.config.window
+            if (
+                long
+                or len(edges) > 2 * first
+                or max(len(edges), first) * (len(waiting) + 1) > MAX_BATCH_STEPS
             ):
                 yield from flush()
-            waiting.append((edges, self.plan.layout.window(id, sources, edges)))
+            if long:
+                yield StepScores.of(edges, *self._in_windows(self, id, sources, edges))
+            else:
+                waiting.append((edges, self.alignment.window(id, sources, edges)))
         yield from flush()
 
-    def _long(self, id: str, sources: Mapping[str, FeatureSource], edges: np.ndarray) -> StepScores:
-        """Score a long recording in pieces: with carried state if causal, or else with margins."""
-        margin = 0 if self.plan.head.causal else self.plan.window // 8
-        memory: dict[nn.Module, object] | None = {} if self.plan.head.causal else None
+    def _in_windows(self, forward: Forward, id: str, sources: Sources, edges: np.ndarray) -> list[Tensor]:
+        """Go through a recording a window at a time: with carried state if causal, or else with margins."""
+        causal, steps = self.config.head.causal, len(edges) - 1
+        margin = 0 if causal or steps <= self.config.window else self.config.window // 8
+        memory: dict[nn.Module, object] | None = {} if causal else None
         pieces = []
-        for first, stop in tiles(len(edges) - 1, self.plan.window - 2 * margin):
+        for first, stop in tiles(steps, self.config.window - 2 * margin):
             start = max(0, first - margin)
-            window = self.plan.layout.window(id, sources, edges[start : stop + margin + 1])
-            pieces.append([each[first - start : stop - start, 0] for each in self.run([window], memory)])
-        scores, repeats = map(torch.cat, zip(*pieces, strict=True))
-        covered = self.plan.layout.presence(id, sources, edges).max(axis=1)
-        return StepScores(edges, scores, repeats.numpy(), covered)
+            window = self.alignment.window(id, sources, edges[start : stop + margin + 1])
+            (outputs,) = self.apply_to([window], forward, memory)
+            pieces.append([each[first - start : stop - start] for each in outputs])
+        return [torch.cat(each) for each in zip(*pieces, strict=True)]
 
     @torch.inference_mode()
-    def run(
-        self, windows: list[Window], memory: dict[nn.Module, object] | None = None
-    ) -> tuple[Tensor, Tensor]:
-        """Apply the model to a batch. `memory` carries a causal head from call to call."""
-        inputs, steps = batch_of(windows, self.plan.layout.inputs, "cpu")
-        steps.memory = memory
-        return self(inputs, steps)
+    def apply_to(
+        self, windows: list[Window], forward: Forward, memory: dict[nn.Module, object] | None = None
+    ) -> list[list[Tensor]]:
+        """Return each window's outputs, and then its `present`. `memory` carries a causal head's state."""
+        inputs, context = batch_of(windows, self.alignment.inputs, "cpu")
+        context.memory = memory
+        outputs = forward(inputs, context)
+        return [[*(x[: len(each), at] for x in outputs), each.present] for at, each in enumerate(windows)]
 
     @property
     def prior(self) -> SegmentPrior:
@@ -157,28 +195,20 @@ class Model(nn.Module):
 
     def path(self, scores: Tensor, prior: SegmentPrior | None = None) -> np.ndarray:
         """Return a class for each step. The temperature is undone first: it is for confidences alone."""
-        if self.plan.decoding == "argmax":
+        if self.config.decoding == "argmax":
             return scores.argmax(dim=1).numpy()
         log_probs = (scores * self.temperature).log_softmax(dim=1).numpy()
-        if not self.plan.finds_repeats:
+        if not self.config.finds_repeats:
             return unbounded_viterbi(log_probs, prior or self.prior)
-        background = self.plan.classes.index(BACKGROUND) if BACKGROUND in self.plan.classes else None
-        return viterbi(log_probs, prior or self.prior, background=background, balanced=self.plan.balanced)
+        background = self.config.class_numbers.get(BACKGROUND)
+        return viterbi(log_probs, prior or self.prior, background=background, balanced=self.config.balanced)
 
-    def label(
-        self, scored: StepScores, extent: Extent, prior: SegmentPrior | None = None
-    ) -> tuple[tuple[Segment, ...], dict[str, float]]:
-        """Return a recording's segments, which fill `extent`; and, for a clip, its likeliest classes.
-
-        Time for which no stream has data is background, with a confidence of 0.
-        """
-        classes = self.plan.classes
-        if self.plan.task == "classify":
-            best = scored.scores.mean(dim=0).softmax(dim=0).topk(min(MAX_RANKED, len(classes)))
-            ranked = {
-                classes[index]: value for index, value in zip(best.indices, best.values.tolist(), strict=True)
-            }
-            return (Segment(extent.start, extent.end, *next(iter(ranked.items()))),), ranked
+    def label(self, scored: StepScores, extent: Extent, prior: SegmentPrior | None = None) -> RecordingLabels:
+        """Decode scores into segments that fill `extent`. Time with no data is background, at 0%."""
+        classes = self.config.classes
+        if self.config.clips:
+            probabilities = scored.scores.mean(dim=0).softmax(dim=0).tolist()
+            return RecordingLabels.of_clip(extent, zip(classes, probabilities, strict=True), MAX_RANKED)
         bounds = np.r_[extent.start, scored.edges[1:-1].clip(extent.start, extent.end), extent.end]
         segments: list[Segment] = []
         for first, stop in zip(*runs_of(scored.covered), strict=True):
@@ -189,16 +219,16 @@ class Model(nn.Module):
             path = self.path(scores, prior)
             cuts = self._repeat_starts(path, scored.repeats[first:stop], prior or self.prior)
             segments += segments_of(path, scores.log_softmax(dim=1).numpy(), bounds[first:], classes, cuts)
-        return tuple(each for each in segments if each.end > each.start), {}
+        return RecordingLabels(tuple(each for each in segments if each.end > each.start), {})
 
     def _repeat_starts(self, path: np.ndarray, logits: np.ndarray, prior: SegmentPrior) -> list[int]:
         """Return the steps at which a gesture starts straight after one of its class."""
         starts = []
         for first, stop in zip(*runs_of(path), strict=True):
-            if self.plan.classes[path[first]] == BACKGROUND:
+            if self.config.classes[path[first]] == BACKGROUND:
                 continue
             run = logits[first:stop]
-            if self.plan.decoding == "argmax":  # As `live` does, which cannot look ahead.
+            if self.config.decoding == "argmax":  # As `live` does, which cannot look ahead.
                 starts += (first + 1 + np.flatnonzero((run[1:] > 0) & (run[:-1] <= 0))).tolist()
             else:
                 marked = np.minimum(run, np.r_[run[1:], run[-1]])  # A repeat is marked on two steps.
@@ -206,7 +236,7 @@ class Model(nn.Module):
         return starts
 
     def save(self, folder: Path) -> None:
-        write_tensors(folder / MODEL_FILE, self.state_dict(), dataclasses.asdict(self.plan))
+        write_tensors(folder / MODEL_FILE, self.state_dict(), self.config)
 
 
 def load_model(folder: Path) -> Model:
@@ -216,42 +246,3 @@ def load_model(folder: Path) -> Model:
         model = Model(build(ModelConfig, note))
     model.load_state_dict(tensors)
     return model.eval().requires_grad_(False)
-
-
-def ensemble_labels(
-    models: Sequence[Model], id: str, sources: Mapping[str, FeatureSource]
-) -> tuple[tuple[Segment, ...], dict[str, float]]:
-    """Label a recording as `Model.label` does, from the mean of the models' probabilities.
-
-    The model with the finest steps sets the timeline. The priors are pooled too, since a fold that never
-    saw a class knows nothing of its duration.
-    """
-    finest, *others = models = sorted(models, key=lambda model: -model.plan.layout.rate)
-    extent = finest.plan.layout.extent(id, sources)
-    with seeded(0, threads=1):  # The other cores are at work on the next recordings.
-        scored = [next(model.scores([(id, sources)])) for model in models]
-    if not others:
-        return finest.label(scored[0], extent)
-    middles = (scored[0].edges[:-1] + scored[0].edges[1:]) / 2
-    steps = [np.searchsorted(each.edges[1:-1], middles) for each in scored]
-    if finest.plan.task == "classify":
-        log_probs = [each.scores.mean(dim=0, keepdim=True).log_softmax(dim=1) for each in scored]
-    else:
-        log_probs = [each.scores.log_softmax(dim=1)[own] for each, own in zip(scored, steps, strict=True)]
-    pooled = dataclasses.replace(
-        scored[0],
-        scores=torch.stack(log_probs).logsumexp(
-            dim=0
-        ),  # Scores count only up to a constant, so a sum will do.
-        repeats=np.mean([each.repeats[own] for each, own in zip(scored, steps, strict=True)], axis=0),
-    )
-    return finest.label(pooled, extent, _pooled_prior(models))
-
-
-def _pooled_prior(models: Sequence[Model]) -> SegmentPrior:
-    """Average the models' priors, with durations in the steps of the first."""
-    rates, priors = np.array([each.plan.layout.rate for each in models]), [each.prior for each in models]
-    durations = np.mean([each.durations for each in priors], axis=0)
-    durations[:, 0] += np.log(rates[0] / rates).mean()
-    transitions = np.log(np.mean([np.exp(each.transitions) for each in priors], axis=0))
-    return SegmentPrior(transitions, durations, np.mean([each.repeats for each in priors], axis=0))

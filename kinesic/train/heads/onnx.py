@@ -1,4 +1,4 @@
-"""Writes a trained model as ONNX, and proves the file against torch before anyone gets it."""
+"""Writes a trained model as ONNX, and checks the file against torch."""
 
 import warnings
 from collections.abc import Sequence
@@ -24,20 +24,22 @@ class OnnxModule(nn.Module):
 
     def __init__(self, models: Sequence[Model]) -> None:
         super().__init__()
-        self.plan, self.models, self._scalers = models[0].plan, nn.ModuleList(models), [*models[0].scalers]
-        self.names = [*(f"features_{name}" for name in self.plan.layout.widths), "present"]
+        self.config, self.models, self._scalers = (
+            models[0].config,
+            nn.ModuleList(models),
+            [*models[0].scalers],
+        )
+        self.names = [*(f"features_{name}" for name in self.config.alignment.widths), "present"]
 
     def forward(self, *inputs: Tensor) -> Tensor:
         *features, present = (x.unsqueeze(1) for x in inputs)
-        steps = SequenceContext(present=[present[:, :, at : at + 1] for at in range(len(features))])
-        scores = torch.cat(
-            [model(features, steps)[0] for model in self.models], dim=1
-        )  # (T, models, classes)
-        scores = scores.mean(dim=0) if self.plan.task == "classify" else scores
+        context = SequenceContext(present=[present[:, :, at : at + 1] for at in range(len(features))])
+        scores = torch.cat([model(features, context)[0] for model in self.models], dim=1)  # (T, models, C)
+        scores = scores.mean(dim=0) if self.config.clips else scores
         return scores.softmax(dim=-1).mean(dim=-2)
 
     def example(self, steps: int) -> tuple[Tensor, ...]:
-        """Return inputs that are spread as in training, with a few steps missing."""
+        """Return inputs that are distributed as in training, with a few steps missing."""
         generator = torch.Generator().manual_seed(steps)
         features = [
             each.mean + torch.randn(steps, len(each.mean), generator=generator) / each.scale.clamp(min=1e-6)
@@ -51,7 +53,7 @@ def write_onnx(path: Path, models: Sequence[Model]) -> float:
     from onnx.reference import ReferenceEvaluator
 
     module = OnnxModule(models).eval()
-    timed = [*module.names, *(["probabilities"] if module.plan.task == "segment" else [])]
+    timed = [*module.names, *(["probabilities"] if module.config.task == "segment" else [])]
     try:
         # Torch's newer exporter fixes an LSTM's length at that of the example, and is far slower.
         with warnings.catch_warnings(action="ignore"):
@@ -72,7 +74,9 @@ def write_onnx(path: Path, models: Sequence[Model]) -> float:
                 (found,) = graph.run(None, feeds)
             errors.append(np.abs(found - module(*inputs).numpy()).max())
     except (RuntimeError, ValueError, TypeError) as error:
-        raise KinesicError(f"The {module.plan.head.name} head cannot be exported: {error!s:.300}") from error
+        raise KinesicError(
+            f"The {module.config.head.name} head cannot be exported: {error!s:.300}"
+        ) from error
     if not (worst := float(np.max(errors))) <= TOLERANCE:
         raise KinesicError(f"The ONNX model differs from torch by {worst:.2g}, so it is not written.")
     return worst

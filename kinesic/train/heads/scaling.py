@@ -34,8 +34,7 @@ def fit_scaler(scaler: Scaler, samples: Sequence[LabelledSteps], classes: int, *
         scaler.shares.copy_(_baseline_shares(scaler, samples, classes))
     squares = torch.zeros_like(mean)
     for x, _ in samples:
-        x = x - scaler.mean
-        x = x - (scaler.shares * _local(x, scaler.radius) if scaler.radius else scaler.centre * x.mean(dim=0))
+        x = scaler.without_baseline(x - scaler.mean, None)
         squares += x.double().square().sum(dim=0)
     std = (squares / steps).sqrt()
     floor = 0.05 * std.mean() if shared_unit else 0
@@ -59,12 +58,7 @@ def _baseline_shares(scaler: Scaler, samples: Sequence[LabelledSteps], classes: 
     class_means = (sums / counts.clamp(min=1)).float()
     seen = class_means[counts[:, 0] > 0].double()
     between_classes = seen.var(dim=0, correction=0)
-    baselines = [
-        _local(x - scaler.mean - class_means[labels], scaler.radius).double() for x, labels in scored
-    ]
+    residuals = (x - scaler.mean - class_means[labels] for x, labels in scored)
+    baselines = (moving_average(x, torch.ones(len(x), 1), scaler.radius).double() for x in residuals)
     nuisance = sum(each.square().sum(dim=0) for each in baselines) / counts.sum()
     return MAX_SHARE * nuisance / (nuisance + HALFWAY_RATIO * between_classes).clamp(min=1e-300)
-
-
-def _local(x: Tensor, radius: int) -> Tensor:
-    return moving_average(x, torch.ones(len(x), 1), radius)

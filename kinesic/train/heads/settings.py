@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from kinesic.data.schema import Count, Fraction, Positive, Weight, Whole
 from kinesic.models.heads.settings import Share
+from kinesic.schema import Count, Fraction, Positive, Weight, Whole
 
 
 @dataclass(frozen=True)
@@ -25,14 +25,14 @@ class TrainSettings:
         midpoint_loss: TMMF's λ₂.
         label_smoothing: The share of each label that is spread over all classes.
         balance: Weigh each class by the inverse of its share of the steps.
-        modality_dropout: The chance that a modality is hidden from a training window.
+        modality_dropout: The probability that a modality is hidden from a training window.
         stretch: Training windows run at up to e to this power times their speed, or as much slower.
         crop: The most of a training window that is cut away.
         splice: The share of training windows whose gestures and pauses are put in a new order. `auto` is
             higher the more the training recordings follow one script.
         excerpts: The share of training windows that also show one gesture or pause as if it were cut out.
-        offset: The spread of a constant that is added to each channel of a training window, in standard
-            deviations. Features that are not standardised get none.
+        offset: The standard deviation of a constant that is added to each standardised channel of a
+            training window. Features that are not standardised get none.
         gaps: The share of each modality's steps that is blanked in a training window.
         validation: The share of training subjects that is held out, if the manifest marks none.
         shared_validation: One validation set serves all folds, and is neither tested nor learnt from. A

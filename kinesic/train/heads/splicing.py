@@ -12,7 +12,7 @@ from kinesic.train.heads.targets import Targets
 
 # Splicing falls from the first share of windows to none as exceptions rise to the second share of gestures.
 MAX_SPLICE, ENOUGH_EXCEPTIONS = 0.6, 0.2
-REPEAT_CHANCE = 0.3
+REPEAT_PROBABILITY = 0.3
 
 
 def splice_share(windows: Sequence[Targets]) -> float:
@@ -47,7 +47,7 @@ def spliced(targets: Targets, rng: np.random.Generator) -> tuple[np.ndarray, np.
     pieces = []
     for steps in itertools.starmap(np.arange, itertools.pairwise(sorted(cuts))):
         gesture = np.flatnonzero(targets.labels[steps] != targets.background)
-        if not len(gesture) or rng.random() >= REPEAT_CHANCE:
+        if not len(gesture) or rng.random() >= REPEAT_PROBABILITY:
             pieces.append([steps])
         elif rng.random() < 0.5:
             pieces.append([steps, steps])

@@ -1,7 +1,6 @@
 """What a head should say at each step of a labelled recording."""
 
 import dataclasses
-from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +8,7 @@ import numpy as np
 from kinesic.data.types import BACKGROUND, runs_of, segment_at
 from kinesic.models.heads.losses import UNSCORED
 from kinesic.train.examples import Example
+from kinesic.train.heads.model import ModelConfig
 
 # A repeat is marked on this many steps, since its start is known no better.
 REPEAT_STEPS = 2
@@ -29,13 +29,14 @@ class Targets:
     background: int | None
 
     @classmethod
-    def of(cls, example: Example, edges: np.ndarray, numbers: Mapping[str, int], *, clip: bool) -> "Targets":
+    def of(cls, example: Example, edges: np.ndarray, config: ModelConfig) -> "Targets":
         """Take the truth at the middle of each step. `?`, unknown classes and later time are not scored."""
+        numbers = config.class_numbers
         background, end = numbers.get(BACKGROUND, UNSCORED), example.extent.end
         table = np.array([*(numbers.get(each.label, UNSCORED) for each in example.truth), background])
         segments = segment_at(example.truth, np.minimum((edges[:-1] + edges[1:]) / 2, np.nextafter(end, 0)))
         labels = table[segments]
-        if clip:
+        if config.clips:
             return cls(labels, segments, None)
         labels[edges[:-1] >= end] = UNSCORED
         # Background is one stretch, however it was written down.

@@ -1,4 +1,4 @@
-"""Makes confidences mean what they say."""
+"""Temperature scaling, which calibrates the confidence of each segment."""
 
 from collections.abc import Sequence
 
@@ -13,7 +13,7 @@ TEMPERATURES = 2 ** np.linspace(-3, 3, 37)
 
 
 def fit_temperature(cases: Sequence[tuple[Tensor, np.ndarray, np.ndarray]]) -> float:
-    """Return the divisor of the scores under which a segment's confidence best foretells that it is right.
+    """Return the temperature that minimises the negative log-likelihood of each step being right or wrong.
 
     Args:
         cases: For each held-out recording, its (steps, classes) scores, decoded path and true labels.
@@ -22,16 +22,16 @@ def fit_temperature(cases: Sequence[tuple[Tensor, np.ndarray, np.ndarray]]) -> f
     if not scored.any():
         return 1.0
     right = np.concatenate([path == labels for _, path, labels in cases])[scored]
-    # A few answers, all right, would argue for certainty. One made-up answer each way prevents that.
+    # Laplace smoothing, since a few answers that are all right would otherwise argue for certainty.
     target = (right * len(right) + 1) / (len(right) + 2)
 
     def nll(temperature: float) -> float:
-        claims = []
+        stated = []
         for scores, path, _ in cases:
             firsts, stops = runs_of(path)
             log_probs = (scores / temperature).log_softmax(dim=1).numpy()
-            claims.append(confidences(path, log_probs, firsts).repeat(stops - firsts))
-        claimed = np.concatenate(claims)[scored].clip(1e-6, 1 - 1e-6)
-        return -float(np.mean(target * np.log(claimed) + (1 - target) * np.log1p(-claimed)))
+            stated.append(confidences(path, log_probs, firsts).repeat(stops - firsts))
+        probability = np.concatenate(stated)[scored].clip(1e-6, 1 - 1e-6)
+        return -float(np.mean(target * np.log(probability) + (1 - target) * np.log1p(-probability)))
 
     return float(min(TEMPERATURES, key=nll))

@@ -15,7 +15,7 @@ EXTRA_STD = 0.1
 # Neighbouring steps do not err independently: a gesture of a brief class, at the lower quartile
 # of the classes' durations, counts as this many observations.
 OBSERVATIONS_PER_GESTURE = 7.0
-# The prior already favours common classes, so probabilities are divided by this power of their shares.
+# Prior correction: probabilities are divided by this power of the classes' shares, which the prior has too.
 SHARE_POWER = 0.3
 # A step keeps a class of this probability, whatever the prior says. A pause can be of any length, and
 # the network blurs a brief one, so background needs less.
@@ -86,7 +86,7 @@ def viterbi(
 
     Args:
         background: The number of that class, if there is one.
-        balanced: The network was trained with class weights, so rare classes need no further help.
+        balanced: The network was trained with class weights, so no prior correction is applied.
     """
     mean, std = prior.durations.T
     typical = np.minimum(mean, np.log(LONG_STEPS))
@@ -153,9 +153,8 @@ def _evidence(
     """Return what each step adds to the score of each class."""
     weight = min(1.0, OBSERVATIONS_PER_GESTURE / np.exp(np.quantile(prior.durations[:, 0], 0.25)))
     corrected = log_probs - (0 if balanced else SHARE_POWER) * np.log(prior.shares)
-    clear = log_probs >= np.log(
-        np.where(np.arange(log_probs.shape[1]) == background, CLEAR_PAUSE, CLEAR_PROBABILITY)
-    )
+    thresholds = np.where(np.arange(log_probs.shape[1]) == background, CLEAR_PAUSE, CLEAR_PROBABILITY)
+    clear = log_probs >= np.log(thresholds)
     return np.where(clear.any(axis=1, keepdims=True) & ~clear, IMPOSSIBLE, weight * corrected)
 
 

@@ -11,10 +11,11 @@ from kinesic.data.store import Store
 from kinesic.models.heads.registry import head_factory
 from kinesic.models.heads.settings import HeadSettings
 from kinesic.train.heads.settings import TrainSettings
-from kinesic.train.trainer import seeded
+from kinesic.train.heads.windows import MAX_BATCH_STEPS
+from kinesic.train.seeding import seeded
 
 # What `batch_size` and `epochs` aim for when they are left open.
-UPDATES_PER_EPOCH, BATCH_STEPS = 13, (64, 4096)
+UPDATES_PER_EPOCH, MIN_BATCH_STEPS = 13, 64
 EPOCHS, EPOCH_LIMITS, UPDATES = 30, (8, 100), (300, 20_000)
 # One core's speed in a head's matrix products, and the time of all else that updating one tensor takes.
 CORE_FLOPS, UPDATE_SECONDS = 5e10, 1.5e-4
@@ -31,7 +32,7 @@ class Schedule:
     @classmethod
     def of(cls, lengths: np.ndarray, settings: TrainSettings) -> "Schedule":
         """Fill in what the settings leave open, for training windows of these lengths."""
-        batch_steps = np.clip(lengths.sum() / UPDATES_PER_EPOCH, *BATCH_STEPS)
+        batch_steps = np.clip(lengths.sum() / UPDATES_PER_EPOCH, MIN_BATCH_STEPS, MAX_BATCH_STEPS)
         size = settings.batch_size or max(1, round(batch_steps / lengths.mean()))
         updates = math.ceil(len(lengths) / size)
         epochs = round(np.clip(np.clip(EPOCHS * updates, *UPDATES) / updates, *EPOCH_LIMITS))

@@ -1,24 +1,25 @@
-"""Decoded frames on disk, and the batches and contact sheets that are made of them."""
+"""The Dataset and DataLoader of decoded frames, which are cached on disk."""
 
-import itertools
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+import sys
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, Self
 
 import cv2
 import numpy as np
 import torch
 from torch import Tensor
+from torch.utils.data import DataLoader, Dataset
 
 from kinesic.data.files import write_bytes
 from kinesic.data.outputs import Outputs
 from kinesic.data.types import Extent
 from kinesic.machine import cores
-from kinesic.transfers import is_asynchronous, pinned, upload
+from kinesic.train.pixels.settings import FinetuneSettings
+from kinesic.transfers import upload
 
-MAX_READERS = 4
+MAX_WORKERS = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +48,7 @@ class CachedFrames:
         return values.reshape(self.size, self.size, 3)
 
 
+# A stream, and the place of one of its cached frames.
 FrameRef = tuple[CachedFrames, int]
 
 
@@ -54,72 +56,80 @@ FrameRef = tuple[CachedFrames, int]
 class Sample:
     """Pictures that are cropped alike: a frame, the frames of a clip, or a picture and its mask."""
 
-    shots: tuple[FrameRef, ...]
+    frames: tuple[FrameRef, ...]
     label: int = 0
 
 
-@dataclass(frozen=True)
+# Samples, and their (B, T, size, size, 3) uint8 pictures on the device.
+FrameBatch = tuple[list[Sample], Tensor]
+
+
+@dataclass(frozen=True, slots=True)
 class Augmentation:
-    """Scale and aspect jitter, and mirroring.
+    """One sample's random resized crop, if it has a `box`, and its mirroring.
 
     Attributes:
-        flow: The first `flow` pictures of an item are flow, whose red channel a mirror turns over.
+        flow: The pictures of the sample that are optical flow, whose red channel a mirror turns over.
     """
 
-    jitter: float
-    flip: bool
-    flow: int
-    rng: np.random.Generator
+    box: tuple[slice, slice] | None
+    mirrored: bool
+    flow: slice
 
-    def draw(self, size: int) -> Callable[[np.ndarray], None]:
-        """Return a function that changes one item's (T, size, size, 3) pictures in place, on any thread."""
-        if self.jitter:
-            height, width = np.ceil(size * (1 - self.jitter * self.rng.random(2))).astype(int)
-            top, left = self.rng.integers([size - height + 1, size - width + 1])
-        mirrored = self.flip and self.rng.random() < 0.5
+    @classmethod
+    def draw(cls, size: int, settings: FinetuneSettings, flow: slice, rng: np.random.Generator) -> Self:
+        box = None
+        if settings.jitter:
+            height, width = np.ceil(size * (1 - settings.jitter * rng.random(2))).astype(int)
+            top, left = rng.integers([size - height + 1, size - width + 1])
+            box = slice(top, top + height), slice(left, left + width)
+        return cls(box, settings.flip and rng.random() < 0.5, flow)
 
-        def change(pictures: np.ndarray) -> None:
-            for picture in pictures if self.jitter else ():
-                picture[:] = cv2.resize(picture[top : top + height, left : left + width], (size, size))
-            if mirrored:
-                pictures[:] = pictures[:, :, ::-1].copy()
-                pictures[: self.flow, ..., 0] = 255 - pictures[: self.flow, ..., 0]
+    def __call__(self, pictures: np.ndarray) -> np.ndarray:
+        if self.box:
+            pictures = np.array([cv2.resize(each[self.box], each.shape[:2]) for each in pictures])
+        if self.mirrored:
+            pictures = pictures[:, :, ::-1].copy()
+            pictures[self.flow, ..., 0] = 255 - pictures[self.flow, ..., 0]
+        return pictures
 
-        return change
+
+@dataclass(frozen=True)
+class FrameDataset(Dataset[np.ndarray]):
+    """Reads each sample as (T, size, size, 3) uint8. Its augmentation, if any, was drawn beforehand."""
+
+    samples: Sequence[Sample]
+    augmentations: Sequence[Augmentation] = ()
+
+    def __len__(self) -> int:
+        return len(self.samples)
+
+    def __getitem__(self, index: int) -> np.ndarray:
+        pictures = np.array([stream.picture(place) for stream, place in self.samples[index].frames])
+        return self.augmentations[index](pictures) if self.augmentations else pictures
+
+    def batches(self, sizes: int | Sequence[int], device: str) -> Iterator[FrameBatch]:
+        """Yield batches in order, of one size or of these sizes.
+
+        A GPU is fed by worker processes. They are forked, which only Linux does safely: a spawned one would
+        import the user's script again.
+        """
+        cuts = range(sizes, len(self), sizes) if isinstance(sizes, int) else np.cumsum(sizes)[:-1]
+        indices = [part.tolist() for part in np.split(np.arange(len(self)), cuts) if len(part)]
+        options: dict[str, Any] = {"pin_memory": device.startswith("cuda")}
+        if device != "cpu" and sys.platform == "linux" and len(indices) > 1:
+            options |= {"num_workers": min(cores(), MAX_WORKERS), "multiprocessing_context": "fork"}
+            options |= {"prefetch_factor": 1, "worker_init_fn": lambda _: cv2.setNumThreads(0)}
+        # With a generator of its own, the loader draws nothing from the one that dropout uses.
+        loader = DataLoader(self, batch_sampler=indices, generator=torch.Generator(), **options)
+        for batch, pictures in zip(indices, loader, strict=True):
+            yield [self.samples[index] for index in batch], upload(pictures, device)
 
 
 def segment_frames(count: int, segments: int, rng: np.random.Generator | None = None) -> list[int]:
     """Pick one of `count` frames from each of `segments` equal parts: at random, or else the central one."""
     places = np.arange(segments) + (rng.random(segments) if rng else 0.5)
     return (places * count / segments).astype(int).tolist()
-
-
-def loaded(
-    batches: Iterable[Sequence[Sample]], augment: Augmentation | None = None, device: str = "cpu"
-) -> Iterator[tuple[Sequence[Sample], Tensor]]:
-    """Yield each batch with its (B, T, size, size, 3) uint8 pictures on `device`. Threads read ahead."""
-    readers, pin = 1 if device == "cpu" else min(cores(), MAX_READERS), is_asynchronous(device)
-
-    def load(batch: Sequence[Sample], changes: list[Callable[[np.ndarray], None]]) -> Tensor:
-        pictures = np.array([[footage.picture(index) for footage, index in item.shots] for item in batch])
-        for change, own in zip(changes, pictures, strict=False):
-            change(own)
-        return pinned(pictures) if pin else torch.from_numpy(pictures)
-
-    with ThreadPoolExecutor(readers) as pool:
-        coming: deque[tuple[Sequence[Sample], Future[Tensor]]] = deque()
-        for batch in itertools.chain(batches, [None]):
-            if batch is not None:
-                changes = [augment.draw(item.shots[0][0].size) for item in batch] if augment else []
-                coming.append((batch, pool.submit(load, batch, changes)))
-            while len(coming) > (0 if batch is None else readers):
-                items, pictures = coming.popleft()
-                yield items, upload(pictures.result(), device)
-
-
-def in_batches(items: Sequence[Sample], size: int) -> list[Sequence[Sample]]:
-    """Cut items into batches, in order."""
-    return [items[first : first + size] for first in range(0, len(items), size)]
 
 
 def normalised(pictures: Tensor, mean: Sequence[float], std: Sequence[float]) -> Tensor:

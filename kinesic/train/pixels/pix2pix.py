@@ -3,81 +3,87 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from kinesic.models.encoders import pix2pix
-from kinesic.train.pixels.course import Course, Precision, placed
-from kinesic.train.pixels.dataset import Sample, in_batches, loaded, normalised, write_sheet
+from kinesic.train.distributed import ProcessGroup
+from kinesic.train.pixels.dataset import FrameBatch, FrameDataset, Sample, normalised, write_sheet
+from kinesic.train.pixels.module import PixelModule, channels_last
+from kinesic.train.pixels.settings import FinetuneSettings
 
 SHEET_PICTURES = 10
 
 
 @dataclass(frozen=True)
 class MaskThreshold:
-    """Tells hands from background in masks: they are above `threshold`, or below it if `dark`."""
+    """Tells hands from background in masks: they are above `level`, or below it if `dark`."""
 
-    threshold: float
+    level: float
     dark: bool
 
     def hands(self, masks: Tensor) -> Tensor:
         """Turn (N, size, size, 3) uint8 into (N, 1, size, size) booleans."""
-        return ((masks.amax(dim=3) > self.threshold) != self.dark)[:, None]
+        return ((masks.amax(dim=3) > self.level) != self.dark)[:, None]
 
 
-class MaskLearner:
-    """A generator and its discriminator. An item is a picture and its mask; its merit is their IoU."""
+class Pix2PixModule(PixelModule):
+    """A generator and its discriminator. A sample is a picture and its mask; its accuracy is their IoU."""
 
-    def __init__(self, course: Course, shade: MaskThreshold) -> None:
-        self.settings, self.device, self.shade = course.settings, course.team.device, shade
-        self.generator, self.judge = (
-            placed(make(self.settings.filters), self.device)
-            for make in (pix2pix.Generator, pix2pix.discriminator)
-        )
-        self.network: Any = nn.ModuleDict({"generator": self.generator, "discriminator": self.judge})
-        self.optimisers: list[torch.optim.Optimizer] = [
-            torch.optim.Adam(each.parameters(), self.settings.learning_rate or 0, (0.5, 0.999), fused=True)
-            for each in (self.generator, self.judge)
+    viewed = slice(1)
+
+    def __init__(
+        self, settings: FinetuneSettings, group: ProcessGroup, seed: int, threshold: MaskThreshold
+    ) -> None:
+        super().__init__(settings, group, seed)
+        self.threshold, rate = threshold, settings.learning_rate or 0
+        self.generator = channels_last(pix2pix.Generator(settings.filters), self.device)
+        self.discriminator = channels_last(pix2pix.discriminator(settings.filters), self.device)
+        networks = {"generator": self.generator, "discriminator": self.discriminator}
+        self.network = nn.ModuleDict(networks)
+        self.optimisers = [
+            torch.optim.Adam(each.parameters(), rate, (0.5, 0.999), fused=True) for each in networks.values()
         ]
-        self._shared = [course.team.together(each) for each in (self.generator, self.judge)]
-        self.precision = Precision(self.settings.precision, self.device)
+        self._ddp_generator, self._ddp_discriminator = map(group.wrap_ddp, networks.values())
 
-    def learn(self, batch: Sequence[Sample], pictures: Tensor) -> Tensor:
-        inputs, truth = self._pair(pictures)
-        skips = torch.rand(len(batch), 1, 1, 1, device=self.device) >= self.settings.skip_dropout
-        with self.precision.cast():
-            drawn = self._shared[0](inputs, skips).float()
+    def training_step(self, batch: FrameBatch) -> Tensor:
+        inputs, truth = self._pair(batch[1])
+        skips = torch.rand(len(inputs), 1, 1, 1, device=self.device) >= self.settings.skip_dropout
+        with self.precision.autocast():
+            drawn = self._ddp_generator(inputs, skips).float()
             pairs = torch.cat([torch.cat([inputs, masks], dim=1) for masks in (truth, drawn.detach())])
-            real, fake = self._shared[1](pairs).float().chunk(2)
-        # softplus(−x) and softplus(x) are the cross-entropies of the answers "real" and "drawn".
-        self.precision.descend(self.optimisers[1], (F.softplus(-real) + F.softplus(fake)).mean() / 2)
-        self.judge.requires_grad_(False)
-        with self.precision.cast():
-            verdict = self.judge(torch.cat([inputs, drawn], dim=1)).float()
-        loss = F.softplus(-verdict).mean() + self.settings.l1 * F.l1_loss(drawn, truth)
-        self.precision.descend(self.optimisers[0], loss)
-        self.judge.requires_grad_(True)
-        return _tally(drawn.detach(), truth)
+            real, fake = self._ddp_discriminator(pairs).float().chunk(2)
+        # softplus(−x) and softplus(x) are the cross-entropies of the answers "real" and "fake".
+        self.precision.step(self.optimisers[1], (F.softplus(-real) + F.softplus(fake)).mean() / 2)
+        self.discriminator.requires_grad_(False)
+        with self.precision.autocast():
+            logits = self.discriminator(torch.cat([inputs, drawn], dim=1)).float()
+        loss = F.softplus(-logits).mean() + self.settings.l1 * F.l1_loss(drawn, truth)
+        self.precision.step(self.optimisers[0], loss)
+        self.discriminator.requires_grad_(True)
+        return _totals(drawn.detach(), truth)
 
-    def check(self, batch: Sequence[Sample], pictures: Tensor, skips: float = 1.0) -> Tensor:
-        inputs, truth = self._pair(pictures)
-        return _tally(self.generator(inputs, skips), truth)
+    def validation_step(self, batch: FrameBatch, skips: float = 1.0) -> Tensor:
+        inputs, truth = self._pair(batch[1])
+        return _totals(self.generator(inputs, skips), truth)
 
     @torch.no_grad()
-    def scores(self, items: Sequence[Sample]) -> dict[str, float]:
+    def scores(self, samples: Sequence[Sample]) -> dict[str, float]:
         """Return the mean IoU in percent, with the skips and from the bottleneck alone."""
-        batches = loaded(in_batches(items, 16), device=self.device)
-        tallies = [torch.stack([self.check(*batch, skips) for skips in (1.0, 0.0)]) for batch in batches]
-        whole, alone = (100 * torch.stack(tallies).sum(dim=0)[:, 1] / len(items)).tolist()
+        batches = FrameDataset(samples).batches(16, self.device)
+        ious = torch.stack(
+            [self.validation_step(batch, skips)[1] for batch in batches for skips in (1.0, 0.0)]
+        )
+        whole, alone = (100 * ious.view(-1, 2).sum(dim=0) / len(samples)).tolist()
         return {"mask_iou": whole, "bottleneck_iou": alone}
 
     @torch.no_grad()
-    def write_sheet(self, path: Path, items: Sequence[Sample]) -> None:
+    def write_sheet(self, path: Path, samples: Sequence[Sample]) -> None:
         """Draw rows of pictures, true masks, outputs, and outputs from the bottleneck alone."""
-        ((_, pictures),) = loaded([items[:: -(-len(items) // SHEET_PICTURES)]], device=self.device)
+        shown = FrameDataset(samples[:: -(-len(samples) // SHEET_PICTURES)])
+        ((_, pictures),) = shown.batches(SHEET_PICTURES, self.device)
         inputs, truth = self._pair(pictures)
         masks = (truth, self.generator(inputs), self.generator(inputs, 0.0))
         grey = [(127.5 * (each + 1)).byte().permute(0, 2, 3, 1).expand(-1, -1, -1, 3) for each in masks]
@@ -85,14 +91,13 @@ class MaskLearner:
 
     def _pair(self, pictures: Tensor) -> tuple[Tensor, Tensor]:
         inputs = normalised(pictures[:, 0], pix2pix.MEAN, pix2pix.STD)
-        return inputs, 2.0 * self.shade.hands(pictures[:, 1]) - 1
+        return inputs, 2.0 * self.threshold.hands(pictures[:, 1]) - 1
 
 
-def _tally(drawn: Tensor, truth: Tensor) -> Tensor:
+def _totals(drawn: Tensor, truth: Tensor) -> Tensor:
     """Sum the L1 distance and the IoU over pictures. Rightly finding no hand is an IoU of 1."""
-    both, either = (
-        join(drawn > 0, truth > 0).sum(dim=(1, 2, 3)) for join in (torch.bitwise_and, torch.bitwise_or)
-    )
+    both = ((drawn > 0) & (truth > 0)).sum(dim=(1, 2, 3))
+    either = ((drawn > 0) | (truth > 0)).sum(dim=(1, 2, 3))
     overlap = torch.where(either > 0, both / either, 1)
     distance = (drawn - truth).abs().mean(dim=(1, 2, 3))
     return torch.stack([distance, overlap, torch.ones_like(overlap)]).sum(dim=1)

@@ -1,25 +1,18 @@
 """How a network is trained on pixels."""
 
-import dataclasses
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from kinesic.data.recipe import Side
-from kinesic.data.schema import Count, Fraction, Positive, Weight, Whole
+from kinesic.schema import Count, Fraction, Positive, Weight, Whole
 
 Stage = Annotated[int, "a stage from 2 to 5", lambda value: 2 <= value <= 5]
 Odd = Annotated[int, "an odd number from 1 to 99", lambda value: 0 < value < 100 and value % 2]
 
-DEFAULTS: dict[str, dict[str, Any]] = {
-    "frames": {"fps": 5.0, "epochs": 5, "batch_size": 32, "learning_rate": 3e-4, "frozen": 3},
-    "mktb": {"fps": "native", "epochs": 20, "batch_size": 8, "learning_rate": 3e-4, "frozen": 2},
-    "pix2pix": {"fps": 5.0, "epochs": 60, "batch_size": 4, "learning_rate": 3e-3, "frozen": 0},
-}
-
 
 @dataclass(frozen=True)
 class FinetuneSettings:
-    """The `finetune` section of the configuration. What is left as None comes from `DEFAULTS`.
+    """The `finetune` section of the configuration. What is left as None comes from the task's defaults.
 
     Attributes:
         model: `mktb`, `pix2pix`, or a backbone to train on single frames.
@@ -82,13 +75,3 @@ class FinetuneSettings:
     filters: Count = 8
     l1: Weight = 100.0
     skip_dropout: Fraction = 0.5
-
-    @property
-    def kind(self) -> str:
-        return self.model if self.model in ("mktb", "pix2pix") else "frames"
-
-    def completed(self) -> "FinetuneSettings":
-        """Fill in what the model's defaults decide."""
-        backbone = {"frames": self.model, "mktb": "resnet50", "pix2pix": None}[self.kind]
-        defaults = {**DEFAULTS[self.kind], "encoder": backbone}
-        return dataclasses.replace(self, **{k: v for k, v in defaults.items() if getattr(self, k) is None})

@@ -115,7 +115,7 @@ def test_centring_uses_only_the_steps_that_are_present():
 
 
 def test_dropout_keeps_the_mean_and_differs_from_call_to_call():
-    steps, ones = SequenceContext(noise=DropoutMasks(np.random.default_rng(0))), torch.ones(500, 64)
+    steps, ones = SequenceContext(dropout_masks=DropoutMasks(np.random.default_rng(0))), torch.ones(500, 64)
     first, second = steps.dropped(ones, 0.3), steps.dropped(ones, 0.3)
     assert first.mean() == pytest.approx(1, abs=0.02)
     assert ((first == 0) & (second == 0)).float().mean() == pytest.approx(0.09, abs=0.01)

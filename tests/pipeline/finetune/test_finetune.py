@@ -15,12 +15,13 @@ from safetensors.torch import load_file, save_file
 
 import kinesic
 from kinesic import KinesicError
-from kinesic.data.runs.records import read_results, read_run
+from kinesic.data.runs.run_dir import RunDir
 from kinesic.extract.weights import locate
 from kinesic.pipeline.finetune.runner import finetune_config
-from kinesic.train import trainer as loop
-from kinesic.train.pixels.classifier import ClassifierLearner
-from kinesic.train.pixels.pix2pix import MaskLearner
+from kinesic.train.checkpoints import TrainingState
+from kinesic.train.pixels.classifier import ClassifierModule
+from kinesic.train.pixels.pix2pix import Pix2PixModule
+from kinesic.train.seeding import seeded
 from tests.scenes import blobs, dots, write_rows
 
 BACKBONE = "resnet18.a1_in1k"
@@ -37,7 +38,7 @@ def tuned(manifest, folder, model="resnet18", *, encoder=TINY, epochs=1, **setti
 def tiny_backbone(tmp_path_factory):
     """Give `TINY` random weights, in the folder that is searched first."""
     folder = tmp_path_factory.mktemp("weights")
-    with loop.seeded(0):
+    with seeded(0):
         save_file(timm.create_model(TINY, zero_init_last=False).state_dict(), folder / f"{TINY}.safetensors")
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("KINESIC_WEIGHTS", str(folder))
@@ -45,7 +46,7 @@ def tiny_backbone(tmp_path_factory):
 
 
 def results(folder):
-    return read_results(folder, read_run(folder))
+    return RunDir(folder).results()
 
 
 @pytest.fixture(scope="module")
@@ -106,7 +107,9 @@ def test_early_layers_stay_and_extraction_shows_the_trained_view(clips, flow, tm
     with pytest.raises(KinesicError, match="fine-tuned on the flow view, and would be shown colour"):
         kinesic.extract(clips, tmp_path, encoder=flow, set={"modalities.picture.view": "colour"})
 
-    assert kinesic.train(clips, tmp_path, tmp_path / "same split", epochs=1).splits == read_run(flow).splits
+    assert (
+        kinesic.train(clips, tmp_path, tmp_path / "same split", epochs=1).splits == RunDir(flow).read().splits
+    )
     with pytest.raises(KinesicError, match=r"was fine-tuned on \w, \w, .* inside each fold"):
         kinesic.train(clips, tmp_path, tmp_path / "leak", folds="subject")
     with pytest.raises(KinesicError, match="was fine-tuned on"):
@@ -154,18 +157,18 @@ def test_training_resumes_to_the_same_weights_and_names_bad_videos(clips, tmp_pa
     )
     whole = tuned(manifest, tmp_path / "whole", epochs=2, jitter=0)
     assert [failure.id for failure in whole.failures] == ["bad.mp4"]
-    assert read_run(whole.folder).classes == ("background", "in", "out")
+    assert RunDir(whole.folder).read().classes == ("background", "in", "out")
 
-    def stop_after(*arguments, save=loop._save):
+    def stop_after(*arguments, save=TrainingState.save):
         save(*arguments)
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr(loop, "_save", stop_after)
+        patch.setattr(TrainingState, "save", stop_after)
         with pytest.raises(KeyboardInterrupt):
             tuned(manifest, tmp_path / "cut", epochs=2, jitter=0)
-    calls, learn = [], ClassifierLearner.learn
-    monkeypatch.setattr(ClassifierLearner, "learn", lambda *given: calls.append(1) or learn(*given))
+    calls, learn = [], ClassifierModule.training_step
+    monkeypatch.setattr(ClassifierModule, "training_step", lambda *given: calls.append(1) or learn(*given))
     tuned(manifest, tmp_path / "cut", epochs=2, jitter=0)
     assert len(calls) == 1
     weights = [load_file(tmp_path / name / "encoder.safetensors") for name in ("whole", "cut")]
@@ -184,7 +187,7 @@ def test_new_identities_are_ranked_across_cameras(clips, tmp_path):
     )
     assert [result.metrics[name] for name in ("rank1", "map", "queries")] == [100, 100, 2]
     assert kinesic.evaluate(result.folder).metrics["map"] == 100
-    assert read_run(result.folder).classes == ("1", "2")
+    assert RunDir(result.folder).read().classes == ("1", "2")
 
 
 def test_pix2pix_draws_masks_from_its_bottleneck_too(tmp_path):
@@ -226,15 +229,15 @@ def test_bad_pairs_are_named(tmp_path):
 
 
 def test_a_non_finite_loss_keeps_the_last_good_checkpoint(tmp_path, monkeypatch):
-    checkpoint, learn = tmp_path / "out" / "fold-0" / "checkpoint.safetensors", MaskLearner.learn
+    checkpoint, learn = tmp_path / "out" / "fold-0" / "checkpoint.safetensors", Pix2PixModule.training_step
 
     def spoiling(self, *batch):
-        tally = learn(self, *batch)
+        totals = learn(self, *batch)
         if checkpoint.exists():
             self.generator.out.bias.data.fill_(torch.inf)
-        return tally
+        return totals
 
-    monkeypatch.setattr(MaskLearner, "learn", spoiling)
+    monkeypatch.setattr(Pix2PixModule, "training_step", spoiling)
     with pytest.raises(KinesicError, match=r"nan in epoch 2\. The last good checkpoint"):
         kinesic.finetune(blobs(tmp_path, 4), tmp_path / "out", model="pix2pix", set={"finetune.size": 32})
     assert all(each.isfinite().all() for each in load_file(checkpoint).values())

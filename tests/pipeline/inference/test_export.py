@@ -7,7 +7,7 @@ from click.testing import CliRunner
 import kinesic
 from kinesic.cli.main import cli
 from kinesic.data.manifest.reader import read_manifest
-from kinesic.data.runs.records import read_results, read_run
+from kinesic.data.runs.run_dir import RunDir
 from kinesic.errors import KinesicError
 from kinesic.models.heads.registry import HEADS
 from kinesic.train.heads import onnx as portable
@@ -32,7 +32,7 @@ def test_the_graph_gives_the_models_probabilities_for_a_real_recording(data, tra
         assert port.type.tensor_type.shape.dim[0].dim_param == "steps"
 
     models = kinesic.load(run).models
-    layout = models[0].plan.layout
+    layout = models[0].alignment
     stores = {name: kinesic.open_store(data / "features" / f"{name}.h5") for name in layout.widths}
     window = layout.window("a1", stores, layout.edges("a1", stores))
     feeds = dict(zip([*card["inputs"], "present"], [*window.values, window.present], strict=True))
@@ -66,7 +66,7 @@ def test_test_predictions_come_back_through_import(run, tmp_path, format, name):
     files = kinesic.export(run, folder / name, format=format).files
     kinesic.import_(format, folder if format == "elan" else files[0], tmp_path / "back.csv")
     back = [[s.label for s in each.segments] for each in read_manifest(tmp_path / "back.csv").recordings]
-    outcomes = read_results(run, read_run(run))[0].outcomes
+    outcomes = RunDir(run).results()[0].outcomes
     assert back == [[s.label for s in each.predicted if s.label != "background"] for each in outcomes]
     kinesic.export(run, folder / name).files[0].write_text("corrected")
     with pytest.raises(KinesicError, match="have been changed since"):

@@ -70,7 +70,7 @@ def test_streaming_pools_changes_as_extraction_does(data, tmp_path):
 def test_state_does_not_grow(causal):
     predictor = kinesic.load(causal)
     streaming = StreamingPredictor(
-        predictor.models[0], {"colour": predictor.recipes()["colour"]}, predictor.engine
+        predictor.heads.models[0], {"colour": predictor.heads.recipes()["colour"]}, predictor.engine
     )
     sizes = []
     for index in range(100):
@@ -94,11 +94,11 @@ def test_a_file_plays_at_its_own_pace_and_drops_frames_when_behind(causal, short
         return see(self, index, *frame)
 
     monkeypatch.setattr(StreamingPredictor, "see", stumble)
-    events, began = kinesic.live(causal, short, stats=(stats := LiveStats())), time.monotonic()
+    events, began = kinesic.live(causal, short, tally=(tally := LiveStats())), time.monotonic()
     list(events)
     assert time.monotonic() - began > 0.95
-    assert stats.frames == 30 == stats.dropped + stats.delays_ms.total()
-    assert stats.dropped >= 7
+    assert tally.frames == 30 == tally.dropped + tally.delays_ms.total()
+    assert tally.dropped >= 7
     assert "frames are dropped" in caplog.text
 
 
@@ -114,8 +114,8 @@ def test_a_digit_is_a_camera_whose_loss_is_reported(causal, short, monkeypatch):
 
     monkeypatch.setattr(cv2, "VideoCapture", {3: Device()}.get)
     with pytest.raises(KinesicError, match="Camera 3: it has stopped"):
-        list(kinesic.live(causal, "3", stats=(stats := LiveStats())))
-    assert stats.frames == 30
+        list(kinesic.live(causal, "3", tally=(tally := LiveStats())))
+    assert tally.frames == 30
 
 
 def test_an_interrupt_ends_the_open_gesture():
@@ -141,8 +141,8 @@ def test_only_runs_that_need_no_future_stream(run, trained, short):
         with pytest.raises(KinesicError, match=r"cannot stream.*-c causal"):
             kinesic.live(refused, short)
     plain = trained("uncentred", head="lstm", epochs=1, set={"head.centre": 0})
-    list(kinesic.live(plain, short, every_frame=True, stats=(stats := LiveStats())))
-    assert stats.frames == 30
+    list(kinesic.live(plain, short, every_frame=True, tally=(tally := LiveStats())))
+    assert tally.frames == 30
 
 
 @pytest.mark.parametrize(
@@ -155,8 +155,8 @@ def test_other_sources_are_refused(causal, source, message):
 
 def test_the_window_shows_the_stream_or_says_why_not(causal, short):
     if os.environ.get("DISPLAY"):
-        list(kinesic.live(causal, short, every_frame=True, window=True, stats=(stats := LiveStats())))
-        assert stats.frames == 30
+        list(kinesic.live(causal, short, every_frame=True, window=True, tally=(tally := LiveStats())))
+        assert tally.frames == 30
     else:
         with pytest.raises(KinesicError, match="--window needs"):
             kinesic.live(causal, short, window=True)

@@ -15,18 +15,19 @@ from safetensors.torch import save_file
 
 import kinesic
 from kinesic.cli.main import cli
-from kinesic.data.runs.records import read_results, read_run, write_record
+from kinesic.data.runs.records import write_record
+from kinesic.data.runs.run_dir import RunDir
 from kinesic.data.timeline import Timeline
 from kinesic.data.types import Segment, Stream
 from kinesic.errors import KinesicError
 from kinesic.evaluate.video import overlay
 from kinesic.extract.in_memory import gather
 from kinesic.extract.jobs import Job
-from kinesic.train.heads.model import ensemble_labels
+from kinesic.train.heads.ensemble import ensemble_labels
 
 
 def assert_as_evaluated(run, segments):
-    outcomes = [each for result in read_results(run, read_run(run)) for each in result.outcomes]
+    outcomes = [each for result in RunDir(run).results() for each in result.outcomes]
     assert outcomes
     for outcome in outcomes:
         assert [each.label for each in segments[outcome.id]] == [each.label for each in outcome.predicted]
@@ -56,7 +57,7 @@ def test_a_new_recording_gets_the_mean_of_folds_at_any_rates(data, trained):
     ((_, recording),) = gather(predictor.engine, jobs, predictor.run.widths)
     fine, coarse, _ = predictor.models
     for model, rate in ((fine, 10.0), (coarse, 5.0)):
-        layout = dataclasses.replace(model.plan.layout, rate=rate)
+        layout = dataclasses.replace(model.alignment, rate=rate)
         model.plan = dataclasses.replace(model.plan, layout=layout, decoding="argmax")
     often, seldom = (next(each.scores([("f1", recording.rows)])) for each in (fine, coarse))
     steps = np.arange(len(often.scores)) // 2
@@ -153,7 +154,7 @@ def test_other_columns_and_runs_on_pixels_are_refused(data, run, tmp_path):
     with pytest.raises(KinesicError, match="reads colour, depth, wrist, but"):
         kinesic.predict(run, tmp_path / "m.csv")
     copy = shutil.copytree(run, tmp_path / "pixels")
-    write_record(copy / "run.json", dataclasses.replace(read_run(run), kind="pixels"))
+    write_record(copy / "run.json", dataclasses.replace(RunDir(run).read(), kind="pixels"))
     with pytest.raises(KinesicError, match="--encoder"):
         kinesic.load(copy)
 

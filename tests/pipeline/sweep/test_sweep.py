@@ -4,7 +4,7 @@ from click.testing import CliRunner
 
 import kinesic
 from kinesic.cli.main import cli
-from kinesic.data.runs.records import read_run
+from kinesic.data.runs.run_dir import RunDir
 from kinesic.models.heads.registry import HEADS
 from tests.signals import QUICK, gestures, read_csv
 
@@ -72,7 +72,7 @@ def test_a_varied_option_beats_set_on_class_folders_with_folds(manifest, tmp_pat
     result = kinesic.sweep(
         tmp_path / "clips", tmp_path / "out", vary={"epochs": [1, 2]}, folds=2, set=settings
     )
-    epochs = {row.name: read_run(row.runs[0]).config["train"]["epochs"] for row in result.variants}
+    epochs = {row.name: RunDir(row.runs[0]).read().config["train"]["epochs"] for row in result.variants}
     assert epochs == {"epochs=1": 1, "epochs=2": 2}
 
 

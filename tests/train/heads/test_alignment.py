@@ -3,9 +3,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kinesic.data.align import covered, on_steps, step_edges
 from kinesic.data.store import Features
 from kinesic.data.types import Extent
+from kinesic.train.heads.alignment import covered, on_steps, step_edges
 
 
 @given(st.sampled_from([2, 5, 29.97, 30, 120]), st.sampled_from([2.5, 5, 30]), st.integers(1, 200))

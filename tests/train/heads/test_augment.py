@@ -4,12 +4,17 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kinesic.train.heads.augment import ModalityTraits, augment_time, augment_values, redundancy
+from kinesic.data.recipe import Recipe
+from kinesic.train.heads.augment import ModalityTraits, augment_time, augment_values
 from kinesic.train.heads.dataset import rounded_up
 from kinesic.train.heads.settings import TrainSettings
 from kinesic.train.heads.splicing import splice_share
 from kinesic.train.heads.targets import Targets
 from kinesic.train.heads.windows import Window
+
+
+def redundancy(width, *, signal, clips):
+    return ModalityTraits.of(Recipe(view="signal" if signal else "colour"), width, clips=clips).redundancy
 
 
 def targets_of(labels, background=0):

@@ -60,7 +60,9 @@ def test_grb_equals_non_local_attention_written_out():
 def test_new_blocks_start_as_the_identity(refinement):
     body, frames = timm.create_model("resnet10t", num_classes=0).eval(), torch.randn(8, 3, 32, 32)
     network = TSN(LastMap(body), TSNConfig(("a", "b"), 4, (2, 3, 4, 5), KERNELS, None, refinement))
-    torch.testing.assert_close(network.embed(frames), body(frames).unflatten(0, (2, 4)).mean(dim=1))
+    torch.testing.assert_close(
+        network.forward_features(frames), body(frames).unflatten(0, (2, 4)).mean(dim=1)
+    )
 
 
 @pytest.mark.parametrize("name", ["resnet10t", "test_efficientnet", "test_convnext", "test_vit"])
@@ -87,20 +89,19 @@ def test_one_frame_comes_from_each_segment(count, segments):
 
 
 @given(count=st.integers(1, 200), limit=st.integers(2, 20))
-def test_the_cache_keeps_evenly_spread_frames_within_its_room(tmp_path_factory, count, most):
+def test_the_cache_keeps_evenly_spread_frames_within_its_room(tmp_path_factory, count, limit):
     path, numbers = tmp_path_factory.mktemp("reel") / "frames", np.arange(count)
-    reel = FrameCacheWriter(path, most)
+    reel = FrameCacheWriter(path, limit)
     reel.add(Chunk("", numbers, numbers / 10, numbers.astype(np.uint8)[:, None], np.ones(count)))
     slots, frames, _ = map(list, zip(*reel.kept, strict=True))
-    assert path.stat().st_size <= most
+    assert path.stat().st_size <= limit
     assert np.fromfile(path, np.uint8)[slots].tolist() == frames
     assert frames == list(range(0, count, frames[1] if count > 1 else 1))
-    assert len(frames) >= min(count, most // 2)
+    assert len(frames) >= min(count, limit // 2)
 
 
 def test_a_mirror_turns_flow_around():
     pictures = np.arange(24, dtype=np.uint8).reshape(2, 2, 2, 3)
-    mirrored = pictures.copy()
-    Augmentation(0, True, 1, np.random.default_rng(2)).draw(mirrored.shape[1])(mirrored)
+    mirrored = Augmentation(None, True, slice(1))(pictures)
     assert (mirrored[1] == pictures[1, :, ::-1]).all()
     assert (mirrored[0, ..., 0] == 255 - pictures[0, :, ::-1, 0]).all()

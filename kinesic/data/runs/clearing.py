@@ -9,8 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from kinesic.data.outputs import LEDGER, Outputs, back_up
-from kinesic.data.runs.records import RUN_FILE, fold_folder
-from kinesic.models.encoders.sources import ENCODER_CARD, ENCODER_WEIGHTS
+from kinesic.data.runs.records import CONFIG_FILE, ENCODER_CARD, ENCODER_WEIGHTS, RUN_FILE
 
 SHEETS = ("masks.png", "activations.png")
 # What only a program reads, in a run and in each of its folds.
@@ -19,7 +18,7 @@ _RECORDS = re.compile(
 )
 # What a person may edit, by the command that writes it.
 EDITABLE = {
-    "train": ("config.yaml",),
+    "train": (CONFIG_FILE,),
     "finetune": SHEETS,
     "evaluate": ("predictions.csv", "metrics.json", "report.html"),
     "export": ("model.onnx", "model.onnx.json"),
@@ -41,7 +40,7 @@ def delete_run(folder: Path) -> None:
     for path in _uncorrected(folder):
         path.unlink()
     for path in (folder / name for name in (ENCODER_CARD, ENCODER_WEIGHTS) if (folder / name).is_file()):
-        twin = fold_folder(folder, 0) / path.name  # `finetune` publishes its first fold's.
+        twin = folder / "fold-0" / path.name  # `finetune` publishes its first fold's.
         path.unlink() if twin.is_file() and filecmp.cmp(path, twin, shallow=False) else back_up(path)
     for fold in _folds(folder):
         Outputs("finetune").clear(fold / name for name in SHEETS)

@@ -7,11 +7,14 @@ import json
 import math
 import types
 from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar, Union, cast, get_args, get_origin, get_type_hints
 
 from kinesic.errors import KinesicError, unknown
 
 T = TypeVar("T")
+
+FORMAT_VERSION = 1
 
 Count = Annotated[int, "a whole number from 1", lambda value: value >= 1]
 Whole = Annotated[int, "a whole number from 0", lambda value: value >= 0]
@@ -23,6 +26,15 @@ _WORDS = {int: "a whole number", float: "a number", str: "text", bool: "true or 
 # For each stored dataclass, by key: the field, and whether it was added after format 1.
 _FORMATS: dict[type, dict[str, tuple[dataclasses.Field[Any], bool]]] = {}
 _hints = functools.cache(functools.partial(get_type_hints, include_extras=True))
+
+
+def check_version(path: Path, version: int) -> None:
+    """Refuse a file from a later format than this release reads."""
+    if version > FORMAT_VERSION:
+        raise KinesicError(
+            f"{path} has format version {version}, and this kinesic reads up to {FORMAT_VERSION}. "
+            "Upgrade kinesic to open it."
+        )
 
 
 def file_format(keys: str, *, added: str = "", **renamed: str) -> Callable[[type[T]], type[T]]:
@@ -138,3 +150,11 @@ def _describe(kind: Any) -> str:
     if origin is tuple:
         return "a list" if arguments[-1] is ... else f"a list of {len(arguments)}"
     return _WORDS.get(kind, "a section of keys and values")
+
+
+def flattened(section: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Return the values of nested sections by their dotted keys."""
+    found: dict[str, Any] = {}
+    for key, value in section.items():
+        found |= flattened(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {prefix + key: value}
+    return found

@@ -1,0 +1,223 @@
+"""The run folder. A training starts or resumes in it, but never writes over another run's results.
+
+RUN/config.yaml                the resolved configuration
+RUN/run.json                   a `Run`
+RUN/fold-N/model.safetensors   weights, normalisation and decoding statistics
+RUN/fold-N/result.json         a `FoldResult`, written last: the fold is finished once it is there
+RUN/encoders/<weights hash>/   a copy of each encoder that was a local file
+"""
+
+import contextlib
+import dataclasses
+import json
+import logging
+import shutil
+import sys
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import safetensors
+import yaml
+
+from kinesic.data.files import atomic_write, write_text
+from kinesic.data.outputs import Outputs
+from kinesic.data.recipe import Recipe
+from kinesic.data.runs.clearing import delete_run, in_the_way, move_run_aside
+from kinesic.data.runs.records import (
+    CONFIG_FILE,
+    ENCODER_CARD,
+    ENCODER_WEIGHTS,
+    RESULT_FILE,
+    RUN_FILE,
+    FoldResult,
+    Run,
+    read_record,
+    write_record,
+)
+from kinesic.errors import KinesicError, listing
+from kinesic.schema import flattened
+
+log = logging.getLogger(__name__)
+
+# The prefixes of settings that do not change the model. Recipes are compared as the stores have them.
+INCIDENTAL = ("defaults", "device", "ignore", "extract", "modalities", "train.cache_mb", "train.trusted")
+
+
+class RunDir:
+    """The folder at `path`, which need not exist yet."""
+
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path)
+
+    def __str__(self) -> str:
+        return str(self.path)
+
+    @property
+    def exists(self) -> bool:
+        """Whether a training has been started here."""
+        return (self.path / RUN_FILE).is_file()
+
+    def fold(self, number: int) -> Path:
+        """Return the folder of one fold, counted from 0."""
+        return self.path / f"fold-{number}"
+
+    def started(self) -> Run | None:
+        """Read the run, finished or not, if there is one."""
+        return read_record(self.path / RUN_FILE, Run) if self.exists else None
+
+    def read(self) -> Run:
+        """Read a run whose training has finished."""
+        if not (run := self.started()):
+            raise KinesicError(f"{self} is not a run: it has no run.json. Make one with `kinesic run`.")
+        if self.unfinished_folds(run):
+            raise KinesicError(
+                f"{self} is not usable yet: its training did not finish. "
+                "Repeat the command that started it, and it will resume."
+            )
+        return run
+
+    def unfinished_folds(self, run: Run) -> list[int]:
+        return [n for n in range(len(run.splits)) if not (self.fold(n) / RESULT_FILE).is_file()]
+
+    def results(self) -> list[FoldResult]:
+        """Read the result of every fold."""
+        return [read_record(self.fold(n) / RESULT_FILE, FoldResult) for n in range(len(self.read().splits))]
+
+    def write_result(self, number: int, result: FoldResult) -> None:
+        """Finish a fold."""
+        write_record(self.fold(number) / RESULT_FILE, result)
+
+    def keep_encoders(self, recipes: Iterable[Recipe]) -> None:
+        """Copy in the encoders that are local files, so that the run can be moved."""
+        for recipe in recipes:
+            source, copy = Path(recipe.encoder or ""), self._encoder_copy(recipe)
+            if not (source.is_absolute() and source.exists()):
+                continue
+            for name in (ENCODER_WEIGHTS, ENCODER_CARD) if source.is_dir() else ("",):
+                if not (copy / name).exists():
+                    with atomic_write(copy / name) as temp:
+                        shutil.copyfile(source / name, temp)
+
+    def with_own_encoder(self, recipe: Recipe) -> Recipe:
+        """Point a recipe to the run's copy of its encoder, if there is one."""
+        copy = self._encoder_copy(recipe)
+        return dataclasses.replace(recipe, encoder=str(copy)) if recipe.encoder and copy.exists() else recipe
+
+    def _encoder_copy(self, recipe: Recipe) -> Path:
+        return (
+            self.path.resolve() / "encoders" / (recipe.weights or "")[:16] / Path(recipe.encoder or "").name
+        )
+
+    def check_free(self) -> None:
+        """Refuse a place where training would replace what it did not make, even with --overwrite."""
+        if self.path.exists() and not self.path.is_dir():
+            raise KinesicError(f"{self} is a file. Name a folder with -o.")
+        if not self.exists and (taken := listing(path.name for path in in_the_way(self.path))):
+            raise KinesicError(
+                f"{self} is not a run, and training would replace its {taken}. Choose another folder."
+            )
+
+    def check_settings(self, config: Mapping[str, Any]) -> None:
+        """Refuse a folder that holds a run with other settings, or files that are no run's."""
+        self.check_free()
+        if (earlier := self.started()) and (changes := _changes(earlier, config)):
+            raise KinesicError(
+                f"{self} holds a run with other settings: {changes}. "
+                "Choose another folder, or replace the run with --overwrite."
+            )
+
+    def holds_settings(self, config: Mapping[str, Any]) -> bool:
+        """Tell whether a sound run with these settings has been started here."""
+        with contextlib.suppress(KinesicError):
+            return (earlier := self.started()) is not None and not _changes(earlier, config)
+        return False
+
+    @contextlib.contextmanager
+    def lock(self) -> Iterator[None]:
+        """Keep other trainings out. The lock dies with its process. Without locks, work goes on."""
+        self.check_free()
+        self.path.mkdir(parents=True, exist_ok=True)
+        with (self.path / ".lock").open("a") as file:
+            try:
+                _lock(file.fileno())
+            except (BlockingIOError, PermissionError):
+                fix = "Wait for it, stop it, or choose another folder."
+                raise KinesicError(f"Another training is writing to {self}. {fix}") from None
+            except OSError:
+                log.debug("%s cannot be locked.", self)
+            yield
+
+    def start(self, run: Run, *, overwrite: bool) -> None:
+        """Make the folder ready for `run`, keeping what a stopped call with the same data has finished.
+
+        If the data have changed, the earlier model is moved aside into `earlier-N`.
+        """
+        self.check_free()
+        if overwrite and self.exists and not self._can_resume(run):
+            self._spare_encoders(run)
+            delete_run(self.path)
+        elif earlier := self.started():
+            self.check_settings(run.config)
+            same_data, first_release = earlier.has_data_of(run), _is_from_first_release(earlier)
+            if not same_data or (first_release and self.unfinished_folds(run)):
+                self._spare_encoders(run)
+                cause = (
+                    "kinesic 1.0 left it unfinished"
+                    if same_data
+                    else "the labels, features or split have changed"
+                )
+                log.info("The earlier model is moved to %s, since %s.", move_run_aside(self.path), cause)
+            elif first_release:
+                run = dataclasses.replace(earlier, config=earlier.config | {"ignore": run.config["ignore"]})
+        write_record(self.path / RUN_FILE, run)
+        outputs, config = Outputs("train"), self.path / CONFIG_FILE
+        if not config.exists() or outputs.is_own(config):
+            with outputs.writing():
+                write_text(config, yaml.safe_dump(run.config, sort_keys=False, allow_unicode=True))
+
+    def _can_resume(self, run: Run) -> bool:
+        """Tell whether this very run is here, stopped but sound, so that --overwrite need not restart it."""
+        earlier = self.unfinished_folds(run) and self.holds_settings(run.config) and self.started()
+        if not earlier or _is_from_first_release(earlier) or not earlier.has_data_of(run):
+            return False
+        try:
+            for path in self.path.glob("fold-*/[!.]*.safetensors"):
+                safetensors.safe_open(path, "np")
+        except safetensors.SafetensorError:
+            return False
+        return True
+
+    def _spare_encoders(self, run: Run) -> None:
+        """Refuse to clear away the encoder that a head's features come from, or that is being fine-tuned."""
+        home = self.path.resolve()
+        for name, recipe in run.recipes.items():
+            source = Path(recipe.encoder or "")
+            if source == home or any(map(source.is_relative_to, in_the_way(home))):
+                loss = f"{self} holds the encoder of {name}, which a new run there would lose."
+                raise KinesicError(f"{loss} Choose another folder.")
+
+
+def _changes(earlier: Run, config: Mapping[str, Any]) -> str:
+    """List the settings that differ. One that was added since the earlier run does not."""
+    before, now = flattened(earlier.config), flattened(config)
+    keys = (
+        key for key in now if key in before and before[key] != now[key] and not key.startswith(INCIDENTAL)
+    )
+    return "; ".join(f"{key} {json.dumps(before[key])} → {json.dumps(now[key])}" for key in keys)
+
+
+def _is_from_first_release(run: Run) -> bool:
+    """Heads from 1.0, which had no splicing, can be kept but not trained further."""
+    return run.kind == "head" and "splice" not in run.config["train"]
+
+
+def _lock(descriptor: int) -> None:
+    if sys.platform == "win32":
+        import msvcrt
+
+        msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
+    else:
+        import fcntl
+
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -1,0 +1,69 @@
+"""The default modalities, and the former defaults that older folders keep.
+
+To change a default, raise `REVISION`, and enter the old value in `FORMER_DEFAULTS` under the old revision.
+"""
+
+import contextlib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from kinesic.data.recipe import Recipe
+from kinesic.data.runs.records import RUN_FILE, Run, read_record
+from kinesic.errors import KinesicError
+
+REVISION = 2
+# What each revision had otherwise than the next. Revision 1 is kinesic 1.0.
+FORMER_DEFAULTS: dict[int, dict[str, Any]] = {
+    1: {
+        "head.centre": 0.8,
+        "modalities.picture.size": None,
+        "modalities.picture.precision": "auto",
+        "modalities.flow.size": None,
+    },
+}
+
+DEFAULT_MODALITIES: dict[str, dict[str, Any]] = {
+    "picture": {"encoder": "resnet50.tv_in1k", "stage": 3, "pooling": "change"},
+    "flow": {"view": "flow", "fps": 10, "pooling": "directions", "grid": 6},
+}
+
+# What makes the defaults quick on a laptop. It is for them alone: another encoder keeps its own size.
+ECONOMIES: dict[str, dict[str, Any]] = {
+    "picture": {"size": 128, "precision": "fastest"},
+    "flow": {"size": 64},
+}
+
+
+def revision_of(folder: Path) -> int:
+    """Return the revision of the defaults that a run or a sweep was made with. A new one gets today's."""
+    revisions = [REVISION]
+    for path in (path for place in ("", "tuned/*/*/", "runs/*/") for path in folder.glob(place + RUN_FILE)):
+        with contextlib.suppress(KinesicError):  # A damaged run is refused when it is opened.
+            revisions.append(read_record(path, Run).config.get("defaults", 1))
+    return min(revisions)
+
+
+def former_defaults(revision: int) -> dict[str, Any]:
+    """Return, by dotted key, the defaults of a revision that are not today's."""
+    return {key: old for n in reversed(range(revision, REVISION)) for key, old in FORMER_DEFAULTS[n].items()}
+
+
+def default_recipe(name: str, recipe: Recipe, revision: int, stored: Sequence[Recipe]) -> dict[str, Any]:
+    """Return the keys of a default modality that depend on its folder, given the recipes stored there.
+
+    A key whose default has ever changed keeps its stored value. Extraction itself keeps the precision.
+    """
+    prefix = f"modalities.{name}."
+    former, changed = (
+        {key.removeprefix(prefix): old for key, old in former_defaults(n).items() if key.startswith(prefix)}
+        for n in (revision, 1)
+    )
+    like = [
+        each
+        for each in stored
+        if each.encoder == recipe.encoder and (each.encoder or each.view == recipe.view)
+    ]
+    like.sort(key=lambda each: (each.stage, each.pooling) != (recipe.stage, recipe.pooling))
+    held = {key: getattr(each, key) for each in like[:1] for key in changed if key != "precision"}
+    return ECONOMIES.get(name, {}) | former | held

@@ -1,0 +1,56 @@
+"""A sweep's folder. Its runs and stores are found by the settings that they hold, and not by their names."""
+
+import contextlib
+from dataclasses import replace
+from pathlib import Path
+
+from kinesic.data.names import safe_name
+from kinesic.data.recipe import Recipe
+from kinesic.data.runs.run_dir import RunDir
+from kinesic.data.store import Store
+from kinesic.errors import KinesicError
+from kinesic.extract.weights import full_name
+from kinesic.pipeline.config import Config, resolve
+from kinesic.pipeline.sweep.variants import settings_digest
+from kinesic.schema import digest_of
+
+
+class SweepDir:
+    """Gives each variant a run and a features folder, and reuses any that has the same settings."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._runs: dict[str, RunDir] = {}
+        self._stores: dict[tuple[str, str], Path] = {}
+        for run_dir in map(RunDir, sorted(path.glob("runs/*/"))):
+            with contextlib.suppress(KinesicError):  # A damaged run or store is refused if it is used.
+                if run := run_dir.started():
+                    self._runs[settings_digest(resolve({"config": [{"defaults": 1}, run.config]}))] = run_dir
+        for file in sorted(path.glob("features-*/[!.]*.h5")):
+            with contextlib.suppress(KinesicError), Store(file) as store:
+                self._stores[file.stem, _request(store.recipe)] = file
+
+    def run_dir(self, name: str, config: Config) -> RunDir:
+        digest = settings_digest(config)
+        return self._runs.get(digest) or RunDir(
+            self.path / "runs" / safe_name(f"{name[:60]}-{digest[:8]}".lower())
+        )
+
+    def features(self, recipes: dict[str, Recipe], config: Config) -> Path:
+        """Return a variant's features folder, and link into it the stores that others have already made."""
+        home = self.path / f"features-{digest_of(config.modalities, 8)}"
+        home.mkdir(parents=True, exist_ok=True)
+        for name, recipe in recipes.items():
+            # A published store never changes, so two folders can share the file.
+            with contextlib.suppress(OSError):
+                file = home / f"{name}.h5"
+                file.hardlink_to(self._stores.setdefault((name, _request(recipe)), file))
+        return home
+
+
+def _request(recipe: Recipe) -> str:
+    """Digest a recipe as it was asked for, without what extraction fills in."""
+    encoder = recipe.encoder and full_name(recipe.encoder)
+    return digest_of(
+        replace(recipe, encoder=encoder, weights=None, trained_on=None, calibration=None, channels=None)
+    )

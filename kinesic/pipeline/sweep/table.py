@@ -1,0 +1,68 @@
+"""Ranks a sweep's variants, and writes its table."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from kinesic.data.tables.table import write_table
+from kinesic.evaluate.pages import write_page
+from kinesic.evaluate.text_table import text_table
+
+# Variants are ranked by the mean of these on the validation recordings.
+RANKED_BY = {"segment": ("accuracy", "edit", "f1@10"), "classify": ("accuracy",)}
+
+
+@dataclass(frozen=True)
+class Variant:
+    """One row: the mean and standard deviation over seeds of `validation`, and of each test score."""
+
+    name: str
+    scores: dict[str, tuple[float, float]]
+    runs: tuple[Path, ...]
+
+    @classmethod
+    def of(cls, name: str, runs: Mapping[Path, dict[str, float]]) -> "Variant":
+        """Sum up the scores of a variant's run for each seed."""
+        table = np.array([list(scores.values()) for scores in runs.values()])
+        summary = zip(
+            table.mean(axis=0).tolist(), table.std(axis=0, ddof=len(runs) > 1).tolist(), strict=True
+        )
+        return cls(name, dict(zip(next(iter(runs.values())), summary, strict=True)), tuple(runs))
+
+    def cells(self) -> list[str]:
+        spelling = "{:.1f} ± {:.1f}" if len(self.runs) > 1 else "{:.1f}"
+        return [self.name, *(spelling.format(*pair) for pair in self.scores.values())]
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """The variants, best on validation data first, and the table that holds them."""
+
+    variants: tuple[Variant, ...]
+    csv: Path
+    html: Path
+    failures: tuple[object, ...]
+
+    def __str__(self) -> str:
+        lines = text_table(
+            ["variant", *self.variants[0].scores][:5], [row.cells()[:5] for row in self.variants]
+        )
+        return "\n".join([*lines, f"Table: {self.html}"])
+
+
+def write_sweep(result: Sweep, ranked_by: Sequence[str]) -> None:
+    """Write sweep.csv and sweep.html."""
+    scores, rows = list(result.variants[0].scores), []
+    for rank, row in enumerate(result.variants, 1):
+        values = (round(value, 2) for pair in row.scores.values() for value in pair)
+        rows.append([rank, row.name, len(row.runs), *values, row.runs[0].name])
+    names = [f"{name}{suffix}" for name in scores for suffix in ("", "_sd")]
+    write_table(result.csv, ["rank", "variant", "seeds", *names, "run"], rows)
+    header, cells = ["variant", *scores], [row.cells() for row in result.variants]
+    note = (
+        f"Ranked on the validation recordings, by {', '.join(ranked_by)}. The other columns are test scores, "
+        "in percent, as a mean ± standard deviation over seeds."
+    )
+    write_page(result.html, "table.html", title=result.html.parent.name, note=note, header=header, rows=cells)
