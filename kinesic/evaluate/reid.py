@@ -12,36 +12,26 @@ QUERIES_AT_ONCE = 256
 
 
 def rank_scores(
-    query: np.ndarray,
-    gallery: np.ndarray,
-    *,
-    query_identities: Sequence[object],
-    gallery_identities: Sequence[object],
-    query_cameras: Sequence[object],
-    gallery_cameras: Sequence[object],
+    embeddings: np.ndarray, identities: Sequence[object], cameras: Sequence[object], queries: np.ndarray
 ) -> dict[str, float]:
     """Return `rank1`, `rank5`, `rank10`, `rank20` and `map` in percent, and the number of `queries` scored.
 
-    The gallery is ranked by Euclidean distance. Identity -1, and the query's identity on the query's camera,
-    take no rank. A camera of None equals no other. A query that is left with no match is not scored.
-
-    Args:
-        query: (queries, width) embeddings.
-        gallery: (items, width) embeddings.
+    The gallery is all the (items, width) `embeddings`, and `queries` is a mask over them. It is ranked by
+    Euclidean distance. Identity -1, the query itself, and its identity on its camera take no rank. A camera
+    of None equals no other. A query that is left with no match is not scored.
     """
-    if not (np.isfinite(query).all() and np.isfinite(gallery).all()):
+    if not np.isfinite(embeddings).all():
         raise KinesicError("Some embeddings are not finite, so they cannot be ranked. Train again.")
-    identities, cameras = np.array(gallery_identities, str), np.array(gallery_cameras, str)
-    gallery, ranked = gallery.astype(np.float64), identities != JUNK
-    lengths = np.square(gallery).sum(1)
+    identity = np.array(identities, str)
+    camera = np.array([f"item {row}" if name is None else name for row, name in enumerate(cameras)], str)
+    gallery, ranked = embeddings.astype(np.float64), identity != JUNK
+    norms = np.square(gallery).sum(1)
     firsts, precisions = [], []
-    for start in range(0, len(query), QUERIES_AT_ONCE):
-        # A query's own length adds the same to all its distances.
-        for row, distances in enumerate(
-            lengths - 2 * query[start : start + QUERIES_AT_ONCE] @ gallery.T, start
-        ):
-            same, camera = identities == str(query_identities[row]), query_cameras[row]
-            kept = ranked if camera is None else ranked & ~(same & (cameras == str(camera)))
+    for batch in np.array_split(np.flatnonzero(queries), queries.sum() // QUERIES_AT_ONCE + 1):
+        # A query's own norm adds the same to all its squared distances.
+        for row, distances in zip(batch, norms - 2 * gallery[batch] @ gallery.T, strict=True):
+            same = identity == identity[row]
+            kept = ranked & ~(same & (camera == camera[row]))
             hits = np.flatnonzero(same[kept][np.argsort(distances[kept], kind="stable")])
             if len(hits):
                 firsts.append(hits[0])

@@ -6,16 +6,11 @@ from kinesic.evaluate.reid import rank_scores
 
 
 def ranked(identities, cameras, *, queries=(7,), camera=1):
-    """Score queries against a gallery that is given nearest first."""
-    gallery = 5 + np.arange(len(identities), dtype=np.float32)[:, None]
-    return rank_scores(
-        np.full((len(queries), 1), 5.0),
-        gallery[::-1],
-        query_identities=queries,
-        gallery_identities=identities[::-1],
-        query_cameras=[camera] * len(queries),
-        gallery_cameras=cameras[::-1],
-    )
+    """Score queries against a gallery that is given nearest first. The queries join the gallery."""
+    embeddings = 5 + np.r_[np.arange(len(identities), 0, -1), [0] * len(queries)][:, None]
+    is_query = np.arange(len(embeddings)) >= len(identities)
+    cameras = [*cameras[::-1], *[camera] * len(queries)]
+    return rank_scores(embeddings, [*identities[::-1], *queries], cameras, is_query)
 
 
 def test_miss_hit_miss_hit():
@@ -25,11 +20,16 @@ def test_miss_hit_miss_hit():
 
 
 def test_queries_without_a_match_are_left_out():
-    scores = ranked([7, 7, 1], [2] * 3, queries=[7, 9, -1] * 100)
+    scores = ranked([7, 7, 1], [2] * 3, queries=[7, -1, -1] * 100)
     assert (scores["map"], scores["queries"]) == (100, 100)
+    assert ranked([7, 1], [2, 2], queries=[7, 9])["queries"] == 1
     with pytest.raises(KinesicError, match="another camera"):
         ranked([7], [1])
 
 
 def test_unknown_cameras_exclude_nothing():
     assert ranked([7, 1], [None, None], camera=None)["rank1"] == 100
+
+
+def test_a_query_never_finds_itself():
+    assert ranked([1, 7], [None, None], camera=None)["rank1"] == 0
