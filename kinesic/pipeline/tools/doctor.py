@@ -15,7 +15,7 @@ import numpy as np
 import kinesic
 from kinesic.data.types import Stream
 from kinesic.data.video.reader import open_video
-from kinesic.errors import KinesicError, command
+from kinesic.errors import KinesicError
 from kinesic.extract.weights import local_weights, weights_folder
 from kinesic.machine import cache_folder, cores, has_bf16, has_nvidia_driver, usable_gpus
 from kinesic.models.encoders.sources import SHORT_NAMES
@@ -70,16 +70,13 @@ class DoctorReport:
     fixes: tuple[str, ...]
 
     def __str__(self) -> str:
+        devices = [f"{name}: {of}; {', '.join(self.precisions[name])}" for name, of in self.devices.items()]
+        states = {name: "installed" if there else "absent" for name, there in self.extras.items()}
         sections = {
             "Versions": [", ".join(f"{name} {version}" for name, version in self.versions.items())],
-            "Devices": [
-                f"{name}: {text}; {', '.join(self.precisions[name])}" for name, text in self.devices.items()
-            ],
+            "Devices": devices,
             "Codecs": [", ".join(name if works else f"no {name}" for name, works in self.codecs.items())],
-            "Extras": [
-                f"{name}: {'installed' if there else 'absent'} ({EXTRAS[name][1]})"
-                for name, there in self.extras.items()
-            ],
+            "Extras": [f"{name}: {state} ({EXTRAS[name][1]})" for name, state in states.items()],
             "Weights": [f"{name}: {file}" for name, file in self.weights.items()] or ["none"],
             "To fix": list(self.fixes) or ["nothing"],
         }
@@ -92,46 +89,35 @@ def doctor() -> DoctorReport:
 
     extras = {name: bool(importlib.util.find_spec(module)) for name, (module, _) in EXTRAS.items()}
     gpus, gpu_fault = usable_gpus() if has_nvidia_driver() else ((), "")
-    found = {"cpu": f"{cores()} cores, {torch.backends.cpu.get_cpu_capability()}"}
+    devices = {"cpu": f"{cores()} cores, {torch.backends.cpu.get_cpu_capability()}"}
     precisions = {"cpu": ("fp32", *["bf16"] * has_bf16(), *["int8"] * extras["cpu"])}
     for name in gpus:
         gpu = torch.cuda.get_device_properties(name)
-        found[name] = f"{gpu.name}, {gpu.total_memory / 2**30:.0f} GiB"
+        devices[name] = f"{gpu.name}, {gpu.total_memory / 2**30:.0f} GiB"
         precisions[name] = ("fp32", "fp16", *["bf16"] * (gpu.major >= 8))
     codecs = {name: _decodes(base64.b64decode(sample)) for name, sample in SAMPLES.items()}
     codecs["MJPEG"] = _decodes(cv2.imencode(".jpg", np.zeros((64, 64), np.uint8))[1].tobytes())
     names = sorted({*SHORT_NAMES.values(), *(file.stem for file in weights_folder().glob("*.safetensors"))})
-    cache = next(
-        folder
-        for folder in (cache_folder().absolute(), *cache_folder().absolute().parents)
-        if folder.exists()
-    )
-
-    problems = {
-        gpu_fault: bool(gpu_fault),
-        "Extraction on a CPU is faster with OpenVINO. In kinesic's folder, run: pip install '.[cpu]'": (
-            not gpus and not extras["cpu"]
-        ),
-        "PyAV lacks a codec. Run: pip install --force-reinstall --only-binary av av": not all(
-            codecs.values()
-        ),
-        f"The default weights are not here. Where there is a network, run: {command('fetch')}": (
-            not all(map(local_weights, encoders_of(None)))
-        ),
-        f"{cache_folder()} cannot be written. Set KINESIC_CACHE to a folder that can.": not os.access(
-            cache, os.W_OK
-        ),
+    weights = {name: file for name in names if (file := local_weights(name))}
+    versions = {
+        "kinesic": kinesic.__version__,
+        "Python": platform.python_version(),
+        "OpenCV": cv2.__version__,
     }
-    return DoctorReport(
-        {"kinesic": kinesic.__version__, "Python": platform.python_version(), "OpenCV": cv2.__version__}
-        | {name: importlib.metadata.version(name) for name in ("torch", "timm", "av", "h5py")},
-        found,
-        precisions,
-        codecs,
-        extras,
-        {name: file for name in names if (file := local_weights(name))},
-        tuple(fix for fix, needed in problems.items() if needed),
-    )
+    versions |= {name: importlib.metadata.version(name) for name in ("torch", "timm", "av", "h5py")}
+
+    fixes = [gpu_fault] if gpu_fault else []
+    if not gpus and not extras["cpu"]:
+        install = "In kinesic's folder, run: pip install '.[cpu]'"
+        fixes.append(f"Extraction on a CPU is faster with OpenVINO. {install}")
+    if not all(codecs.values()):
+        fixes.append("PyAV lacks a codec. Run: pip install --force-reinstall --only-binary av av")
+    if not all(map(local_weights, encoders_of(None))):
+        fixes.append("The default weights are not here. Where there is a network, run: kinesic fetch")
+    cache = cache_folder().absolute()
+    if not os.access(next(folder for folder in (cache, *cache.parents) if folder.exists()), os.W_OK):
+        fixes.append(f"{cache_folder()} cannot be written. Set KINESIC_CACHE to a folder that can.")
+    return DoctorReport(versions, devices, precisions, codecs, extras, weights, tuple(fixes))
 
 
 def _decodes(sample: bytes) -> bool:

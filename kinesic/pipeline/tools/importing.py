@@ -59,7 +59,7 @@ def import_(
     """Write the manifest of a data set.
 
     Args:
-        format: A name in `kinesic.data.formats.READERS`.
+        format: A name in `kinesic.data.datasets.readers.READERS`.
         classes: Keep only these. Other clips are left out, and other segments become background.
         rate: For `mstcn`, the rows per second.
         split: For `mstcn`, the number of the bundles.
@@ -89,22 +89,17 @@ def import_(
         recordings = [each for each in listed if each.streams]
         missing = tuple(each.id for each in listed if not each.streams)
         if not recordings:
-            cause = (
-                f"No media was found for {listing(missing, limit=5)}" if missing else "No recording was found"
-            )
+            ids = listing(missing, limit=5)
+            cause = f"No media was found for {ids}" if missing else "No recording was found"
             raise KinesicError(f"{cause} in {path}. docs/formats.md shows the layout of {format}.")
         _check(path, recordings)
         recordings = _with_test_split(recordings)
         write_manifest(output, recordings)
-    splits = Counter(each.split for each in recordings)
-    return Imported(
-        output,
-        len(recordings),
-        tuple(sorted(_classes(recordings))),
-        len({each.subject for each in recordings if each.subject}),
-        {name: splits[name] for name in ("train", "val", "test") if splits[name]},
-        missing,
-    )
+    counts = Counter(each.split for each in recordings)
+    splits: dict[str, int] = {name: counts[name] for name in ("train", "val", "test") if counts[name]}
+    subjects = {each.subject for each in recordings if each.subject}
+    names = tuple(sorted(_classes(recordings)))
+    return Imported(output, len(recordings), names, len(subjects), splits, missing)
 
 
 def _classes(recordings: list[Recording]) -> set[str]:
@@ -128,18 +123,14 @@ def _check(path: Path, recordings: list[Recording]) -> None:
     counts = Counter(each.id for each in recordings)
     faults = [f"{id} is there {count} times. Keep one" for id, count in counts.items() if count > 1]
     for each in recordings:
-        segments = each.segments or ()
-        faults += [
-            f"{each.id}: {segment.label!r} runs from {segment.start:g} s to {segment.end:g} s. Correct it"
-            for segment in segments
-            if not 0 <= segment.start < segment.end
-        ]
-        faults += [
-            f"{each.id}: {first.label!r} and {second.label!r} overlap at {second.start:g} s. "
-            "Correct it, or choose classes that never overlap with --classes"
-            for first, second in itertools.pairwise(segments)
-            if second.start < first.end
-        ]
+        for part in each.segments or ():
+            if not 0 <= part.start < part.end:
+                times = f"from {part.start:g} s to {part.end:g} s"
+                faults.append(f"{each.id}: {part.label!r} runs {times}. Correct it")
+        for first, second in itertools.pairwise(each.segments or ()):
+            if second.start < first.end:
+                overlap = f"{each.id}: {first.label!r} and {second.label!r} overlap at {second.start:g} s"
+                faults.append(f"{overlap}. Correct it, or choose classes that never overlap with --classes")
     raise_faults(f"{path} cannot be imported", faults)
 
 

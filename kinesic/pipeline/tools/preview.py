@@ -1,9 +1,9 @@
 """The `preview` command."""
 
-import dataclasses
 import itertools
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Unpack
 
@@ -68,12 +68,11 @@ def preview(
     manifest = read_manifest(source, labels=False)
     outputs = Outputs("preview", path, overwrite=overwrite)
     outputs.check([path], input_files(manifest))
-    recipes = {
-        name: each for name, each in recipes_for(manifest, resolve(options)).items() if each.view in VIEWS
-    }
     rows: dict[tuple[str, str | None], list[Tile]] = {}
     failures = []
-    for name, recipe in recipes.items():
+    for name, recipe in recipes_for(manifest, resolve(options)).items():
+        if recipe.view not in VIEWS:
+            continue
         originals, views = [], []
         for recording, share in _moments(manifest.recordings, recipe.stream, frames):
             stream = recording.streams[recipe.stream]
@@ -92,19 +91,15 @@ def preview(
         raise_faults("Nothing could be drawn", [str(failure) for failure in failures])
         raise KinesicError(f"{manifest.path} has no video or frames to preview.")
     with outputs.writing(), atomic_write(path) as temp:
-        _sheet(list(rows.values())).save(temp)
+        _contact_sheet(list(rows.values())).save(temp)
     return Preview(path, tuple(name for _, name in rows if name), tuple(failures))
 
 
 def _moments(recordings: Sequence[Recording], column: str, count: int) -> list[tuple[Recording, float]]:
     """Spread `count` moments over the recordings. Each is a recording and a share of its length."""
     usable = [recording for recording in recordings if column in recording.streams]
-    picks = [(index * len(usable)) // count for index in range(count) if usable]
-    return [
-        (usable[pick], (place + 0.5) / picks.count(pick))
-        for pick in dict.fromkeys(picks)
-        for place in range(picks.count(pick))
-    ]
+    picks = Counter(index * len(usable) // count for index in range(count) if usable)
+    return [(usable[pick], (place + 0.5) / times) for pick, times in picks.items() for place in range(times)]
 
 
 def _look(stream: Stream, share: float, recipe: Recipe) -> tuple[float, np.ndarray, np.ndarray]:
@@ -112,35 +107,28 @@ def _look(stream: Stream, share: float, recipe: Recipe) -> tuple[float, np.ndarr
     end = min(stream.end or np.inf, open_video(stream).declared().end)
     step = 0.1 if isinstance(recipe.fps, str) else 1 / recipe.fps
     moment = stream.start + share * (end - stream.start)
-    # The length is only a hint, so the start is the fallback.
-    for start in (max(stream.start, moment - step), stream.start):
-        ticks, view = (
-            RateSampler(recipe.fps),
-            VIEWS[recipe.view](recipe, recipe.size or (TILE if recipe.encoder else RAW_SIZE)),
-        )
-        due = (
-            (time, load())
-            for _, time, load in open_video(dataclasses.replace(stream, start=start))
-            if ticks.due(time)
-        )
-        try:
-            seconds, picture, seen = [(time, each, view(each)) for time, each in itertools.islice(due, 2)][-1]
-            break
-        except KinesicError:
-            if start == stream.start:
-                raise
+    try:
+        return _view_from(replace(stream, start=max(stream.start, moment - step)), recipe)
+    except KinesicError:  # The length is only a hint, so the start is the fallback.
+        return _view_from(stream, recipe)
+
+
+def _view_from(stream: Stream, recipe: Recipe) -> tuple[float, np.ndarray, np.ndarray]:
+    sampler = RateSampler(recipe.fps)
+    view = VIEWS[recipe.view](recipe, recipe.size or (TILE if recipe.encoder else RAW_SIZE))
+    due = ((time, load()) for _, time, load in open_video(stream) if sampler.due(time))
+    seconds, picture, seen = [(time, each, view(each)) for time, each in itertools.islice(due, 2)][-1]
     return seconds, cv2.cvtColor(in_colour(picture), cv2.COLOR_BGR2RGB), seen
 
 
-def _sheet(rows: list[list[Tile]]) -> Image.Image:
-    across, down = TILE + GAP, TILE + CAPTION + GAP
-    sheet = Image.new("RGB", (GAP + across * max(map(len, rows)), GAP + down * len(rows)), "white")
+def _contact_sheet(rows: list[list[Tile]]) -> Image.Image:
+    width, height = TILE + GAP, TILE + CAPTION + GAP
+    sheet = Image.new("RGB", (GAP + width * max(map(len, rows)), GAP + height * len(rows)), "white")
     pen, font = ImageDraw.Draw(sheet), ImageFont.load_default(13)
     for row, tiles in enumerate(rows):
         for column, (caption, picture) in enumerate(tiles):
-            left, top = GAP + column * across, GAP + row * down
+            left, top = GAP + column * width, GAP + row * height
             pen.text((left, top + 2), caption, "black", font)
-            sheet.paste(
-                ImageOps.pad(Image.fromarray(picture), (TILE, TILE), color="white"), (left, top + CAPTION)
-            )
+            tile = ImageOps.pad(Image.fromarray(picture), (TILE, TILE), color="white")
+            sheet.paste(tile, (left, top + CAPTION))
     return sheet
