@@ -6,7 +6,7 @@ No figure holds a user's text. Names go in the page around it, where the browser
 import colorsys
 import io
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -43,21 +43,12 @@ def learning_curve(results: Sequence[FoldResult], measure: str) -> str:
     """Plot `loss` or `accuracy` by epoch: a line for each fold and side, and a dot at the chosen epoch."""
     axes = _axes("epoch", measure)
     for key, side, colour in ((measure, "training", BLUE), (f"val_{measure}", "validation", ORANGE)):
-        for result in results:
-            values = [epoch.get(key, np.nan) for epoch in result.history]
-            if np.isfinite(values).any():
-                named = side in (line.get_label() for line in axes.lines)
-                axes.plot(
-                    range(1, len(values) + 1),
-                    values,
-                    "o-",
-                    markevery=[min(result.epoch, len(values)) - 1],
-                    markersize=4,
-                    color=colour,
-                    linewidth=1.2,
-                    alpha=1 if len(results) == 1 else 0.65,
-                    label=None if named else side,
-                )
+        axes.set_prop_cycle(color=[colour], alpha=[1 if len(results) == 1 else 0.65], linewidth=[1.2])
+        curves = [([epoch.get(key, np.nan) for epoch in each.history], each.epoch) for each in results]
+        drawn = [(values, chosen) for values, chosen in curves if np.isfinite(values).any()]
+        for number, (values, chosen) in enumerate(drawn):
+            epochs, dot = range(1, len(values) + 1), min(chosen, len(values)) - 1
+            axes.plot(epochs, values, "o-", markevery=[dot], markersize=4, label=None if number else side)
     axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
     if axes.lines:
         axes.legend(frameon=False, fontsize=9, labelcolor=MUTED)
@@ -65,7 +56,7 @@ def learning_curve(results: Sequence[FoldResult], measure: str) -> str:
 
 
 def reliability(bins: Sequence[dict[str, Any]]) -> str:
-    """Plot how often predictions were right against how sure they were."""
+    """Plot the reliability diagram: accuracy against confidence."""
     axes = _axes("confidence", "accuracy")
     confidence, accuracy, size = np.array([[b["confidence"], b["accuracy"], b["count"]] for b in bins]).T
     axes.plot([0, 100], [0, 100], color=MUTED, linewidth=0.8, linestyle=":")
@@ -79,31 +70,29 @@ def scatter(points: np.ndarray, colours: Sequence[str]) -> str:
     axes = _axes("first principal component", "second principal component")
     order = np.random.default_rng(0).permutation(len(points))
     size = 7 if len(points) > 500 else 18
-    across, up = points[order].T
-    axes.scatter(across, up, size, np.array(colours)[order], alpha=0.8, linewidths=0, zorder=3)
+    x, y = points[order].T
+    axes.scatter(x, y, size, np.array(colours)[order], alpha=0.8, linewidths=0, zorder=3)
     return _embed(axes, "png")
 
 
 def heat_map(scores: np.ndarray) -> str:
-    """Paint (channels, times) standard scores, one pixel each."""
+    """Paint (channels, times) z-scores, one pixel each. NaN is left blank."""
     picture = io.BytesIO()
     imsave(picture, scores, vmin=-3, vmax=3, cmap="RdBu_r", format="png")
     return data_url("image/png", picture.getvalue())
 
 
-def _axes(across: str, up: str) -> Axes:
+def _axes(xlabel: str, ylabel: str) -> Axes:
     axes = Figure(figsize=(4.2, 3), layout="constrained").subplots()
-    axes.set_xlabel(across, color=MUTED, fontsize=9)
-    axes.set_ylabel(up, color=MUTED, fontsize=9)
+    axes.set_xlabel(xlabel, color=MUTED, fontsize=9)
+    axes.set_ylabel(ylabel, color=MUTED, fontsize=9)
     axes.tick_params(length=0, labelcolor=MUTED, labelsize=8.5)
     axes.grid(color=RULE, linewidth=0.6)
-    for spine in axes.spines.values():
-        spine.set_visible(False)
+    axes.spines[:].set_visible(False)
     return axes
 
 
 def _embed(axes: Axes, suffix: str) -> str:
-    picture, figure = io.BytesIO(), axes.figure
-    assert isinstance(figure, Figure)
-    figure.savefig(picture, format=suffix, dpi=200, transparent=True)
+    picture = io.BytesIO()
+    cast(Figure, axes.figure).savefig(picture, format=suffix, dpi=200, transparent=True)
     return data_url({"svg": "image/svg+xml", "png": "image/png"}[suffix], picture.getvalue())

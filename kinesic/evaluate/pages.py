@@ -1,7 +1,6 @@
 """Writes pages that are whole in one file, ask the network for nothing, and keep users' text as text."""
 
 import base64
-import functools
 from pathlib import Path
 from typing import Any
 
@@ -13,27 +12,16 @@ from kinesic.evaluate.text_table import cell
 
 
 def write_page(path: Path, template: str, **values: Any) -> None:
-    """Fill one of `templates/` and save it.
-
-    Every page takes a `title`. `table.html` also takes a `note`, a `header` and `rows`.
-    """
-    write_text(path, _environment().get_template(template).render(values))
+    """Fill one of `templates/` and save it. All take a `title`; table.html, a `note`, `header` and `rows`."""
+    loader = jinja2.FileSystemLoader(Path(__file__).with_name("templates"))
+    environment = jinja2.Environment(
+        loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+    environment.filters |= {"cell": cell, "counted": counted}
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "ensure_ascii": False}
+    write_text(path, environment.get_template(template).render(values))
 
 
 def data_url(kind: str, content: bytes) -> str:
     """Return a picture, such as an `image/png`, in the form that a page embeds."""
     return f"data:{kind};base64,{base64.b64encode(content).decode()}"
-
-
-@functools.cache
-def _environment() -> jinja2.Environment:
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters |= {"cell": cell, "counted": counted}
-    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "ensure_ascii": False}
-    return environment

@@ -1,6 +1,5 @@
 """Tables for the terminal."""
 
-import io
 from collections.abc import Sequence
 
 
@@ -14,17 +13,12 @@ def cell(value: object) -> str:
 def text_table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> list[str]:
     """Return the lines of a table, with numbers flush right. Cells are never read as markup, or wrapped."""
     from rich.console import Console
-    from rich.table import Column, Table
+    from rich.table import Table
 
-    columns = (
-        Column(name, justify="left" if isinstance(value, str) else "right")
-        for name, value in zip(header, rows[0] if rows else header, strict=True)
-    )
-    table = Table(*columns, box=None, pad_edge=False, show_header=any(header))
+    table = Table(box=None, pad_edge=False, show_header=any(header))
+    for name, value in zip(header, rows[0] if rows else header, strict=True):
+        table.add_column(name, justify="left" if isinstance(value, str) else "right")
     for row in rows:
         table.add_row(*map(cell, row))
-    text = io.StringIO()
-    Console(file=text, width=10_000, color_system=None, markup=False, emoji=False, force_jupyter=False).print(
-        table
-    )
-    return [line.rstrip() for line in text.getvalue().splitlines()]
+    console = Console(width=10_000, markup=False, emoji=False)
+    return ["".join(part.text for part in line).rstrip() for line in console.render_lines(table, pad=False)]

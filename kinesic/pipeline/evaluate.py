@@ -1,7 +1,7 @@
 """Scores a run, or any tool's predictions, and writes the report."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -14,8 +14,7 @@ from kinesic.data.runs.records import FoldResult, RecordingResult, is_run, read_
 from kinesic.data.types import BACKGROUND, Task
 from kinesic.errors import KinesicError, command, counted, listing, unknown
 from kinesic.evaluate.external import external_results
-from kinesic.evaluate.metrics import TITLES, all_metrics, headline
-from kinesic.evaluate.statistics import class_names
+from kinesic.evaluate.metrics import TITLES, all_metrics, class_names, headline
 from kinesic.evaluate.text_table import text_table
 
 FEW_UNITS = 5
@@ -39,15 +38,10 @@ class Evaluation:
     report_path: Path
 
     def __str__(self) -> str:
-        scores, bounds = headline(self.metrics), self.metrics["intervals"]["bounds"]
-        rows = [
-            [
-                TITLES.get(name, name),
-                value,
-                "({:.1f} to {:.1f})".format(*bounds[name]) if name in bounds else "",
-            ]
-            for name, value in scores.items()
-        ]
+        bounds = self.metrics["intervals"]["bounds"]
+        intervals = {name: f"({low:.1f} to {high:.1f})" for name, (low, high) in bounds.items()}
+        scores = headline(self.metrics).items()
+        rows = [[TITLES.get(name, name), value, intervals.get(name, "")] for name, value in scores]
         lines = [f"  {line}" for line in text_table([""] * 3, rows)]
         first, *notes = self.metrics["notes"]
         return "\n".join([first, *lines, *notes, f"Report: {self.report_path}"])
@@ -74,23 +68,18 @@ def evaluate(
     if predictions is None:
         return _evaluate_run(target, Path(output or target), ignore, overwrite)
     if is_run(target):
-        raise KinesicError(
-            f"{target} is a run, which has its own predictions. Give a manifest, or the run alone."
-        )
+        raise KinesicError(f"{target} is a run, with its own predictions. Give a manifest, or the run alone.")
     if output is None:
         raise KinesicError("Name a folder for the scores and the report, with -o DIR.")
     folder, source = Path(output), Path(predictions)
     refuse_run(folder)
     manifest = read_manifest(target, sources=False)
     if manifest.task is None:
-        raise KinesicError(
-            f"{target} has no truth to score against. Give it a label or an annotations column."
-        )
-    outcomes, notes = external_results(manifest, source, folder)
-    results = [FoldResult(rule="", epoch=0, seed=0, history=(), outcomes=tuple(outcomes))]
-    ignore = [BACKGROUND] if ignore is None else _known(ignore, outcomes)
+        raise KinesicError(f"{target} has no truth to score against. Give it a label or annotations column.")
+    results, notes = external_results(manifest, source, folder)
+    ignore = [BACKGROUND] if ignore is None else _known(ignore, results)
     return write_evaluation(
-        folder, manifest.task, results, ignore=ignore, notes=notes, source=source, overwrite=overwrite
+        folder, manifest.task, [results], ignore=ignore, notes=notes, source=source, overwrite=overwrite
     )
 
 
@@ -106,38 +95,29 @@ def _evaluate_run(target: Path, folder: Path, ignore: Sequence[str] | None, over
         raise KinesicError(f"{target} is not a run. To score predictions against a manifest, use: {example}")
     run = read_run(target)
     results = read_results(target, run)
-    outcomes = [outcome for result in results for outcome in result.outcomes]
-    ignore = run.ignore if ignore is None else _known(ignore, outcomes, run.classes)
+    tested = [each for result in results for each in result.outcomes]
+    ignore = run.ignore if ignore is None else _known(ignore, tested, run.classes)
     if folder.resolve() != target.resolve():
         refuse_run(folder)
         results = [result.moved(target, folder) for result in results]
-    unseen = sorted(class_names(outcome.truth for outcome in outcomes) - {*run.classes, BACKGROUND})
+    unseen = sorted(class_names(each.truth for each in tested) - {*run.classes, BACKGROUND})
     notes = [f"The model never learned {listing(map(repr, unseen))}, which the truth has."] if unseen else []
+    folds = [result.outcomes for result in results]
     return write_evaluation(
-        folder,
-        run.task,
-        results,
-        ignore=ignore,
-        notes=notes,
-        extra_metrics=_own_scores(results),
-        overwrite=overwrite,
+        folder, run.task, folds, ignore=ignore, trained=results, notes=notes, overwrite=overwrite
     )
 
 
-def _own_scores(results: Sequence[FoldResult]) -> dict[str, Any]:
+def _own_scores(trained: Sequence[FoldResult]) -> dict[str, float]:
     """Pool over folds what a network scored for itself: masks, or re-identification."""
-    scored = [result.scores for result in results if result.scores]
+    scored = [fold.scores for fold in trained if fold.scores]
     totals = {name: sum(each[name] for each in scored) for name in (scored[0] if scored else ())}
-    return {
-        name: round(total) if name == "queries" else total / len(scored) for name, total in totals.items()
-    }
+    return {name: round(n) if name == "queries" else n / len(scored) for name, n in totals.items()}
 
 
-def _known(
-    ignore: Sequence[str], outcomes: Sequence[RecordingResult], classes: Sequence[str] = ()
-) -> list[str]:
+def _known(ignore: Sequence[str], results: list[RecordingResult], classes: Sequence[str] = ()) -> list[str]:
     names = [ignore] if isinstance(ignore, str) else list(ignore)
-    known = {BACKGROUND, *classes, *class_names((*each.truth, *each.predicted) for each in outcomes)}
+    known = {BACKGROUND, *classes, *class_names((*each.truth, *each.predicted) for each in results)}
     for name in set(names) - known:
         raise unknown("class to ignore", name, sorted(known))
     return names
@@ -146,63 +126,53 @@ def _known(
 def write_evaluation(
     folder: Path,
     task: Task,
-    results: Sequence[FoldResult],
+    folds: Sequence[Sequence[RecordingResult]],
     *,
-    ignore: Sequence[str],
-    extra_metrics: Mapping[str, Any] | None = None,
+    ignore: Sequence[str] = (),
+    trained: Sequence[FoldResult] = (),
     notes: Sequence[str] = (),
     source: Path | None = None,
     overwrite: bool = False,
 ) -> Evaluation:
-    """Write predictions.csv, metrics.json and report.html. Each outcome's media is relative to `folder`.
+    """Write predictions.csv, metrics.json and report.html. Each recording's media is relative to `folder`.
 
     Args:
-        extra_metrics: Added to the top level of metrics.json. Its floats are shown as scores.
+        trained: How each fold was trained, if the predictions are those of one run.
         notes: Sentences to print with the scores.
         source: The table that the predictions came from. It is left as it is, and no other is written.
     """
-    predictions = {outcome.id: outcome.predicted for result in results for outcome in result.outcomes}
-    if not predictions and not extra_metrics:
+    from kinesic.evaluate.report.report import write_report  # It imports matplotlib, which is slow.
+
+    predictions = {result.id: result.predicted for fold in folds for result in fold}
+    own_scores = _own_scores(trained)
+    if not predictions and not own_scores:
         raise KinesicError(
             f"{folder} has no test recordings, so there is nothing to score. Mark some as test in the "
             "manifest's split column, or train with --folds. The model is ready for `kinesic predict`."
         )
-    metrics = all_metrics(task, results, ignore=ignore)
+    metrics = all_metrics(task, folds, ignore=ignore, trained=trained)
     protocol = list(_protocol(metrics, len(predictions))) if predictions else ["Scores, in percent."]
-    if not all(outcome.subject for result in results for outcome in result.outcomes):
+    if not all(result.subject for fold in folds for result in fold):
         protocol.append(NO_SUBJECTS)
-    metrics |= {**(extra_metrics or {}), "notes": [*protocol, *notes]}
-    result = Evaluation(
-        metrics,
-        folder / "metrics.json",
-        source or folder / "predictions.csv",
-        folder / "report.html",
-    )
-    from kinesic.evaluate.report.report import write_report
-
-    refuse_inputs([result.metrics_path, result.report_path], [source] if source else [])
+    metrics |= {**own_scores, "notes": [*protocol, *notes]}
+    scores, table, report = folder / "metrics.json", folder / "predictions.csv", folder / "report.html"
+    refuse_inputs([scores, report], [source] if source else [])
     with Outputs("evaluate", folder, overwrite=overwrite, reserved=is_run(folder)).writing():
         if source is None:
-            write_predictions(result.predictions_path, predictions)
-        write_text(result.metrics_path, json.dumps(metrics, indent=2, ensure_ascii=False) + "\n")
-        write_report(result.report_path, results, metrics, title=(source or folder).resolve().name)
-    return result
+            write_predictions(table, predictions)
+        write_text(scores, json.dumps(metrics, indent=2, ensure_ascii=False) + "\n")
+        write_report(report, folds, metrics, title=(source or folder).resolve().name, trained=trained)
+    return Evaluation(metrics, scores, source or table, report)
 
 
 def _protocol(metrics: dict[str, Any], total: int) -> Iterator[str]:
     """Say what the scores are of, and how far to trust them."""
     noun, interval = "clip" if metrics["task"] == "classify" else "recording", metrics["intervals"]
     subjects, folds = len(metrics["per_subject"]), len(metrics["per_fold"])
-    yield (
-        f"Scores over {counted(metrics['recordings'], noun)}"
-        + (f" of {counted(subjects, 'subject')}" if subjects else "")
-        + (f" in {folds} folds" if folds > 1 else "")
-        + (
-            f", ignoring {listing(metrics['ignored']) or 'no class'}."
-            if metrics["task"] == "segment"
-            else "."
-        )
-    )
+    of_subjects = f" of {counted(subjects, 'subject')}" if subjects else ""
+    in_folds = f" in {folds} folds" if folds > 1 else ""
+    ignoring = "" if noun == "clip" else f", ignoring {listing(metrics['ignored']) or 'no class'}"
+    yield f"Scores over {counted(metrics['recordings'], noun)}{of_subjects}{in_folds}{ignoring}."
     if interval["bounds"]:
         doubt = ", so few that the true intervals are wider" if interval["units"] < FEW_UNITS else ""
         yield f"The 95% intervals come from resampling {interval['units']:,} {interval['resampled']}{doubt}."

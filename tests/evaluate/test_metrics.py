@@ -9,8 +9,7 @@ from hypothesis import strategies as st
 
 from kinesic.data.runs.records import RecordingResult
 from kinesic.data.types import Extent, Segment
-from kinesic.evaluate.metrics import all_metrics, score
-from kinesic.evaluate.statistics import levenshtein
+from kinesic.evaluate.metrics import all_metrics, levenshtein, score
 from tests.evaluate.outcomes import clip, fold, outcome
 
 A = outcome("--AAAA--BBBBBBBBCCCC", "--AA-A--B-------AACC", id="a", subject="s1")
@@ -58,7 +57,7 @@ def test_unlabelled_frames_go_first():
 
 @pytest.mark.parametrize("outcomes", [[], [outcome("???", "AAA")], [outcome("---", "-A-")]])
 def test_nothing_to_find_gives_no_nan(outcomes):
-    metrics = all_metrics("segment", [fold(*outcomes)], ignore=["background"])
+    metrics = all_metrics("segment", [outcomes], ignore=["background"])
     assert json.loads(json.dumps(metrics, allow_nan=False))["f1@10"] == 0
 
 
@@ -89,8 +88,8 @@ def test_levenshtein_equals_the_plain_table(a, b):
 
 @given(st.integers(0, 10**6))
 def test_f1_equals_its_literal_definition(seed):
-    random = np.random.default_rng(seed)
-    sides = [np.repeat(random.choice(list("AB-"), 60), random.integers(1, 7, 60))[:60] for _ in range(2)]
+    rng = np.random.default_rng(seed)
+    sides = [np.repeat(rng.choice(list("AB-"), 60), rng.integers(1, 7, 60))[:60] for _ in range(2)]
     true, predicted = (
         [(label, set(run)) for label, run in groupby(range(60), side.__getitem__) if label != "-"]
         for side in sides
@@ -112,7 +111,7 @@ def test_clips():
 
 
 def test_detail_comes_from_the_same_counts():
-    metrics = all_metrics("segment", [fold(A), fold(B), fold()], ignore=["background"])
+    metrics = all_metrics("segment", [[A], [B], []], ignore=["background"], trained=[fold()] * 3)
     assert metrics["fold_mean"]["accuracy"] == near(60)
     assert metrics["per_fold"][0] == {
         **metrics["per_subject"]["s1"],
@@ -132,18 +131,18 @@ def test_detail_comes_from_the_same_counts():
 def test_intervals_resample_whole_subjects():
     def interval(subjects):
         clips = [clip("a", "ab"[i % 4 == 0], id=str(i), subject=f"s{i % subjects}") for i in range(400)]
-        return all_metrics("classify", [fold(*clips)], ignore=[])["intervals"]
+        return all_metrics("classify", [clips], ignore=[])["intervals"]
 
     assert interval(1)["resampled"] == "recordings"
     half = 196 * (0.75 * 0.25 / 400) ** 0.5
     assert interval(1)["bounds"]["accuracy"] == pytest.approx([75 - half, 75 + half], abs=0.6)
     assert interval(4)["bounds"]["accuracy"][0] <= 50
-    assert all_metrics("segment", [fold(A)], ignore=[])["intervals"]["bounds"] == {}
+    assert all_metrics("segment", [[A]], ignore=[])["intervals"]["bounds"] == {}
 
 
 def test_calibration_error():
     clips = [clip("a", "a", confidence=1.0), clip("a", "a", confidence=0.75), clip("a", "b", confidence=0.75)]
-    assert all_metrics("classify", [fold(*clips)], ignore=[])["calibration"]["expected_error"] == near(16.67)
+    assert all_metrics("classify", [clips], ignore=[])["calibration"]["expected_error"] == near(16.67)
     frames = outcome("AAAB", "AAAA", confidence=0.95)
-    assert all_metrics("segment", [fold(frames)], ignore=[])["calibration"]["expected_error"] == near(20)
-    assert all_metrics("segment", [fold(A)], ignore=[])["calibration"] is None
+    assert all_metrics("segment", [[frames]], ignore=[])["calibration"]["expected_error"] == near(20)
+    assert all_metrics("segment", [[A]], ignore=[])["calibration"] is None

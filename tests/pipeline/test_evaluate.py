@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from dataclasses import replace
 
 import pytest
 from click.testing import CliRunner
@@ -55,21 +56,21 @@ def test_remarks_name_unlearned_classes_and_unscored_recordings(tmp_path):
     assert "wholly marked ?: 1 recording" in text
 
 
-def test_extra_metrics_stand_alone(tmp_path):
-    result = write_evaluation(tmp_path, "classify", [fold()], ignore=[], extra_metrics={"rank1": 91.25})
+def test_a_networks_own_scores_stand_alone(tmp_path):
+    result = evaluate(make_run(tmp_path, replace(fold(), scores={"rank1": 91.25}), task="classify"))
     assert "rank-1" in str(result)
     assert "accuracy" not in str(result)
     assert "91.2" in result.report_path.read_text()
 
 
 def test_review_list_has_the_disputed_then_the_uncertain():
-    marks = review_list([B, outcome("??AA", "BBAA", confidence=0.4)], clips=False)
-    assert [(mark.row, mark.reason, mark.truth, mark.predicted) for mark in marks] == [
+    items = review_list([B, outcome("??AA", "BBAA", confidence=0.4)], clips=False)
+    assert [(item.row, item.reason, item.truth, item.predicted) for item in items] == [
         (0, "disputed", "B", "A"),
         (1, "uncertain", "?", "B"),
         (1, "uncertain", "A", "A"),
     ]
-    assert (marks[0].start, marks[0].end) == pytest.approx((0.5, 0.8))
+    assert (items[0].start, items[0].end) == pytest.approx((0.5, 0.8))
 
 
 def test_a_corrected_review_file_is_kept_and_stands_in_a_manifest(run):
@@ -88,7 +89,7 @@ def test_a_report_stops_growing(tmp_path, monkeypatch):
 
     def size(count):
         clips = [clip(f"c{i % 400}", f"c{i % 401}", id=f"{i:05}", subject=str(i % 9)) for i in range(count)]
-        return write_evaluation(tmp_path, "classify", [fold(*clips)], ignore=[]).report_path.stat().st_size
+        return write_evaluation(tmp_path, "classify", [clips]).report_path.stat().st_size
 
     assert size(4000) < 1.1 * size(1000)
 
@@ -96,7 +97,7 @@ def test_a_report_stops_growing(tmp_path, monkeypatch):
 @pytest.fixture
 def outside(tmp_path, run):
     """Score edited predictions against the truth of A and B, given the manifest's last column."""
-    written = write_evaluation(run, "segment", [fold(A, B)], ignore=[]).predictions_path
+    written = write_evaluation(run, "segment", [[A, B]]).predictions_path
 
     def score(column="note", cells=("", ""), edit=lambda text: text):
         lines = [f"id,video,video_rate,annotations,{column}"]
@@ -120,6 +121,8 @@ def test_outside_predictions_without_media(outside):
     result = outside()
     assert [result.metrics[name] for name in ("accuracy", "f1@50")] == pytest.approx([56.667, 50], abs=0.001)
     assert "a, b are absent" in str(result)
+    assert "epoch" not in result.metrics["per_fold"][0]
+    assert "How the epoch was chosen" not in result.report_path.read_text()
 
 
 def test_outside_predictions_are_scored_over_the_whole_video(outside, tmp_path):

@@ -19,24 +19,24 @@ from kinesic.errors import KinesicError
 from kinesic.evaluate.metrics import headline
 from kinesic.progress import progress
 
-# A store within both limits is read whole. A larger one is sampled in evenly spread windows.
+# A store within both limits is read whole. A larger one is sampled in evenly spaced windows.
 WHOLE_BYTES = 64 << 20
 WHOLE_RECORDINGS = 2000
 WINDOWS = 256
 
 
-def store_facts(store: Store, *, verify: bool) -> dict[str, Any]:
+def store_summary(store: Store, *, verify: bool) -> dict[str, Any]:
     """Describe a store and check its values: all of them, with their checksums, if `verify` is set."""
     rows = int(store.offsets[-1])
-    whole = verify or (
-        rows * store.width * store.dtype.itemsize <= WHOLE_BYTES and len(store) <= WHOLE_RECORDINGS
-    )
+    small = rows * store.width * store.dtype.itemsize <= WHOLE_BYTES and len(store) <= WHOLE_RECORDINGS
     low, high = np.full((2, store.width), np.nan, np.float32)
-    checked, non_finite = 0, Counter[str]()
-    for id, block in _everything(store) if whole else _sample(store):
+    checked, absent, non_finite = 0, 0, Counter[str]()
+    for id, block in _everything(store) if verify or small else _sample(store):
         values = block.astype(np.float32)
         if (bad := ~np.isfinite(values)).any():
-            non_finite[id] += int(bad.sum())
+            is_absent = np.isnan(values).all(1)  # The extractor found nothing in that frame.
+            absent += int(is_absent.sum())
+            non_finite[id] += int(bad[~is_absent].sum())
             values[bad] = np.nan
         low, high = np.fmin(low, np.fmin.reduce(values)), np.fmax(high, np.fmax.reduce(values))
         checked += len(values)
@@ -54,8 +54,9 @@ def store_facts(store: Store, *, verify: bool) -> dict[str, Any]:
         "source_rates": [min(rates), max(rates)],
         "recipe": to_plain(store.recipe),
         "rows_checked": checked,
-        "non_finite": dict(non_finite),
-        "dead_channels": np.flatnonzero(~(low < high)).tolist() if checked > 1 else [],
+        "absent_rows": absent,
+        "non_finite": {id: count for id, count in non_finite.items() if count},
+        "dead_channels": np.flatnonzero(~(low < high)).tolist() if checked - absent > 1 else [],
         "damaged": store.damaged(store.ids) if verify else None,
     }
 
@@ -77,39 +78,23 @@ def _sample(store: Store) -> Iterator[tuple[str, np.ndarray]]:
             yield id, values
 
 
-def coverage(stores: Mapping[str, Store], manifest: Manifest) -> dict[str, dict[str, Any]]:
-    """Sort the manifest's recordings by their state in each store.
+def coverage(store: Store, manifest: Manifest) -> dict[str, Any]:
+    """Sort the manifest's recordings by their state in a store.
 
     They are `current` (a count), `stale`, `missing`, `unchecked` (stored, but the source cannot be read), or
     have `no_stream`. `extra` ones are in the store alone.
     """
-    pairs = [
-        (name, recording.id, recording.streams[store.recipe.stream])
-        for name, store in stores.items()
-        for recording in manifest.recordings
-        if store.recipe.stream in recording.streams and recording.id in store
-    ]
-    folder = next(iter(stores.values())).path.parent
-    digests = dict(
-        zip((pair[:2] for pair in pairs), fingerprints([p[2] for p in pairs], folder), strict=True)
-    )
-    listed, found = {recording.id for recording in manifest.recordings}, {}
-    for name, store in stores.items():
-        states: dict[str, Any] = {
-            state: [] for state in ("current", "stale", "missing", "unchecked", "no_stream")
-        }
-        for recording in manifest.recordings:
-            if store.recipe.stream not in recording.streams:
-                state = "no_stream"
-            elif recording.id not in store:
-                state = "missing"
-            else:
-                known = {None: "unchecked", store.fingerprint(recording.id): "current"}
-                state = known.get(digests[name, recording.id], "stale")
-            states[state].append(recording.id)
-        extra = [id for id in store.ids if id not in listed]
-        found[name] = states | {"current": len(states["current"]), "extra": extra}
-    return found
+    streams = {each.id: each.streams.get(store.recipe.stream) for each in manifest.recordings}
+    stored = {id: stream for id, stream in streams.items() if stream and id in store}
+    digests = dict(zip(stored, fingerprints(list(stored.values()), store.path.parent), strict=True))
+    return {
+        "current": sum(digest == store.fingerprint(id) for id, digest in digests.items()),
+        "stale": [id for id, digest in digests.items() if digest and digest != store.fingerprint(id)],
+        "missing": [id for id, stream in streams.items() if stream and id not in store],
+        "unchecked": [id for id, digest in digests.items() if not digest],
+        "no_stream": [id for id, stream in streams.items() if not stream],
+        "extra": [id for id in store.ids if id not in streams],
+    }
 
 
 def in_seconds(recording: Recording, stores: Mapping[str, Store], faults: list[str]) -> Recording:
@@ -128,19 +113,15 @@ def in_seconds(recording: Recording, stores: Mapping[str, Store], faults: list[s
     except KinesicError as error:
         faults.append(str(error))
         return dataclasses.replace(recording, segments=None)
-    filled = tuple(
-        sorted([*segments, *background_gaps(segments, timeline.extent)], key=lambda each: each.start)
-    )
-    return dataclasses.replace(recording, segments=filled, unit="seconds")
+    filled = sorted([*segments, *background_gaps(segments, timeline.extent)], key=lambda each: each.start)
+    return dataclasses.replace(recording, segments=tuple(filled), unit="seconds")
 
 
-def manifest_facts(manifest: Manifest, recordings: Sequence[Recording]) -> dict[str, Any]:
+def manifest_summary(manifest: Manifest, recordings: Sequence[Recording]) -> dict[str, Any]:
     """Describe a manifest, given its recordings with their annotations in seconds."""
-    classes: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(int))
+    classes: dict[Any, dict[str, float]] = defaultdict(lambda: defaultdict(int))
     for recording in recordings:
-        if recording.label is not None:
-            classes[recording.label]["recordings"] += 1
-        for label in {segment.label for segment in recording.segments or ()}:
+        for label in {recording.label, *(each.label for each in recording.segments or ())} - {None}:
             classes[label]["recordings"] += 1
         for segment in recording.segments or ():
             classes[segment.label]["segments"] += 1
@@ -162,7 +143,7 @@ def manifest_facts(manifest: Manifest, recordings: Sequence[Recording]) -> dict[
     }
 
 
-def run_facts(folder: Path, run: Run) -> dict[str, Any]:
+def run_summary(folder: Path, run: Run) -> dict[str, Any]:
     """Describe a run, finished or not, with its scores if it has been evaluated."""
     unfinished = unfinished_folds(folder, run)
     folds = [
@@ -175,15 +156,15 @@ def run_facts(folder: Path, run: Run) -> dict[str, Any]:
             scores = headline(json.loads(scored.read_bytes()))
         except (ValueError, KeyError, TypeError) as error:
             raise KinesicError(f"{scored} is damaged. Write it again with `kinesic evaluate`.") from error
+    modalities = {
+        name: {"width": run.widths.get(name), "recipe": to_plain(each)} for name, each in run.recipes.items()
+    }
     return {
         "finished": finished,
         "kind": run.kind,
         "task": run.task,
         "classes": list(run.classes),
-        "modalities": {
-            name: {"width": run.widths.get(name), "recipe": to_plain(recipe)}
-            for name, recipe in run.recipes.items()
-        },
+        "modalities": modalities,
         "folds": folds,
         "scores": scores,
         "config": run.config,

@@ -1,4 +1,4 @@
-"""Words the facts of an inspection as tables and problems, for the terminal and the page alike."""
+"""Lays out the summary of an inspection as tables and problems, for the terminal and the page alike."""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -21,45 +21,36 @@ class Section(NamedTuple):
     rows: list[list[Any]]
 
 
-def tables(facts: dict[str, Any]) -> Iterator[Section]:
-    """Yield the tables of whatever `facts` has: a run, a manifest, stores."""
-    if "run" in facts:
-        yield from _run_tables(facts["run"])
-    if "manifest" in facts:
-        yield from _manifest_tables(facts["manifest"])
-    if stores := facts.get("stores"):
+def tables(summary: dict[str, Any]) -> Iterator[Section]:
+    """Yield the tables of whatever `summary` has: a run, a manifest, stores."""
+    if "folds" in summary.get("run", {}):
+        yield from _run_tables(summary["run"])
+    if "manifest" in summary:
+        yield from _manifest_tables(summary["manifest"])
+    if stores := summary.get("stores"):
         yield from _store_tables(stores)
-    if covered := facts.get("coverage"):
+    if covered := summary.get("coverage"):
         header = ["current", "stale", "missing", "unchecked", "no_stream", "extra"]
         rows = [[name, of["current"], *(len(of[key]) for key in header[1:])] for name, of in covered.items()]
         note = "Unchecked: stored, but the source cannot be read. Extra: stored, but not in the manifest."
         yield Section("Coverage", note, ["store", *(key.replace("_", " ") for key in header)], rows)
-    if probes := facts.get("probes"):
+    if probes := summary.get("probes"):
         note = "The accuracy of ridge regression on sampled rows, cross-validated without test recordings."
         if not all(probes.values()):
             note += " It needs a manifest with two classes or more, in two such recordings or more."
         header = ["store", "accuracy", "always the commonest class", "points", "held apart"]
-        yield Section(
-            "Linear probe", note, header, [[name, *of.values()] for name, of in probes.items() if of]
-        )
+        rows = [[name, *probe.values()] for name, probe in probes.items() if probe]
+        yield Section("Linear probe", note, header, rows)
 
 
 def _run_tables(run: dict[str, Any]) -> Iterator[Section]:
-    if "folds" not in run:
-        return
     model = "A temporal head" if run["kind"] == "head" else "A network over frames"
     note = f"{model}, to {run['task']} {counted(len(run['classes']), 'class')}: {listing(run['classes'])}."
     rows = [[name, each["width"], _recipe(each["recipe"])] for name, each in run["modalities"].items()]
     yield Section("Model", note, ["modality", "width", "recipe"], rows)
     rows = [
-        [
-            str(number),
-            fold["train"],
-            fold["val"],
-            fold["test"],
-            "finished" if fold["finished"] else "unfinished",
-        ]
-        for number, fold in enumerate(run["folds"])
+        [str(number), of["train"], of["val"], of["test"], "finished" if of["finished"] else "unfinished"]
+        for number, of in enumerate(run["folds"])
     ]
     yield Section("Folds", "", ["fold", "train", "val", "test", "training"], rows)
     if scores := run["scores"]:
@@ -71,51 +62,39 @@ def _manifest_tables(manifest: dict[str, Any]) -> Iterator[Section]:
     parts += [f"{manifest['labelled']:,} labelled to {manifest['task']}" if manifest["task"] else "no labels"]
     parts += [counted(len(manifest["subjects"]), "subject")] if manifest["subjects"] else []
     parts += [f"{size:,} {split}" for split, size in manifest["splits"].items()]
-    rows = [
-        [name, of["kind"], of["recordings"], len(of["absent"])] for name, of in manifest["streams"].items()
-    ]
+    streams = manifest["streams"]
+    rows = [[name, of["kind"], of["recordings"], len(of["absent"])] for name, of in streams.items()]
     yield Section("Manifest", f"{', '.join(parts)}.", ["stream", "kind", "recordings", "files absent"], rows)
     if classes := manifest["classes"]:
         keys = ["recordings"] if manifest["task"] == "classify" else ["recordings", "segments", "seconds"]
-        total = sum(of[keys[-1]] for of in classes.values()) or 1
-        rows = [
-            [name, *(of[key] for key in keys), 100 * of[keys[-1]] / total] for name, of in classes.items()
-        ]
+        unit = keys[-1]
+        total = sum(of[unit] for of in classes.values()) or 1
+        rows = [[name, *(of[key] for key in keys), 100 * of[unit] / total] for name, of in classes.items()]
+        rows.sort(key=lambda row: -row[-1])
         note = "Time after the last annotation counts only if a store of the first stream gives the length."
-        yield Section(
-            "Classes",
-            note if "seconds" in keys else "",
-            ["class", *keys, f"% of {keys[-1]}"],
-            sorted(rows, key=lambda row: -row[-1]),
-        )
+        yield Section("Classes", note if unit == "seconds" else "", ["class", *keys, f"% of {unit}"], rows)
 
 
 def _store_tables(stores: dict[str, Any]) -> Iterator[Section]:
-    columns = {"recordings": "recordings", "rows": "rows", "width": "width", "dtype": "type"}
-    columns |= {"seconds": "seconds", "rows_per_second": "rows/s"}
-    rows = [
-        [
-            name,
-            *(store[key] for key in columns),
-            "–".join(dict.fromkeys(f"{rate:.4g}" for rate in store["source_rates"])),
-            store["bytes"] / 1e6,
-        ]
-        for name, store in stores.items()
-    ]
-    yield Section("Stores", "", ["store", *columns.values(), "source rate", "MB"], rows)
-    yield Section(
-        "Recipes", "", ["store", "recipe"], [[name, _recipe(of["recipe"])] for name, of in stores.items()]
-    )
-    rows = []
+    keys = ["recordings", "rows", "width", "dtype", "seconds", "rows_per_second"]
+    sizes, checks = [], []
     for name, of in stores.items():
-        sums = "not read" if of["damaged"] is None else "wrong" if of["damaged"] else "right"
-        rows.append(
-            [name, of["rows_checked"], sum(of["non_finite"].values()), len(of["dead_channels"]), sums]
-        )
+        rates = "–".join(dict.fromkeys(f"{rate:.4g}" for rate in of["source_rates"]))
+        sizes.append([name, *map(of.get, keys), rates, of["bytes"] / 1e6])
+        checksums = "not read" if of["damaged"] is None else "wrong" if of["damaged"] else "right"
+        non_finite = sum(of["non_finite"].values())
+        checks.append([name, of["rows_checked"], non_finite, len(of["dead_channels"]), checksums])
+    header = ["store", "recordings", "rows", "width", "type", "seconds", "rows/s", "source rate", "MB"]
+    yield Section("Stores", "", header, sizes)
+    recipes = [[name, _recipe(of["recipe"])] for name, of in stores.items()]
+    yield Section("Recipes", "", ["store", "recipe"], recipes)
     note = "A dead channel has one value in all the rows checked."
     if sampled := [name for name, of in stores.items() if of["rows_checked"] < of["rows"]]:
         note += f" Only a sample was read of {listing(sampled)}; --verify reads every row."
-    yield Section("Values", note, ["store", "rows checked", "non-finite", "dead channels", "checksums"], rows)
+    if absent := [f"{of['absent_rows']:,} in {name}" for name, of in stores.items() if of["absent_rows"]]:
+        note += f" Absent rows, where the extractor found nothing: {listing(absent)}."
+    header = ["store", "rows checked", "non-finite", "dead channels", "checksums"]
+    yield Section("Values", note, header, checks)
 
 
 def _recipe(recipe: dict[str, Any]) -> str:
@@ -131,28 +110,25 @@ def _recipe(recipe: dict[str, Any]) -> str:
     return ", ".join(words.get(key, f"{key} {value}") for key, value in shown.items())
 
 
-def problems(facts: dict[str, Any]) -> Iterator[str]:
+def problems(summary: dict[str, Any]) -> Iterator[str]:
     """Yield a sentence for each thing that is wrong, with its fix."""
-    yield from facts["unreadable"]
-    if not facts.get("run", {}).get("finished", True):
+    yield from summary["unreadable"]
+    if not summary.get("run", {}).get("finished", True):
         yield "This run is unfinished. Repeat the command that started it, and it will resume."
-    for name, stream in facts.get("manifest", {}).get("streams", {}).items():
+    for name, stream in summary.get("manifest", {}).get("streams", {}).items():
         if stream["absent"]:
             yield f"The {name} file is absent for {listing(stream['absent'])}."
-    for name, store in facts.get("stores", {}).items():
-        states = facts.get("coverage", {}).get(name, {})
-        rebuild, update = (
-            "Rebuild it with `kinesic extract --overwrite`.",
-            "Update it with `kinesic extract`.",
-        )
-        for ids, fault, fix in (
-            (store["damaged"], "fails the checksum of", rebuild),
-            (store["non_finite"], "has non-finite values in", "Check the sources."),
-            (states.get("stale"), "is stale for", update),
-            (states.get("missing"), "is missing", update),
-        ):
-            if ids:
-                yield f"The store {name} {fault} {listing(ids)}. {fix}"
+    for name, store in summary.get("stores", {}).items():
+        states = summary.get("coverage", {}).get(name, {})
+        if ids := store["damaged"]:
+            fix = "Rebuild it with `kinesic extract --overwrite`."
+            yield f"The store {name} fails the checksum of {listing(ids)}. {fix}"
+        if ids := store["non_finite"]:
+            yield f"The store {name} has non-finite values in {listing(ids)}. Check the sources."
+        if ids := states.get("stale"):
+            yield f"The store {name} is stale for {listing(ids)}. Update it with `kinesic extract`."
+        if ids := states.get("missing"):
+            yield f"The store {name} is missing {listing(ids)}. Update it with `kinesic extract`."
 
 
 def as_text(table: Section) -> str:

@@ -1,6 +1,5 @@
 """Lays out report.html. Whatever the size of the test set, the page stays within the limits below."""
 
-import dataclasses
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -19,40 +18,41 @@ MAX_RECORDINGS = 5000
 MAX_SEGMENTS = 400_000
 MAX_ROWS = 300
 MAX_IN_MATRIX = 24
+MAX_CURVES = 30
 
 
-def write_report(path: Path, results: Sequence[FoldResult], metrics: dict[str, Any], *, title: str) -> None:
+def write_report(
+    path: Path,
+    folds: Sequence[Sequence[RecordingResult]],
+    metrics: dict[str, Any],
+    *,
+    title: str,
+    trained: Sequence[FoldResult] = (),
+) -> None:
     """Write the report of `all_metrics`, and for segments the ELAN files of its review list beside it."""
-    outcomes = [outcome for result in results for outcome in result.outcomes]
-    clips = metrics["task"] == "classify"
-    marks = review_list(outcomes, clips=clips)
-    files = {} if clips else write_review(path.parent, outcomes, marks)
     names = list(metrics["fold_mean"])
-    titles = [TITLES[name] for name in names]
     subjects = sorted(metrics["per_subject"].items(), key=lambda item: item[1].get("accuracy", 101))
     classes = sorted(metrics["per_class"].items(), key=lambda item: item[1]["f1"])
-    folds = [
+    fold_rows = [
         [str(number), *map(fold.get, ["recordings", *names, "epoch"]), str(fold["seed"])]
-        for number, fold in enumerate(metrics["per_fold"])
-        if "rule" in fold
+        for number, fold in enumerate(metrics["per_fold"][:MAX_ROWS] if trained else ())
     ]
-    trained = [result for result in results if result.history]
+    plotted = [fold for fold in trained if fold.history][:MAX_CURVES]
     write_page(
         path,
         "report.html",
         title=title,
         metrics=metrics,
-        clips=clips,
         scores=[(name, TITLES.get(name, name), value) for name, value in headline(metrics).items()],
-        titles=titles,
+        titles=[TITLES[name] for name in names],
         subjects=[[name, *map(row.get, ["recordings", *names])] for name, row in subjects[:MAX_ROWS]],
         classes=[[name, *row.values()] for name, row in classes[:MAX_ROWS]],
-        folds=folds[:MAX_ROWS],
-        rules=listing(dict.fromkeys(result.rule for result in results)),
-        curves={key: figures.learning_curve(trained[:30], key) for key in ("loss", "accuracy") if trained},
+        folds=fold_rows,
+        rules=listing(dict.fromkeys(fold.rule for fold in trained)),
+        curves={key: figures.learning_curve(plotted, key) for key in ("loss", "accuracy") if plotted},
         reliability=metrics["calibration"] and figures.reliability(metrics["calibration"]["bins"]),
         **_confusion(metrics),
-        data=_browser_data(path.parent, outcomes, metrics, marks, files),
+        data=_browser_data(path.parent, [result for fold in folds for result in fold], metrics),
     )
 
 
@@ -60,83 +60,65 @@ def _confusion(metrics: dict[str, Any]) -> dict[str, Any]:
     """Return the matrix, cut to the classes in the commonest mistakes, and the first of those mistakes."""
     confusion, classes = metrics["confusion"], metrics["per_class"]
     pairs = Counter({(true, guess): n for true, row in confusion.items() for guess, n in row.items()})
-    mistakes = [(*pair, n) for pair, n in pairs.most_common() if pair[0] != pair[1]]
-    by_trouble = dict.fromkeys([*(name for mistake in mistakes for name in mistake[:2]), *classes])
-    shown = sorted(list(by_trouble)[:MAX_IN_MATRIX])
 
-    def share(true: str, guess: str) -> float:
-        return 100 * pairs[true, guess] / max(1, classes[true]["true"])
+    def cell(true: str, guess: str) -> tuple[str, int, float]:
+        return guess, pairs[true, guess], 100 * pairs[true, guess] / max(1, classes[true]["true"])
 
-    return {
-        "matrix": {
-            true: [(guess, pairs[true, guess], share(true, guess)) for guess in shown] for true in shown
-        },
-        "mistakes": [(true, guess, n, share(true, guess)) for true, guess, n in mistakes[:10]],
-    }
+    mistakes = [(true, *cell(true, guess)) for (true, guess), _ in pairs.most_common() if true != guess]
+    most_confused = dict.fromkeys([*(name for mistake in mistakes for name in mistake[:2]), *classes])
+    shown = sorted(list(most_confused)[:MAX_IN_MATRIX])
+    matrix = {true: [cell(true, guess) for guess in shown] for true in shown}
+    return {"matrix": matrix, "mistakes": mistakes[:10]}
 
 
-def _browser_data(
-    folder: Path,
-    outcomes: Sequence[RecordingResult],
-    metrics: dict[str, Any],
-    marks: Sequence[ReviewItem],
-    files: dict[int, str],
-) -> dict[str, Any]:
-    """Return what report.js draws: the worst recordings first, and all those on the review list."""
-    scores = metrics["per_recording"]
+def _browser_data(folder: Path, results: list[RecordingResult], metrics: dict[str, Any]) -> dict[str, Any]:
+    """Write the review files, and return what report.js draws: the worst recordings, and those to review."""
+    scores, clips = metrics["per_recording"], metrics["task"] == "classify"
+    items = review_list(results, clips=clips)
+    files = {} if clips else write_review(folder, results, items)
 
     def sort_key(row: int) -> tuple[float, float]:
-        """Among equals, sure mistakes and unsure successes come first."""
-        accuracy = scores.get(outcomes[row].id, {}).get("accuracy", 101)
-        sure = min((segment.confidence or 0 for segment in outcomes[row].predicted), default=0)
-        return accuracy, sure if accuracy else -sure
+        """Among equals, confident mistakes and unconfident successes come first."""
+        accuracy = scores.get(results[row].id, {}).get("accuracy", 101)
+        confidence = min((segment.confidence or 0 for segment in results[row].predicted), default=0)
+        return accuracy, confidence if accuracy else -confidence
 
-    marked, places, room = {mark.row for mark in marks}, dict[int, int](), MAX_SEGMENTS
-    for row in sorted(range(len(outcomes)), key=sort_key):
-        size = len(outcomes[row].truth) + len(outcomes[row].predicted)
-        if row in marked or (len(places) < MAX_RECORDINGS and size <= room):
+    to_review, places, room = {item.row for item in items}, dict[int, int](), MAX_SEGMENTS
+    for row in sorted(range(len(results)), key=sort_key):
+        size = len(results[row].truth) + len(results[row].predicted)
+        if row in to_review or (len(places) < MAX_RECORDINGS and size <= room):
             places[row] = len(places)
             room -= size
-    listed = [outcomes[row] for row in places]
-    labels = {segment.label for outcome in listed for segment in (*outcome.truth, *outcome.predicted)}
+    listed = [results[row] for row in places]
+    labels = {segment.label for result in listed for segment in (*result.truth, *result.predicted)}
     colours = figures.colours_of(labels | {BACKGROUND})
     codes = {label: code for code, label in enumerate(colours)}
     frames = thumbnails(folder, listed)
 
-    def packed(segments: Sequence[Segment]) -> list[list[float]]:
-        return [
-            [round(each.start, 3), round(each.end, 3), codes[each.label]]
-            + ([] if each.confidence is None else [round(100 * each.confidence)])
-            for each in segments
-        ]
+    def packed(segment: Segment) -> list[float]:
+        percent = [] if segment.confidence is None else [round(100 * segment.confidence)]
+        return [round(segment.start, 3), round(segment.end, 3), codes[segment.label], *percent]
 
-    def recording(outcome: RecordingResult) -> dict[str, Any]:
-        own = scores.get(outcome.id, {})
+    def recording(result: RecordingResult) -> dict[str, Any]:
+        own = scores.get(result.id, {})
         return {
-            "id": outcome.id,
-            "subject": outcome.subject,
-            "span": [round(outcome.extent.start, 3), round(outcome.extent.end, 3)],
-            "scores": {
-                TITLES[key]: round(own[key], 1) for key in ("accuracy", "edit", "f1@50") if key in own
-            },
-            "truth": packed(outcome.truth),
-            "predicted": packed(outcome.predicted),
-            "video": video_link(folder, outcome),
-            "frames": frames.get(outcome.id, []),
+            "id": result.id,
+            "subject": result.subject,
+            "span": [round(result.extent.start, 3), round(result.extent.end, 3)],
+            "scores": {TITLES[k]: round(own[k], 1) for k in ("accuracy", "edit", "f1@50") if k in own},
+            "truth": list(map(packed, result.truth)),
+            "predicted": list(map(packed, result.predicted)),
+            "video": video_link(folder, result),
+            "frames": frames.get(result.id, []),
         }
 
+    def review(item: ReviewItem) -> dict[str, Any]:
+        return item._asdict() | {"row": places[item.row], "reason": item.reason, "file": files.get(item.row)}
+
     return {
-        "clips": metrics["task"] == "classify",
-        "total": len(outcomes),
+        "clips": clips,
+        "total": len(results),
         "classes": list(colours.items()),
-        "recordings": [recording(outcome) for outcome in listed],
-        "review": [
-            {
-                **dataclasses.asdict(mark),
-                "row": places[mark.row],
-                "reason": mark.reason,
-                "file": files.get(mark.row),
-            }
-            for mark in marks
-        ],
+        "recordings": list(map(recording, listed)),
+        "review": list(map(review, items)),
     }

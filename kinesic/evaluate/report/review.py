@@ -3,8 +3,8 @@
 import heapq
 import logging
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,8 +14,7 @@ from kinesic.data.outputs import Outputs
 from kinesic.data.runs.records import RecordingResult
 from kinesic.data.types import BACKGROUND, UNLABELLED, Segment, runs_of, segment_at
 from kinesic.errors import listing
-from kinesic.evaluate.metrics import rows_by
-from kinesic.evaluate.statistics import labels_of
+from kinesic.evaluate.metrics import labels_of
 
 log = logging.getLogger(__name__)
 
@@ -23,9 +22,8 @@ MAX_OF_A_KIND = 25
 CERTAIN = 0.9
 
 
-@dataclass(frozen=True, slots=True)
-class ReviewItem:
-    """A stretch of outcome number `row` over which neither the truth nor the prediction changes."""
+class ReviewItem(NamedTuple):
+    """A stretch of recording number `row` over which neither the truth nor the prediction changes."""
 
     row: int
     start: float
@@ -35,67 +33,53 @@ class ReviewItem:
     confidence: float | None
 
     @property
-    def disputed(self) -> bool:
-        return self.truth not in (self.predicted, UNLABELLED)
-
-    @property
     def reason(self) -> str:
-        return "disputed" if self.disputed else "uncertain"
+        return "uncertain" if self.truth in (self.predicted, UNLABELLED) else "disputed"
 
 
-def review_list(outcomes: Sequence[RecordingResult], *, clips: bool) -> list[ReviewItem]:
+def review_list(results: Sequence[RecordingResult], *, clips: bool) -> list[ReviewItem]:
     """Return the most disputed stretches, by seconds × confidence, then the least certain of the others."""
-    stretches = _whole_clip if clips else _stretches
     disputed, uncertain = [], []
-    for row, outcome in enumerate(outcomes):
-        for mark in stretches(row, outcome):
-            sure = 1 if mark.confidence is None else mark.confidence
-            seconds = 1 if clips else mark.end - mark.start
-            if mark.disputed:
-                disputed.append((sure * seconds, mark))
-            elif sure < CERTAIN:
-                uncertain.append((-sure, mark))
+    for row, result in enumerate(results):
+        for item in _stretches(row, result, clips):
+            confidence = 1 if item.confidence is None else item.confidence
+            if item.reason == "disputed":
+                disputed.append((confidence * (1 if clips else item.end - item.start), item))
+            elif confidence < CERTAIN:
+                uncertain.append((-confidence, item))
     firsts = (heapq.nlargest(MAX_OF_A_KIND, kind, key=lambda pair: pair[0]) for kind in (disputed, uncertain))
-    return [mark for kind in firsts for _, mark in kind]
+    return [item for kind in firsts for _, item in kind]
 
 
-def _whole_clip(row: int, outcome: RecordingResult) -> Iterator[ReviewItem]:
-    extent, guess = outcome.extent, outcome.predicted[0]
-    yield ReviewItem(row, extent.start, extent.end, outcome.truth[0].label, guess.label, guess.confidence)
-
-
-def _stretches(row: int, outcome: RecordingResult) -> Iterator[ReviewItem]:
-    times, half = outcome.extent.centres(), 0.5 / outcome.extent.rate
-    true, predicted = segment_at(outcome.truth, times), segment_at(outcome.predicted, times)
-    truths, guesses = labels_of(outcome.truth), [*outcome.predicted, Segment(0, 0, BACKGROUND)]
+def _stretches(row: int, result: RecordingResult, clip: bool) -> Iterator[ReviewItem]:
+    extent, truths = result.extent, labels_of(result.truth)
+    guesses = [*result.predicted, Segment(0, 0, BACKGROUND)]
+    if clip:
+        yield ReviewItem(row, extent.start, extent.end, truths[0], guesses[0].label, guesses[0].confidence)
+        return
+    times, half = extent.centres(), 0.5 / extent.rate
+    true, predicted = segment_at(result.truth, times), segment_at(result.predicted, times)
     for first, stop in zip(*runs_of(true * len(guesses) + predicted), strict=True):
         start, end = np.clip([times[first] - half, times[stop - 1] + half], 0, None).tolist()
         guess = guesses[predicted[first]]
         yield ReviewItem(row, start, end, truths[true[first]], guess.label, guess.confidence)
 
 
-def write_review(
-    folder: Path, outcomes: Sequence[RecordingResult], marks: Sequence[ReviewItem]
-) -> dict[int, str]:
-    """Write `review/<id>.eaf` for each marked recording, and return the files' names by row.
-
-    A file that the user has corrected is kept as it is.
-    """
-    outputs, names, kept = Outputs("evaluate"), {}, []
-    for row, positions in rows_by(mark.row for mark in marks).items():
-        outcome = outcomes[row]
-        path = folder / "review" / f"{safe_name(outcome.id)}.eaf"
-        names[row] = path.name
+def write_review(folder: Path, results: Sequence[RecordingResult], items: list[ReviewItem]) -> dict[int, str]:
+    """Write `review/<id>.eaf` for each item's recording, unless the user has changed it; name them by row."""
+    names = {item.row: f"{safe_name(results[item.row].id)}.eaf" for item in items}
+    outputs, kept = Outputs("evaluate"), []
+    for row, name in names.items():
+        result, path = results[row], folder / "review" / name
         if path.exists() and not outputs.is_own(path):
-            kept.append(path.name)
+            kept.append(name)
             continue
-        own = sorted((marks[position] for position in positions), key=lambda mark: mark.start)
         tiers = {
-            "gestures": outcome.truth,
-            "predicted": [segment for segment in outcome.predicted if segment.label != BACKGROUND],
-            "review": [Segment(mark.start, mark.end, mark.reason) for mark in own],
+            "gestures": result.truth,
+            "predicted": [segment for segment in result.predicted if segment.label != BACKGROUND],
+            "review": [Segment(one.start, one.end, one.reason) for one in sorted(items) if one.row == row],
         }
-        write_eaf(path, tiers, folder / outcome.media if outcome.media else None)
+        write_eaf(path, tiers, folder / result.media if result.media else None)
     if kept:
         log.info("Kept %s in %s, which may hold your corrections.", listing(kept), folder / "review")
     return names

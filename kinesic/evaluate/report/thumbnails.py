@@ -1,5 +1,6 @@
 """What a click in the report shows: a link to the video, and a few frames in case it cannot be played."""
 
+import itertools
 import logging
 import os
 import time
@@ -28,34 +29,28 @@ MAX_SECONDS = 15
 HEIGHT = 90
 
 
-def video_link(folder: Path, outcome: RecordingResult) -> str | None:
+def video_link(folder: Path, result: RecordingResult) -> str | None:
     """Return the recording's video as a URL relative to `folder`, if it is there and may be playable."""
-    path = folder / (outcome.media or "")
-    if not outcome.media or path.suffix.lower() not in PLAYABLE or not path.is_file():
+    path = folder / (result.media or "")
+    if not result.media or path.suffix.lower() not in PLAYABLE or not path.is_file():
         return None
     return "./" + quote(os.fsencode(Path(os.path.relpath(path, folder)).as_posix()))
 
 
-def thumbnails(folder: Path, outcomes: Sequence[RecordingResult]) -> dict[str, list[tuple[float, str]]]:
-    """Return (time, picture) pairs by id, for as many of the first outcomes as there is room and time for."""
-    wanted: list[tuple[RecordingResult, Path, list[float]]] = []
-    room = MAX_FRAMES
-    for outcome in outcomes:
-        if room <= 0 or len(wanted) == MAX_FILES:
+def thumbnails(folder: Path, results: Sequence[RecordingResult]) -> dict[str, list[tuple[float, str]]]:
+    """Return (time, picture) pairs by id, for as many of the first results as there is room and time for."""
+    present = (each for each in results if each.media and (folder / each.media).exists())
+    found, room, deadline = {}, MAX_FRAMES, time.monotonic() + MAX_SECONDS
+    for result in progress(list(itertools.islice(present, MAX_FILES)), "thumbnails"):
+        if room <= 0 or time.monotonic() > deadline:
             break
-        if outcome.media and (path := folder / outcome.media).exists():
-            times = _telling_times(outcome)
-            wanted.append((outcome, path, times))
-            room -= len(times)
-    found, deadline = {}, time.monotonic() + MAX_SECONDS
-    for outcome, path, times in progress(wanted, "thumbnails"):
-        if time.monotonic() > deadline:
-            break
-        video = open_video(Stream(path, outcome.extent.rate if path.is_dir() else None))
+        path, times = folder / str(result.media), _sample_times(result)
+        room -= len(times)
+        video = open_video(Stream(path, result.extent.rate if path.is_dir() else None))
         try:
-            found[outcome.id] = list(zip(times, map(_thumbnail, video.pictures_at(times)), strict=True))
+            found[result.id] = list(zip(times, map(_thumbnail, video.pictures_at(times)), strict=True))
         except KinesicError as error:
-            log.warning("The report has no frames of %s: %s", outcome.id, error)
+            log.warning("The report has no frames of %s: %s", result.id, error)
     return found
 
 
@@ -65,10 +60,10 @@ def _thumbnail(picture: np.ndarray) -> str:
     return data_url("image/jpeg", cv2.imencode(".jpg", small, [cv2.IMWRITE_JPEG_QUALITY, 70])[1].tobytes())
 
 
-def _telling_times(outcome: RecordingResult) -> list[float]:
+def _sample_times(result: RecordingResult) -> list[float]:
     """Return a time inside each stretch between boundaries, longest first, then more for the long ones."""
-    extent = outcome.extent
-    bounds = [edge for each in (*outcome.truth, *outcome.predicted) for edge in (each.start, each.end)]
+    extent = result.extent
+    bounds = [edge for each in (*result.truth, *result.predicted) for edge in (each.start, each.end)]
     edges = np.unique(np.clip([extent.start, *bounds, extent.end], extent.start, extent.end).round(3))
     starts, lengths = edges[:-1], np.diff(edges)
     longest = np.argsort(-lengths)

@@ -5,7 +5,7 @@ const byId = (id) => document.getElementById(id);
 const data = JSON.parse(byId("data").textContent);
 const FIRST_PAGE = data.clips ? 12 : 8;
 const NEXT_PAGES = 50;
-const MOST_FRAMES = 6;
+const MAX_FRAMES = 6;
 
 function make(tag, properties, ...children) {
   const element = Object.assign(document.createElement(tag), properties);
@@ -38,10 +38,10 @@ function lane(recording, side) {
 }
 
 function timeline(recording) {
-  const facts = Object.entries(recording.scores).map(([name, value]) => `${name} ${value.toFixed(1)}`);
-  if (recording.subject) facts.unshift(`subject ${recording.subject}`);
-  facts.push(range(...recording.span));
-  const heading = make("p", {}, make("b", {}, recording.id), make("span", {}, facts.join("  ·  ")));
+  const details = Object.entries(recording.scores).map(([name, value]) => `${name} ${value.toFixed(1)}`);
+  if (recording.subject) details.unshift(`subject ${recording.subject}`);
+  details.push(range(...recording.span));
+  const heading = make("p", {}, make("b", {}, recording.id), make("span", {}, details.join("  ·  ")));
   return make("div", { className: "recording" }, heading, lane(recording, "truth"), lane(recording, "predicted"));
 }
 
@@ -62,18 +62,18 @@ function clipRow(clip) {
   );
 }
 
-function reviewRow(mark) {
-  const recording = data.recordings[mark.row];
+function reviewRow(item) {
+  const recording = data.recordings[item.row];
   const row = clickableRow(
     recording.id,
-    () => show(recording, mark.start, mark.end, `${mark.truth}, predicted ${mark.predicted}`),
-    ...(data.clips ? [] : [cell(range(mark.start, mark.end))]),
-    cell(mark.reason),
-    cell(mark.truth),
-    cell(mark.predicted),
-    cell(percent(mark.confidence == null ? null : 100 * mark.confidence), "number"),
+    () => show(recording, item.start, item.end, `${item.truth}, predicted ${item.predicted}`),
+    ...(data.clips ? [] : [cell(range(item.start, item.end))]),
+    cell(item.reason),
+    cell(item.truth),
+    cell(item.predicted),
+    cell(percent(item.confidence == null ? null : 100 * item.confidence), "number"),
   );
-  if (mark.file) row.append(cell(make("a", { href: `./review/${encodeURIComponent(mark.file)}` }, "ELAN")));
+  if (item.file) row.append(cell(make("a", { href: `./review/${encodeURIComponent(item.file)}` }, "ELAN")));
   return row;
 }
 
@@ -83,7 +83,7 @@ function framesOf(recording, start, end) {
   }
   const distance = ([time]) => Math.abs(time - (start + end) / 2);
   const inside = recording.frames.filter(([time]) => start <= time && time < end);
-  const step = Math.ceil(inside.length / MOST_FRAMES);
+  const step = Math.ceil(inside.length / MAX_FRAMES);
   const nearest = recording.frames.reduce((best, frame) => (distance(frame) < distance(best) ? frame : best));
   const figures = (inside.length ? inside.filter((_, index) => index % step === 0) : [nearest]).map(([time, src]) => {
     const caption = `${time.toFixed(1)} s${inside.length ? "" : ", the nearest frame"}`;

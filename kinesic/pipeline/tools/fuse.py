@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
-from kinesic.data.runs.records import FoldResult, RecordingResult, read_results, read_run
+from kinesic.data.runs.records import RecordingResult, read_results, read_run
 from kinesic.errors import KinesicError, listing, raise_faults
 from kinesic.pipeline.evaluate import Evaluation, refuse_run, write_evaluation
 
@@ -22,44 +22,32 @@ def fuse(runs: Sequence[str | Path], output: str | Path, *, overwrite: bool = Fa
     if isinstance(runs, str | Path) or len(runs) < 2:
         raise KinesicError("Give at least two runs to fuse.")
     refuse_run(folder)
-    opinions: dict[str, list[RecordingResult]] = defaultdict(list)
+    clips: dict[str, list[RecordingResult]] = defaultdict(list)
     folds: dict[str, set[int | None]] = defaultdict(set)
     for path in map(Path, runs):
         run = read_run(path)
         results = read_results(path, run)
         if run.task != "classify" or not any(result.outcomes for result in results):
-            raise KinesicError(
-                f"{path} has no held-out clips with class probabilities, so it cannot be fused."
-            )
+            raise KinesicError(f"{path} cannot be fused: it has no held-out clips with class probabilities.")
         places: dict[str, int | None] = {id: None for split in run.splits for id in split.train + split.val}
         for number, result in enumerate(results):
             for each in result.moved(path, folder).outcomes:
-                opinions[each.id].append(each)
+                clips[each.id].append(each)
                 places[each.id] = number
         for id, place in places.items():
             folds[id].add(place)
-    faults = {
-        "Held out differently": [id for id, each in folds.items() if len(each) > 1],
-        "Labelled differently": [
-            id for id, each in opinions.items() if len({o.truth[0].label for o in each}) > 1
-        ],
-    }
-    raise_faults(
-        "The runs do not fit together. Train them on one manifest, with the same --folds and split_seed",
-        [f"{kind}: {listing(ids)}." for kind, ids in faults.items() if ids],
-    )
+    faults = []
+    if ids := [id for id, places in folds.items() if len(places) > 1]:
+        faults.append(f"Held out differently: {listing(ids)}.")
+    if ids := [id for id, each in clips.items() if len({result.truth[0].label for result in each}) > 1]:
+        faults.append(f"Labelled differently: {listing(ids)}.")
+    heading = "The runs do not fit together. Train them on one manifest, with the same --folds and split_seed"
+    raise_faults(heading, faults)
     fused: dict[int | None, list[RecordingResult]] = defaultdict(list)
-    for id in opinions:
-        fused[folds[id].pop()].append(_averaged(opinions[id]))
-    results = [FoldResult("", 0, 0, (), tuple(outcomes)) for outcomes in fused.values()]
-    return write_evaluation(
-        folder,
-        "classify",
-        results,
-        ignore=(),
-        notes=[f"Late fusion of {listing(runs)}."],
-        overwrite=overwrite,
-    )
+    for id in clips:
+        fused[folds[id].pop()].append(_averaged(clips[id]))
+    notes = [f"Late fusion of {listing(runs)}."]
+    return write_evaluation(folder, "classify", list(fused.values()), notes=notes, overwrite=overwrite)
 
 
 def _averaged(outcomes: Sequence[RecordingResult]) -> RecordingResult:

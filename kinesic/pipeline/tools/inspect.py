@@ -1,9 +1,7 @@
 """Explains a store, a features folder, a manifest or a run."""
 
 import contextlib
-import dataclasses
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +11,14 @@ from kinesic.data.runs.records import is_run, started_run
 from kinesic.data.store import DamagedStoreError, Store, store_paths
 from kinesic.data.types import Recording
 from kinesic.errors import KinesicError
-from kinesic.evaluate.inspect.probe import draw_sample, probe
-from kinesic.evaluate.inspect.summary import coverage, in_seconds, manifest_facts, run_facts, store_facts
+from kinesic.evaluate.inspect.probe import draw_sample, linear_probe
+from kinesic.evaluate.inspect.summary import (
+    coverage,
+    in_seconds,
+    manifest_summary,
+    run_summary,
+    store_summary,
+)
 from kinesic.evaluate.inspect.text import as_text, problems, tables
 from kinesic.evaluate.pages import write_page
 
@@ -25,25 +29,29 @@ class Inspection:
 
     Attributes:
         kind: `store`, `features`, `manifest` or `run`.
-        facts: What `--json` prints.
+        summary: What `--json` prints.
         html: The page, if one was asked for.
     """
 
     kind: str
-    facts: dict[str, Any] = field(repr=False)
+    summary: dict[str, Any] = field(repr=False)
     html: Path | None
+
+    @property
+    def facts(self) -> dict[str, Any]:
+        """The name that `summary` has in kinesic 1.0."""
+        return self.summary
 
     @property
     def failed(self) -> bool:
         """Whether something could not be read, or fails its checksum."""
-        return bool(self.facts["unreadable"]) or any(
-            each["damaged"] for each in self.facts["stores"].values()
-        )
+        stores = self.summary["stores"].values()
+        return bool(self.summary["unreadable"]) or any(store["damaged"] for store in stores)
 
     def __str__(self) -> str:
-        parts = [f"{self.facts['path']}: {_lead(self.facts)}", *map(as_text, tables(self.facts))]
-        if self.facts["problems"]:
-            parts.append("\n  ".join(["Problems", *self.facts["problems"]]))
+        parts = [f"{self.summary['path']}: {_lead(self.summary)}", *map(as_text, tables(self.summary))]
+        if self.summary["problems"]:
+            parts.append("\n  ".join(["Problems", *self.summary["problems"]]))
         return "\n\n".join([*parts, *([f"Page: {self.html}"] if self.html else [])])
 
 
@@ -68,9 +76,8 @@ def inspect(
     path, page = Path(path), Path(html) if html else None
     kind = _kind(path)
     if (manifest and kind == "manifest") or (features and kind in ("store", "features")):
-        raise KinesicError(
-            f"{path} stands for --{'manifest' if kind == 'manifest' else 'features'}. Give only one."
-        )
+        option = "--manifest" if kind == "manifest" else "--features"
+        raise KinesicError(f"{path} stands for {option}. Give only one.")
     if page and page.suffix.lower() not in (".html", ".htm"):
         raise KinesicError(f"--html names the page to write, so it must end in .html, and {page} does not.")
     outputs = Outputs("inspect", page, overwrite=overwrite)
@@ -79,11 +86,11 @@ def inspect(
     paths = store_paths(folder) if folder else {path.stem: path} if kind == "store" else {}
     if features and not paths:
         raise KinesicError(f"{features} is not a folder of stores. Make one with `kinesic extract`.")
-    facts: dict[str, Any] = {"path": str(path), "kind": kind, "unreadable": []}
+    summary: dict[str, Any] = {"path": str(path), "kind": kind, "unreadable": []}
     held_out: set[str] = set()
     if kind == "run":
         run = started_run(path)
-        facts["run"] = run_facts(path, run) if run else {"finished": False}
+        summary["run"] = run_summary(path, run) if run else {"finished": False}
         held_out = set(run.splits[0].test) if run and len(run.splits) == 1 else set()
     with contextlib.ExitStack() as stack:
         stores = {}
@@ -93,20 +100,20 @@ def inspect(
             except DamagedStoreError as error:
                 if kind == "store":
                     raise
-                facts["unreadable"].append(str(error))
-        facts["stores"] = {name: store_facts(store, verify=verify) for name, store in stores.items()}
+                summary["unreadable"].append(str(error))
+        summary["stores"] = {name: store_summary(store, verify=verify) for name, store in stores.items()}
         recordings: list[Recording] = []
         if source := (path if kind == "manifest" else manifest):
             listed = read_manifest(source, sources=False)
-            recordings = [in_seconds(each, stores, facts["unreadable"]) for each in listed.recordings]
-            facts["manifest"] = manifest_facts(listed, recordings)
-            facts["coverage"] = coverage(stores, listed) if stores else {}
-        facts["problems"] = list(problems(facts))
+            recordings = [in_seconds(each, stores, summary["unreadable"]) for each in listed.recordings]
+            summary["manifest"] = manifest_summary(listed, recordings)
+            summary["coverage"] = {name: coverage(store, listed) for name, store in stores.items()}
+        summary["problems"] = list(problems(summary))
         if page:
-            marked = [dataclasses.replace(r, split="test") if r.id in held_out else r for r in recordings]
+            recordings = [replace(r, split="test") if r.id in held_out else r for r in recordings]
             with outputs.writing():
-                _write_view(page, facts, stores, marked)
-    return Inspection(kind, facts, page)
+                _write_html(page, summary, stores, recordings)
+    return Inspection(kind, summary, page)
 
 
 def _kind(path: Path) -> str:
@@ -123,31 +130,23 @@ def _kind(path: Path) -> str:
     return "run" if names and names <= {"config.yaml", "features"} else "manifest"
 
 
-def _lead(facts: dict[str, Any]) -> str:
-    if facts["kind"] == "run":
-        return "a run" if facts["run"]["finished"] else "an unfinished run"
-    return {"store": "a store", "features": "a features folder", "manifest": "a manifest"}[facts["kind"]]
+def _lead(summary: dict[str, Any]) -> str:
+    if summary["kind"] == "run":
+        return "a run" if summary["run"]["finished"] else "an unfinished run"
+    return {"store": "a store", "features": "a features folder", "manifest": "a manifest"}[summary["kind"]]
 
 
-def _write_view(
-    page: Path, facts: dict[str, Any], stores: Mapping[str, Store], listed: Sequence[Recording]
+def _write_html(
+    page: Path, summary: dict[str, Any], stores: dict[str, Store], listed: list[Recording]
 ) -> None:
-    """Write the page, and add its probes to `facts`."""
-    from kinesic.evaluate.inspect.plots import gallery
+    """Write the page, and add its probes to `summary`."""
+    from kinesic.evaluate.inspect.plots import store_plots  # It imports matplotlib, which is slow.
 
-    galleries, facts["probes"] = {}, {}
+    plots, summary["probes"] = {}, {}
     for name, store in stores.items():
         recordings = [each for each in listed if each.id in store] or [Recording(id, {}) for id in store.ids]
         sample = draw_sample(store, recordings)
-        galleries[name] = gallery(store, recordings, sample)
-        facts["probes"][name] = probe(sample)
-    title, lead = Path(facts["path"]).resolve().name, f"{_lead(facts).capitalize()}."
-    write_page(
-        page,
-        "inspect.html",
-        title=title,
-        lead=lead,
-        problems=facts["problems"],
-        tables=tables(facts),
-        galleries=galleries,
-    )
+        plots[name] = store_plots(store, recordings, sample)
+        summary["probes"][name] = linear_probe(sample)
+    heading = {"title": Path(summary["path"]).resolve().name, "lead": f"{_lead(summary).capitalize()}."}
+    write_page(page, "inspect.html", **heading, summary=summary, tables=tables(summary), plots=plots)
