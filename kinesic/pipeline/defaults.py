@@ -1,6 +1,7 @@
 """The default modalities, and the former defaults that older folders keep.
 
 To change a default, raise `REVISION`, and enter the old value in `FORMER_DEFAULTS` under the old revision.
+Then freeze the new revision beside the others, in `tests/format_1`.
 """
 
 import contextlib

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import kinesic
+from kinesic.data.runs.run_dir import RunDir
 from kinesic.data.store import store_paths
 from tests.signals import read_csv
 
@@ -80,7 +81,7 @@ def test_the_video_stores_open_whole():
 
 @pytest.mark.parametrize("run", ["run", "frames", "mktb", "folds"])
 def test_a_run_predicts_what_it_did(run):
-    then, now = read_csv(Path(f"{run}-predicted.csv")), kinesic.predict(run, "clips.csv").probabilities
+    then, now = read_csv(Path(f"{run}-predicted.csv")), kinesic.load(run).predict("clips.csv").probabilities
     assert list(now) == [row["id"] for row in then]
     for row in then:  # The margin is for processors that encode in bf16.
         assert now[row["id"]][row["label"]] == pytest.approx(float(row["confidence"]), abs=0.02)
@@ -104,3 +105,29 @@ def test_the_same_command_extracts_and_trains_nothing_again(folder):
     COMMANDS[folder]()
     assert models_and_stores(folder) == before
     assert not list(Path(folder).rglob("earlier-*"))
+
+
+def test_a_folder_keeps_its_defaults_until_it_is_overwritten():
+    def held():
+        config = RunDir("run").read().config
+        return config["head"]["centre"], config["modalities"]["picture"]["size"]
+
+    Path("clips.csv").write_text(Path("clips.csv").read_text().replace("left", "west"))
+    for _ in range(2):  # The first call trains again, and the second finds nothing to do.
+        assert COMMANDS["run"]().training.classes == ("right", "west")
+        assert held() == (0.8, None)
+        assert [path.name for path in Path("run").glob("earlier-*")] == ["earlier-1"]
+    with pytest.raises(kinesic.KinesicError, match=r'head\.centre 0\.8 → "auto"'):
+        kinesic.run("clips.csv", "run", set=SMALL | {"defaults": 2})
+    assert kinesic.run("clips.csv", "run", set=SMALL, overwrite=True).extraction.extracted == 0
+    assert held() == ("auto", None)
+
+
+def test_a_pixel_run_is_refused_where_a_head_is_needed():
+    for call in (
+        lambda: kinesic.export("frames"),
+        lambda: kinesic.live("mktb", "clips/0.mp4"),
+        lambda: kinesic.load("hands"),
+    ):
+        with pytest.raises(kinesic.KinesicError, match="has no head to apply"):
+            call()

@@ -114,20 +114,10 @@ class FrameTask(FinetuneTask):
         gallery = [recordings[id] for id in ids]
         if not self.reid and not all(each.camera for each in gallery):
             return {}
-        # A clip without a camera has one of its own, so that it never finds itself.
-        cameras = np.array([each.camera or f"clip {each.id}" for each in gallery])
-        identities = np.array([each.label for each in gallery])
-        asked = np.array([each.notes.get("role") == "query" for each in gallery])
-        asked |= not asked.any()
+        queries = np.array([each.notes.get("role") == "query" for each in gallery])
+        identities, cameras = [each.label for each in gallery], [each.camera for each in gallery]
         try:
-            return rank_scores(
-                embeddings[asked],
-                embeddings,
-                query_identities=identities[asked].tolist(),
-                gallery_identities=identities.tolist(),
-                query_cameras=cameras[asked].tolist(),
-                gallery_cameras=cameras.tolist(),
-            )
+            return rank_scores(embeddings, identities, cameras, queries | (not queries.any()))
         except KinesicError:
             if self.reid:
                 raise

@@ -53,12 +53,14 @@ def test_a_new_recording_gets_the_mean_of_folds_at_any_rates(data, trained):
     assert "a1" in predictor.run.splits[fold].test
     assert predictor.folds_for("a1", [new]) == [0, 1, 2]
 
-    jobs = [Job("f1", new, {name: r for name, r in predictor.recipes().items() if r.stream == "colour"})]
+    jobs = [
+        Job("f1", new, {name: r for name, r in predictor.heads.recipes().items() if r.stream == "colour"})
+    ]
     ((_, recording),) = gather(predictor.engine, jobs, predictor.run.widths)
-    fine, coarse, _ = predictor.models
+    fine, coarse, _ = predictor.heads.models
     for model, rate in ((fine, 10.0), (coarse, 5.0)):
-        layout = dataclasses.replace(model.alignment, rate=rate)
-        model.plan = dataclasses.replace(model.plan, layout=layout, decoding="argmax")
+        model.alignment = dataclasses.replace(model.alignment, rate=rate)
+        model.config = dataclasses.replace(model.config, decoding="argmax")
     often, seldom = (next(each.scores([("f1", recording.rows)])) for each in (fine, coarse))
     steps = np.arange(len(often.scores)) // 2
     scores = (often.scores.softmax(1) + seldom.scores.softmax(1)[steps]).log()

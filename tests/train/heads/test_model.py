@@ -1,0 +1,63 @@
+import numpy as np
+import pytest
+
+import kinesic
+from kinesic.data.formats.annotations import read_annotations
+from kinesic.data.store import Features
+from kinesic.data.types import Extent, segment_at
+from kinesic.extract.in_memory import MemoryStore
+from kinesic.models.heads.registry import HEADS
+from kinesic.train.heads.alignment import Alignment
+from tests.signals import QUICK, gestures
+
+
+@pytest.fixture(scope="module")
+def study(tmp_path_factory):
+    """Stores of recordings of which the last has no annotations."""
+    manifest = gestures(tmp_path_factory.mktemp("study"))
+    manifest.write_text(manifest.read_text().replace("f1.csv", ""))
+    kinesic.extract(manifest, manifest.parent / "features")
+    return manifest
+
+
+def trained(study, name, **changes):
+    settings = QUICK | {"train.rate": 10} | changes
+    kinesic.train(study, study.parent / "features", study.parent / name, epochs=20, set=settings)
+    stores = {name: kinesic.open_store(study.parent / "features" / f"{name}.h5") for name in ("hand", "arm")}
+    return kinesic.load(study.parent / name), stores
+
+
+def test_a_recording_without_annotations_is_labelled_from_stores_as_from_its_files(study):
+    predictor, stores = trained(study, "plain")
+    segments, _ = predictor.heads.label_features("f1", stores, [0])
+    assert segments == predictor.predict(study).segments["f1"]
+    truth = read_annotations(study.parent / "f1.csv").segments
+    assert [each.label for each in segments if each.label != "background"] == [each.label for each in truth]
+
+
+@pytest.mark.parametrize("head", HEADS)
+def test_embeddings_lie_nearest_to_those_of_the_same_class(study, head):
+    predictor, stores = trained(study, head, **{"head.name": head, "train.window": 32})
+    points, labels = [], []
+    for id in ("f0", "f1"):
+        embedded = predictor.heads.models[0].embed(id, stores)
+        assert len(embedded.values) == len(stores["hand"][id]) > 32
+        segments = read_annotations(study.parent / f"{id}.csv").segments
+        index = segment_at(segments, embedded.times + 0.05)
+        points.append([embedded.values[index == n].mean(axis=0) for n in range(len(segments))])
+        labels.append([each.label for each in segments])
+    nearest = np.linalg.norm(np.array(points[0])[:, None] - points[1], axis=2).argmin(axis=1)
+    assert [labels[1][n] for n in nearest] == labels[0]
+
+
+def test_absent_rows_are_missing_and_not_zero():
+    values = np.arange(8, dtype=np.float32)[:, None].repeat(2, axis=1)
+    values[[0, 1, 3, 6, 7]] = np.nan
+    rows = MemoryStore(Features(np.arange(8) / 2, values), Extent(0, 4, 2))
+    alignment = Alignment({"points": 2}, 1.0, False, ())
+    window = alignment.window("", {"points": rows}, np.arange(5.0))
+    assert window.present[:, 0].tolist() == [0, 1, 1, 0]
+    assert window.values[0][1:3, 0].tolist() == [2, 4.5]
+    assert window.values[0].isfinite().all()
+    nothing = alignment.window("", {"points": rows}, np.arange(2.0))
+    assert (nothing.present.sum(), nothing.values[0].isfinite().all()) == (0, True)
