@@ -17,7 +17,7 @@ import numpy as np
 from selenium import webdriver
 
 from kinesic.data.recipe import Recipe
-from kinesic.data.runs.records import FoldResult, RecordingResult
+from kinesic.data.runs.records import RecordingResult
 from kinesic.data.store_writer import StoreRecord, write_store
 from kinesic.data.types import Extent, Segment
 from kinesic.pipeline.evaluate import write_evaluation
@@ -75,7 +75,7 @@ def time_report(folder: Path, scale: float) -> None:
 
     outcomes = tuple(map(outcome, range(round(scale * 5000))))
     started = time.perf_counter()
-    write_evaluation(folder, "segment", [FoldResult("last", 1, 0, (), outcomes)], ignore=["background"])
+    write_evaluation(folder, "segment", [outcomes], ignore=["background"])
     page, written = folder / "report.html", time.perf_counter() - started
 
     binary, driver = shutil.which("chromium"), shutil.which("chromedriver")

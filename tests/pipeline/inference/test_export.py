@@ -31,7 +31,7 @@ def test_the_graph_gives_the_models_probabilities_for_a_real_recording(data, tra
     for port in (*graph.graph.input, *graph.graph.output):
         assert port.type.tensor_type.shape.dim[0].dim_param == "steps"
 
-    models = kinesic.load(run).models
+    models = kinesic.load(run).heads.models
     layout = models[0].alignment
     stores = {name: kinesic.open_store(data / "features" / f"{name}.h5") for name in layout.widths}
     window = layout.window("a1", stores, layout.edges("a1", stores))

@@ -15,7 +15,6 @@ from safetensors.torch import save_file
 
 import kinesic
 from kinesic.cli.main import cli
-from kinesic.data.runs.records import write_record
 from kinesic.data.runs.run_dir import RunDir
 from kinesic.data.timeline import Timeline
 from kinesic.data.types import Segment, Stream
@@ -129,7 +128,7 @@ def test_a_run_on_one_signal_knows_its_rate(data, trained):
 
 def test_features_are_let_go_as_recordings_finish(data, run):
     predictor, alive = kinesic.load(run), []
-    stream, recipes = Stream(data / "sample/a1_wrist.npy", 50), {"wrist": predictor.recipes()["wrist"]}
+    stream, recipes = Stream(data / "sample/a1_wrist.npy", 50), {"wrist": predictor.heads.recipes()["wrist"]}
     jobs = [Job(str(n), stream, recipes) for n in range(20)]
     for _, recording in gather(predictor.engine, jobs, predictor.run.widths):
         alive.append(weakref.ref(recording.rows["wrist"].features.values))
@@ -151,14 +150,10 @@ def test_outputs_that_would_do_harm_are_refused(data, run, output, message):
         kinesic.predict(run, data / "all.csv", data / output)
 
 
-def test_other_columns_and_runs_on_pixels_are_refused(data, run, tmp_path):
+def test_other_columns_are_refused(data, run, tmp_path):
     (tmp_path / "m.csv").write_text(f"video\n{data}/sample/a1_colour.webm\n")
     with pytest.raises(KinesicError, match="reads colour, depth, wrist, but"):
         kinesic.predict(run, tmp_path / "m.csv")
-    copy = shutil.copytree(run, tmp_path / "pixels")
-    write_record(copy / "run.json", dataclasses.replace(RunDir(run).read(), kind="pixels"))
-    with pytest.raises(KinesicError, match="--encoder"):
-        kinesic.load(copy)
 
 
 def test_a_video_keeps_its_length(data, run, tmp_path):

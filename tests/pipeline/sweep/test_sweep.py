@@ -6,6 +6,7 @@ import kinesic
 from kinesic.cli.main import cli
 from kinesic.data.runs.run_dir import RunDir
 from kinesic.models.heads.registry import HEADS
+from kinesic.pipeline.parallel import Placement
 from tests.signals import QUICK, gestures, read_csv
 
 OPTIONS = {"epochs": 3, "set": {**QUICK, "train.members": 1}}
@@ -77,12 +78,8 @@ def test_a_varied_option_beats_set_on_class_folders_with_folds(manifest, tmp_pat
 
 
 def test_a_users_own_head_reaches_workers_that_never_added_it(manifest, tmp_path, monkeypatch):
-    def forgetful(calls, *_):
-        del HEADS["mine"]
-        return [call("cpu", 1) for call in calls]
-
     monkeypatch.setitem(HEADS, "mine", HEADS["lstm"])
-    monkeypatch.setattr("kinesic.pipeline.sweep.runner.train_all", forgetful)
+    monkeypatch.setattr("kinesic.pipeline.parallel.place", lambda *_: Placement(("cpu",), 2, 1))
     result = kinesic.sweep(manifest, tmp_path / "out", vary={"head": ["mine", "lstm"]}, **OPTIONS)
     mine, lstm = result.variants
     assert mine.scores == lstm.scores
