@@ -2,14 +2,14 @@
 
 import math
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from kinesic.data.datasets.overlaps import without_overlaps
 from kinesic.data.formats.discovery import FileTree, read_json, streams
-from kinesic.data.types import Recording, Segment
+from kinesic.data.types import Recording, Segment, SplitName
 from kinesic.errors import KinesicError, raise_faults
 
-SPLITS: dict[str, Literal["train", "val", "test"]] = {"tra": "train", "val": "val", "tes": "test"}
+SPLITS: dict[str, SplitName] = {"tra": "train", "val": "val", "tes": "test"}
 
 
 def read(path: Path) -> list[Recording]:
@@ -27,9 +27,8 @@ def read(path: Path) -> list[Recording]:
             continue
         # The labels of the test videos are withheld.
         if segments or split != "test":
-            recordings.append(
-                Recording(id, streams(video=tree.video(f"v_{id}", id)), None, segments, split=split)
-            )
+            found = streams(video=tree.video(f"v_{id}", id))
+            recordings.append(Recording(id, found, segments=segments, split=split))
     raise_faults(f"In {path}, each video needs `annotations` with a `segment` and a `label`", faults)
     return without_overlaps(recordings)
 

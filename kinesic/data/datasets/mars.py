@@ -33,33 +33,19 @@ def read(path: Path, *, copies: Path) -> list[Recording]:
         for number, (first, last, person, camera) in enumerate(progress(tracks.tolist(), split), 1):
             frames = [boxes / name[:4] / name for name in names[first - 1 : last]]
             id = f"{split}/{number:05}_{frames[0].name.partition('F')[0]}"
-            recordings.append(
-                Recording(
-                    id,
-                    streams(video=_gather(frames, copies / id)),
-                    label=str(person),
-                    split="train" if split == "train" else "test",
-                    camera=str(camera),
-                    notes={"role": "query" if number in queries else "gallery"} if split == "test" else {},
-                )
-            )
+            video = streams(video=_gather(frames, copies / id))
+            notes = {"role": "query" if number in queries else "gallery"} if split == "test" else {}
+            recordings.append(Recording(id, video, str(person), split=split, camera=str(camera), notes=notes))
     return recordings
 
 
 def _matrix(path: Path, name: str) -> np.ndarray:
     from scipy import io  # type: ignore[import-not-found,import-untyped,unused-ignore]
 
+    errors = (OSError, ValueError, LookupError, TypeError, zlib.error, io.matlab.MatReadError)
     try:
         return io.loadmat(str(path), variable_names=[name])[name].astype(int)
-    except (
-        OSError,
-        ValueError,
-        KeyError,
-        TypeError,
-        IndexError,
-        zlib.error,
-        io.matlab.MatReadError,
-    ) as error:
+    except errors as error:
         raise KinesicError(f"{path} does not hold the matrix {name}. Fetch it again.") from error
 
 

@@ -4,11 +4,10 @@ import json
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from kinesic.data.types import Segment, Stream
+from kinesic.data.types import Stream
 from kinesic.data.video.frames import PICTURE_SUFFIXES, VIDEO_SUFFIXES, natural_key
 from kinesic.errors import KinesicError, listing, raise_faults
 
@@ -114,19 +113,6 @@ def read_lines(path: Path, pattern: str, example: str) -> list[tuple[Any, ...]]:
 def streams(rate: float | None = None, **paths: Path | None) -> dict[str, Stream]:
     """Return a stream for each path that was found."""
     return {name: Stream(path, rate) for name, path in paths.items() if path}
-
-
-def from_frames(rows: Iterable[tuple[Any, Any, str]], rate: float) -> tuple[Segment, ...]:
-    """Convert `(first, last, label)`, counted from 1 with the last frame included, to segments.
-
-    A frame that ends one gesture and also starts the next goes to the next.
-    """
-    spans = sorted((int(first), int(last), label) for first, last, label in rows)
-    starts = {first for first, _, _ in spans}
-    return tuple(
-        Segment((first - 1) / rate, (last - 1 if first < last and last in starts else last) / rate, label)
-        for first, last, label in spans
-    )
 
 
 def header_of(video: Path) -> tuple[float, float]:
