@@ -1,18 +1,16 @@
 """Reads, checks and writes tables of segments: annotations and predictions."""
 
 import itertools
-import logging
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from kinesic.data.formats.elan import read_eaf
 from kinesic.data.names import class_faults
 from kinesic.data.tables.table import Table, read_table, write_table
 from kinesic.data.types import BACKGROUND, ROUNDING_SECONDS, UNLABELLED, Recording, Segment, Unit
 from kinesic.errors import KinesicError, file_line, listing, raise_faults, unknown
-
-log = logging.getLogger(__name__)
 
 HEADERS: dict[Unit, tuple[str, str, str]] = {
     "seconds": ("start", "end", "label"),
@@ -32,25 +30,12 @@ class Annotations:
     unit: Unit
 
 
-def read_annotations(path: str | Path) -> Annotations:
-    """Read a table of segments or an ELAN file, and raise one error that lists all its faults."""
-    faults: list[str] = []
-    annotations = gather_annotations(Path(path), faults)
-    places: dict[str, str] = {}
-    for line, segment in zip(annotations.lines, annotations.segments, strict=True):
-        places.setdefault(segment.label, file_line(path, line))
-    raise_faults(f"{path} cannot be used", faults + class_faults(places))
-    return annotations
-
-
 def gather_annotations(path: Path, faults: list[str]) -> Annotations:
-    """Read what is sound in an annotations file, and add the rest to `faults`."""
+    """Read what is sound in a table of segments or an ELAN file, and add the rest to `faults`."""
     unit: Unit = "seconds"
     placed: list[Placed] = []
     try:
         if path.suffix.lower() == ".eaf":
-            from kinesic.data.formats.elan import read_eaf
-
             placed = [(0, segment) for segment in read_eaf(path)]
         else:
             table = read_table(path, expect={*HEADERS["seconds"], *HEADERS["frames"]})
@@ -94,6 +79,7 @@ def read_predictions(path: str | Path) -> dict[str, list[Segment]]:
     found: dict[str, list[Placed]] = {}
     places: dict[str, str] = {}
     for line, cells in table.records():
+        where = file_line(path, line)
         whole = not (cells.get("start") or cells.get("end"))
         span = (0.0, math.inf) if whole else _span(table, line, cells, "seconds", faults)
         try:
@@ -101,29 +87,26 @@ def read_predictions(path: str | Path) -> dict[str, list[Segment]]:
             if confidence is not None and not 0 <= confidence <= 1 + 1e-4:
                 raise ValueError(f"{text} is not between 0 and 1")
         except ValueError as error:
-            faults.append(f"{file_line(path, line)}: confidence {error}")
+            faults.append(f"{where}: confidence {error}")
             confidence = None
         if not cells["id"]:
-            faults.append(f"{file_line(path, line)}: the id is empty")
+            faults.append(f"{where}: the id is empty")
         elif span:
             found.setdefault(cells["id"], []).append((line, Segment(*span, cells["label"], confidence)))
-            places.setdefault(cells["label"], file_line(path, line))
-    ordered = {
-        id: [each for _, each in _in_order(table.path, placed, faults)] for id, placed in found.items()
-    }
+            places.setdefault(cells["label"], where)
+    ordered = {id: [each for _, each in _in_order(table.path, rows, faults)] for id, rows in found.items()}
     raise_faults(f"{path} cannot be used", faults + class_faults(places))
     return ordered
 
 
 def write_predictions(path: str | Path, predictions: Mapping[str, Sequence[Segment]]) -> None:
     """Write each recording's segments in the given order, with times to the microsecond."""
-
-    def row(id: str, segment: Segment) -> list[object]:
-        span = [round(float(time), 6) for time in (segment.start, segment.end)]
-        confidence = None if segment.confidence is None else round(float(segment.confidence), 6)
-        return [id, *(span if math.isfinite(segment.end) else [None, None]), segment.label, confidence]
-
-    rows = (row(id, segment) for id, segments in predictions.items() for segment in segments)
+    rows = []
+    for id, segments in predictions.items():
+        for each in segments:
+            span = [round(float(time), 6) if each.end < math.inf else None for time in (each.start, each.end)]
+            confidence = None if each.confidence is None else round(float(each.confidence), 6)
+            rows.append([id, *span, each.label, confidence])
     write_table(path, PREDICTIONS_HEADER, rows)
 
 

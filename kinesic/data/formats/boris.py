@@ -12,8 +12,7 @@ from pathlib import Path
 
 from kinesic.data.files import write_text
 from kinesic.data.formats.discovery import header_of, linked_file, read_json, streams
-from kinesic.data.tables.sheets import HEAD_ROWS, open_rows
-from kinesic.data.tables.table import MAX_TABLE_BYTES, read_table
+from kinesic.data.tables.table import read_table
 from kinesic.data.types import Recording, Segment
 from kinesic.errors import KinesicError, listing, raise_faults, unknown
 
@@ -51,13 +50,13 @@ def read(path: Path, *, subject: str | None = None) -> list[Recording]:
         raise KinesicError(f"{path} is not a BORIS project or a table of its events ({error!r}).") from error
     if points := sum(observation.points for observation in observations):
         log.warning("%s: %d point events have no length, and are left out.", path, points)
-    subjects = {mark[1] or NOBODY for observation in observations for mark in observation.marks}
+    subjects = {mark[1] for observation in observations for mark in observation.marks}
     if subject is not None and subject not in subjects:
         raise unknown("subject", subject, sorted(subjects))
     recordings: list[Recording] = []
     faults: list[str] = []
     for observation in observations:
-        marks = [mark for mark in observation.marks if subject in (None, mark[1] or NOBODY)]
+        marks = [mark for mark in observation.marks if subject in (None, mark[1])]
         try:
             recordings += _recordings(replace(observation, marks=marks), path.parent)
         except KinesicError as error:
@@ -77,35 +76,23 @@ def _project(path: Path) -> Iterator[Observation]:
             raise KinesicError(
                 f"{path}: {id!r} counts from its video's creation date. Turn that off in BORIS."
             )
-        files, lengths = list(entry["file"]["1"]), entry.get("media_info", {}).get("length", {})
+        files, known = list(entry["file"]["1"]), entry.get("media_info", {}).get("length", {})
+        lengths = [float(known[file]) if file in known else None for file in files]
         if undefined := {event[2] for event in entry["events"]} - set(states):
             raise KinesicError(f"{path}: add {listing(sorted(undefined))} of {id!r} to the ethogram.")
-        marks = [
-            (float(e[0]), str(e[1]), str(e[2]), str(e[3]), str(e[4])) for e in entry["events"] if states[e[2]]
-        ]
-        yield Observation(
-            id,
-            files,
-            [float(lengths[file]) if file in lengths else None for file in files],
-            float(entry.get("time offset", 0)),
-            marks,
-            points=len(entry["events"]) - len(marks),
-            coded=project.get("project_description") == DESCRIPTION,
-        )
+        events = [event for event in entry["events"] if states[event[2]]]
+        marks = [(float(e[0]), str(e[1]) or NOBODY, str(e[2]), str(e[3]), str(e[4])) for e in events]
+        offset, points = float(entry.get("time offset", 0)), len(entry["events"]) - len(events)
+        coded = project.get("project_description") == DESCRIPTION
+        yield Observation(id, files, lengths, offset, marks, points, coded)
 
 
 def _table(path: Path) -> Iterator[Observation]:
     """Read tabular events (a row a start or stop) or aggregated events (a row a state)."""
     table = read_table(path, expect={"time", "start", "subject", "behavior"})
     # Up to version 7, tabular exports put the observation's id and offset above the header.
-    with open_rows(path, max_bytes=MAX_TABLE_BYTES, header_score=lambda cells: cells.count("Behavior")) as (
-        _,
-        rows,
-    ):
-        above = {cells[0]: cells[1] for _, cells in itertools.islice(rows, HEAD_ROWS) if len(cells) > 1}
-    above = {} if "observation_id" in table.header else above
+    above = {cells[0]: cells[1] for cells in table.title if len(cells) > 1}
     found: dict[str, Observation] = {}
-    seconds = table.numbers.seconds
     for _, row in table.records():
         id = row.get("observation_id") or above.get("Observation id") or path.stem
         source = row.get("source") or row.get("media_file") or row.get("media_file_path", "")
@@ -120,10 +107,9 @@ def _table(path: Path) -> Iterator[Observation]:
             observation.points += 1
             continue
         modifiers = "|".join(text for name, text in row.items() if name.startswith("modifier"))
-        times = [row["time"]] if "stop_s" not in row else [row["start"], row["stop_s"]]
-        observation.marks += [
-            (seconds(time), row["subject"], row["behavior"], modifiers, "") for time in times
-        ]
+        times = [row["start"], row["stop_s"]] if "stop_s" in row else [row["time"]]
+        for time in map(table.numbers.seconds, times):
+            observation.marks.append((time, row["subject"] or NOBODY, row["behavior"], modifiers, ""))
     yield from found.values()
 
 
@@ -133,7 +119,7 @@ def _recordings(observation: Observation, folder: Path) -> list[Recording]:
     videos = [linked_file(folder, file) for file in files]
     if not any(videos):
         return [Recording(id, {})]
-    subjects = sorted({mark[1] or NOBODY for mark in observation.marks})
+    subjects = sorted({mark[1] for mark in observation.marks})
     if len(subjects) > 1:
         raise KinesicError(f"it follows {listing(subjects)}. Choose one with --subject")
     lengths = [length for length in observation.lengths[: len(files) - 1] if length]
@@ -143,21 +129,14 @@ def _recordings(observation: Observation, folder: Path) -> list[Recording]:
     if segments and segments[0].start < 0:
         raise KinesicError(f"{segments[0].label!r} starts before the video. Check the time offset in BORIS")
     edges = [0.0, *itertools.accumulate(lengths), math.inf]
-    return [
-        Recording(
-            id if len(files) == 1 else f"{id}/{number}",
-            streams(video=video),
-            segments=tuple(
-                replace(each, start=max(each.start, low) - low, end=min(each.end, high) - low)
-                for each in segments
-                if max(each.start, low) < min(each.end, high)
-            )
-            if segments or observation.coded
-            else None,
-            subject=subjects[0] if subjects and subjects != [NOBODY] else None,
-        )
-        for number, (video, low, high) in enumerate(zip(videos, edges, edges[1:], strict=False), 1)
-    ]
+    subject = subjects[0] if subjects and subjects != [NOBODY] else None
+    recordings = []
+    for number, (video, low, high) in enumerate(zip(videos, edges, edges[1:], strict=False), 1):
+        cut = (replace(s, start=max(s.start, low) - low, end=min(s.end, high) - low) for s in segments)
+        own = tuple(each for each in cut if each.start < each.end) if segments or observation.coded else None
+        name = id if len(files) == 1 else f"{id}/{number}"
+        recordings.append(Recording(name, streams(video=video), segments=own, subject=subject))
+    return recordings
 
 
 def _states(observation: Observation) -> list[Segment]:
@@ -177,38 +156,33 @@ def _states(observation: Observation) -> list[Segment]:
     return sorted(segments, key=lambda segment: segment.start)
 
 
-def write(path: Path, predictions: Mapping[str, Sequence[Segment]], media: Mapping[str, Path]) -> list[Path]:
+def write(path: Path, predictions: Mapping[str, Sequence[Segment]], media: Mapping[str, Path]) -> None:
     """Write one project (format 7.0), with an observation a recording and a state event a class."""
     now = datetime.datetime.now().isoformat(timespec="seconds")
     classes = sorted({segment.label for segments in predictions.values() for segment in segments})
     blank = dict.fromkeys(("key", "description", "color", "category", "excluded", "coding map"), "")
+    ethogram = [{"type": "State event", "code": name, "modifiers": {}, **blank} for name in classes]
     project = {
         "project_format_version": "7.0",
         "project_name": path.stem,
         "project_date": now,
         "project_description": DESCRIPTION,
         "time_format": "hh:mm:ss",
-        "behaviors_conf": {
-            str(index): {"type": "State event", "code": name, "modifiers": {}, **blank}
-            for index, name in enumerate(classes)
-        },
+        "behaviors_conf": {str(index): behaviour for index, behaviour in enumerate(ethogram)},
         "observations": {id: _observation(each, media.get(id), now) for id, each in predictions.items()},
         **{name: [] for name in ("behavioral_categories", "behaviors_coding_map")},
         **{name: {} for name in ("subjects_conf", "independent_variables", "coding_map", "converters")},
     }
     # BORIS reads in the locale's encoding, so all but ASCII stays escaped.
     write_text(path, json.dumps(project))
-    return [path]
 
 
 def _observation(segments: Sequence[Segment], video: Path | None, date: str) -> dict[str, object]:
     events = []
     for each in segments:
         comment = "" if each.confidence is None else f"confidence {float(each.confidence)}"
-        events += [
-            [float(each.start), "", each.label, "", comment],
-            [float(each.end), "", each.label, "", ""],
-        ]
+        events.append([float(each.start), "", each.label, "", comment])
+        events.append([float(each.end), "", each.label, "", ""])
     entry: dict[str, object] = {"date": date, "description": "", "time offset": 0.0, "events": events}
     entry |= {"independent_variables": {}, "close_behaviors_between_videos": False}
     if video is None:

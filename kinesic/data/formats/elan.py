@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from urllib.parse import quote, unquote
-from xml.etree.ElementTree import Element, ParseError, SubElement, indent, tostring
+from xml.etree.ElementTree import Element, ParseError, SubElement, fromstring, indent, tostring
 
 from kinesic.data.files import write_text
 from kinesic.data.formats.discovery import MAX_BYTES, FileTree, linked_file, streams
@@ -22,7 +22,18 @@ log = logging.getLogger(__name__)
 TIER = "gestures"
 AUTHOR = "kinesic"
 CONFIDENCE = "kinesic-confidence"  # The type of the tiers that hold their parent's confidences.
+ONE_TO_ONE = "Symbolic_Association"
 NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
+# Tiers go between the time order and the linguistic types.
+EMPTY_DOCUMENT = f"""<ANNOTATION_DOCUMENT xmlns:xsi="http://www.w3.org/2001/XMLSchema-instance"
+    AUTHOR="{AUTHOR}" DATE="" FORMAT="3.0" VERSION="3.0"
+    xsi:noNamespaceSchemaLocation="http://www.mpi.nl/tools/elan/EAFv3.0.xsd">
+  <HEADER MEDIA_FILE="" TIME_UNITS="milliseconds"/>
+  <TIME_ORDER/>
+  <LINGUISTIC_TYPE LINGUISTIC_TYPE_ID="default-lt" TIME_ALIGNABLE="true"/>
+  <LINGUISTIC_TYPE LINGUISTIC_TYPE_ID="{CONFIDENCE}" TIME_ALIGNABLE="false" CONSTRAINTS="{ONE_TO_ONE}"/>
+  <CONSTRAINT STEREOTYPE="{ONE_TO_ONE}" DESCRIPTION="1-1 association with a parent annotation"/>
+</ANNOTATION_DOCUMENT>"""
 
 Spans = dict[str, tuple[float, float]]
 
@@ -32,7 +43,8 @@ def read_eaf(path: Path, *, tier: str | None = None) -> list[Segment]:
 
     Without `tier`, that is the only annotated tier, or else the one named `gestures`.
     """
-    return _segments(path, _parse(path), tier)
+    root = _parse(path)
+    return _segments(path, root, _choose_tier(path, root, tier))
 
 
 def read(path: Path, *, tier: str | None = None) -> list[Recording]:
@@ -43,29 +55,18 @@ def read(path: Path, *, tier: str | None = None) -> list[Recording]:
         id = file.stem if path.is_file() else file.relative_to(path.absolute()).with_suffix("").as_posix()
         try:
             root = _parse(file)
-            segments = tuple(_segments(file, root, tier))
+            chosen = _choose_tier(file, root, tier)
+            segments = tuple(_segments(file, root, chosen))
         except KinesicError as error:
             faults.append(str(error))
             continue
-        urls = [
-            media.get(key, "") for media in _media(root)[:1] for key in ("RELATIVE_MEDIA_URL", "MEDIA_URL")
-        ]
+        urls = [_video(root).get(key, "") for key in ("RELATIVE_MEDIA_URL", "MEDIA_URL")]
         links = [re.sub(r"^file:(//(?=/))?(/(?=\w:))?", "", url) for url in urls]
         video = linked_file(file.parent, *links, *map(unquote, links))
-        chosen = _tiers(root).get(tier or _default_tier(file, root) or "")
-        subject = None if chosen is None else chosen.get("PARTICIPANT", "").strip() or None
+        subject = chosen.get("PARTICIPANT", "").strip() or None
         recordings.append(Recording(id, streams(video=video), segments=segments, subject=subject))
     raise_faults(f"{path} cannot be imported", faults)
     return recordings
-
-
-def write(path: Path, segments: Sequence[Segment], media: Path | None) -> None:
-    """Write one recording's labels in the tier that `read_eaf` prefers."""
-    write_eaf(path, {TIER: segments}, media)
-
-
-def _tiers(root: Element) -> dict[str, Element]:
-    return {tier.get("TIER_ID", ""): tier for tier in root.findall("TIER")}
 
 
 def _parse(path: Path) -> Element:
@@ -81,64 +82,62 @@ def _parse(path: Path) -> Element:
         raise KinesicError(f"{path} cannot be read as an ELAN file: {error}.") from error
     if root.tag != "ANNOTATION_DOCUMENT":
         raise KinesicError(f"{path} is XML, but not an ELAN annotation document.")
+    if any(header.get("TIME_UNITS", "milliseconds") != "milliseconds" for header in root.iter("HEADER")):
+        raise KinesicError(f"{path} counts time in frames. Open and save it in ELAN to get milliseconds.")
     return root
 
 
-def _media(root: Element) -> list[Element]:
-    """Return the linked files that are not sound, the master first."""
-    linked = root.findall("HEADER/MEDIA_DESCRIPTOR")
-    return [media for media in linked if not media.get("MIME_TYPE", "").startswith("audio")]
+def _video(root: Element) -> dict[str, str]:
+    """Return the attributes of the first linked file that is not sound, if there is one."""
+    linked = (media.attrib for media in root.findall("HEADER/MEDIA_DESCRIPTOR"))
+    return next((media for media in linked if not media.get("MIME_TYPE", "").startswith("audio")), {})
 
 
-def _segments(path: Path, root: Element, name: str | None) -> list[Segment]:
-    if any(header.get("TIME_UNITS", "milliseconds") != "milliseconds" for header in root.iter("HEADER")):
-        raise KinesicError(f"{path} counts time in frames. Open and save it in ELAN to get milliseconds.")
-    tiers, name = _tiers(root), name or _default_tier(path, root)
-    if name is None:
-        return []
-    if name not in tiers:
-        raise unknown(f"tier in {path}:", name, tiers)
-    try:
-        # ELAN's time 0 is this far into the video.
-        origin = next((int(media.get("TIME_ORIGIN", 0)) for media in _media(root)), 0)
-        spans = _spans(root, tiers, name)
-        confidences = {
-            note.get("ANNOTATION_REF"): float(_text(note))
-            for child in tiers.values()
-            if child.get("LINGUISTIC_TYPE_REF") == CONFIDENCE
-            for note in _annotations(child)
-            if re.fullmatch(r"\d+(\.\d+)?(e-\d+)?", _text(note))
-        }
-        segments = []
-        for annotation in _annotations(tiers[name]):
-            id = annotation.attrib["ANNOTATION_ID"]
-            start, end = ((time + origin) / 1000 for time in spans[id])
-            segments.append(Segment(start, end, _text(annotation) or UNLABELLED, confidences.get(id)))
-    except (KeyError, ValueError, OverflowError) as error:
-        raise KinesicError(
-            f"{path}: tier {name!r} has an annotation with no usable time ({error}). Align it in ELAN."
-        ) from error
-    if empty := sum(not _text(annotation) for annotation in _annotations(tiers[name])):
-        log.warning("%s: %d empty annotations count as time that nobody annotated.", path, empty)
-    return sorted(segments, key=lambda segment: (segment.start, segment.end))
+def _tiers(root: Element) -> dict[str, Element]:
+    return {tier.get("TIER_ID", ""): tier for tier in root.findall("TIER")}
 
 
-def _default_tier(path: Path, root: Element) -> str | None:
+def _choose_tier(path: Path, root: Element, name: str | None) -> Element:
+    """Return the named tier or the default one, which is an empty element if nothing is annotated."""
     tiers = _tiers(root)
-    annotated = [
-        name
-        for name, tier in tiers.items()
-        if _annotations(tier) and tier.get("LINGUISTIC_TYPE_REF") != CONFIDENCE
-    ]
+    if name:
+        if name not in tiers:
+            raise unknown(f"tier in {path}:", name, tiers)
+        return tiers[name]
+    annotated = [name for name, tier in tiers.items() if _annotations(tier) and not _holds_confidences(tier)]
     # In a file that kinesic wrote, an empty `gestures` means no gestures; other tiers are remarks.
     if TIER in tiers and (root.get("AUTHOR") == AUTHOR or len(annotated) > 1):
-        return TIER
+        return tiers[TIER]
     if len(annotated) > 1:
         raise KinesicError(
             f"{path} has several annotated tiers: {listing(annotated)}. Rename the one to use to "
             f"{TIER!r} in ELAN, or choose it with `kinesic import elan FOLDER --tier NAME -o MANIFEST`."
         )
-    return annotated[0] if annotated else None
+    return tiers[annotated[0]] if annotated else Element("TIER")
+
+
+def _segments(path: Path, root: Element, tier: Element) -> list[Segment]:
+    notes = (note for each in root.findall("TIER") if _holds_confidences(each) for note in _annotations(each))
+    numbers = (note for note in notes if re.fullmatch(r"\d+(\.\d+)?(e-\d+)?", _text(note)))
+    confidences = {note.get("ANNOTATION_REF"): float(_text(note)) for note in numbers}
+    segments = []
+    try:
+        origin = int(_video(root).get("TIME_ORIGIN", 0))  # ELAN's time 0 is this far into the video.
+        spans = _spans(root, tier)
+        for annotation in _annotations(tier):
+            id = annotation.attrib["ANNOTATION_ID"]
+            start, end = ((time + origin) / 1000 for time in spans[id])
+            segments.append(Segment(start, end, _text(annotation) or UNLABELLED, confidences.get(id)))
+    except (KeyError, ValueError, OverflowError) as error:
+        fault = f"tier {tier.get('TIER_ID')!r} has an annotation with no usable time ({error})"
+        raise KinesicError(f"{path}: {fault}. Align it in ELAN.") from error
+    if empty := sum(not _text(annotation) for annotation in _annotations(tier)):
+        log.warning("%s: %d empty annotations count as time that nobody annotated.", path, empty)
+    return sorted(segments, key=lambda segment: (segment.start, segment.end))
+
+
+def _holds_confidences(tier: Element) -> bool:
+    return tier.get("LINGUISTIC_TYPE_REF") == CONFIDENCE
 
 
 def _annotations(tier: Element) -> list[Element]:
@@ -149,19 +148,17 @@ def _text(annotation: Element) -> str:
     return annotation.findtext("ANNOTATION_VALUE", "").strip()
 
 
-def _spans(root: Element, tiers: Mapping[str, Element], name: str) -> Spans:
+def _spans(root: Element, tier: Element) -> Spans:
     """Return the milliseconds of each annotation of a tier and of its ancestors, by annotation id."""
-    lineage = {name: tiers[name]}
-    while (name := tiers[name].get("PARENT_REF", name)) not in lineage:
-        lineage[name] = tiers[name]
-    times: dict[str, float] = {
-        slot.attrib["TIME_SLOT_ID"]: int(slot.attrib["TIME_VALUE"])
-        for slot in root.findall("TIME_ORDER/TIME_SLOT[@TIME_VALUE]")
-    }
+    tiers, lineage = _tiers(root), [tier]
+    while (parent := lineage[-1].get("PARENT_REF")) is not None and tiers[parent] not in lineage:
+        lineage.append(tiers[parent])
+    slots = root.findall("TIME_ORDER/TIME_SLOT[@TIME_VALUE]")
+    times: dict[str, float] = {slot.attrib["TIME_SLOT_ID"]: int(slot.attrib["TIME_VALUE"]) for slot in slots}
     spans: Spans = {}
-    for tier in reversed(lineage.values()):
-        _place_aligned(tier, times, spans)
-        _place_referring(tier, spans)
+    for each in reversed(lineage):
+        _place_aligned(each, times, spans)
+        _place_referring(each, spans)
     return spans
 
 
@@ -185,9 +182,8 @@ def _place_referring(tier: Element, spans: Spans) -> None:
     """Share each parent's time evenly among the annotations that refer to it, in their linked order."""
     children: dict[str, dict[str | None, str]] = defaultdict(dict)
     for each in tier.iter("REF_ANNOTATION"):
-        children[each.attrib["ANNOTATION_REF"]][each.get("PREVIOUS_ANNOTATION")] = each.attrib[
-            "ANNOTATION_ID"
-        ]
+        parent, previous = each.attrib["ANNOTATION_REF"], each.get("PREVIOUS_ANNOTATION")
+        children[parent][previous] = each.attrib["ANNOTATION_ID"]
     for parent, after in children.items():
         id = None
         for span in itertools.pairwise(_evenly(*spans[parent], len(after))):
@@ -199,58 +195,48 @@ def _evenly(start: float, end: float, parts: int) -> list[float]:
     return [*(start + (end - start) * part / parts for part in range(parts)), end]
 
 
+def write(path: Path, predictions: Mapping[str, Sequence[Segment]], media: Mapping[str, Path]) -> None:
+    """Write one recording's labels in the tier that `read_eaf` prefers."""
+    (id,) = predictions
+    write_eaf(path, {TIER: predictions[id]}, media.get(id))
+
+
 def write_eaf(path: Path, tiers: Mapping[str, Sequence[Segment]], media: Path | None) -> None:
     """Write EAF 3.0, with each tier's confidences in a dependent tier.
 
     Times are rounded to milliseconds, and a segment that then has no length is left out.
     """
-    root = Element(
-        "ANNOTATION_DOCUMENT",
-        {
-            "AUTHOR": AUTHOR,
-            "DATE": datetime.datetime.now().astimezone().isoformat(timespec="seconds"),
-            "FORMAT": "3.0",
-            "VERSION": "3.0",
-            "xmlns:xsi": "http://www.w3.org/2001/XMLSchema-instance",
-            "xsi:noNamespaceSchemaLocation": "http://www.mpi.nl/tools/elan/EAFv3.0.xsd",
-        },
-    )
-    header = SubElement(root, "HEADER", MEDIA_FILE="", TIME_UNITS="milliseconds")
+    root = fromstring(EMPTY_DOCUMENT)
+    root.set("DATE", datetime.datetime.now().astimezone().isoformat(timespec="seconds"))
+    header, order, *types = root
     if media is not None:
-        _link(header, media, path.parent)
-    order = SubElement(root, "TIME_ORDER")
-    slots: list[tuple[int, str]] = []
-    ids = (f"a{number}" for number in itertools.count(1))
+        _link(header, media, path.parent.resolve())
+    slots: dict[str, int] = {}
+    ids: list[str] = []
 
-    def annotate(tier: Element, tag: str, text: str, **attributes: str) -> str:
-        annotation = SubElement(SubElement(tier, "ANNOTATION"), tag, attributes, ANNOTATION_ID=next(ids))
+    def annotate(tier: Element, tag: str, text: str, **attributes: str) -> None:
+        ids.append(f"a{len(ids) + 1}")
+        annotation = SubElement(SubElement(tier, "ANNOTATION"), tag, attributes, ANNOTATION_ID=ids[-1])
         SubElement(annotation, "ANNOTATION_VALUE").text = text
-        return annotation.attrib["ANNOTATION_ID"]
 
+    written = []
     for name, segments in tiers.items():
-        tier = SubElement(root, "TIER", TIER_ID=name, LINGUISTIC_TYPE_REF="default-lt")
+        tier = Element("TIER", TIER_ID=name, LINGUISTIC_TYPE_REF="default-lt")
         child = Element("TIER", TIER_ID=f"{name} confidence", LINGUISTIC_TYPE_REF=CONFIDENCE, PARENT_REF=name)
-        for segment in segments:
-            start, end = round(segment.start * 1000), round(segment.end * 1000)
+        for each in segments:
+            start, end = round(each.start * 1000), round(each.end * 1000)
             if start < end:
-                first, second = f"ts{len(slots) + 1}", f"ts{len(slots) + 2}"
-                slots += [(start, first), (end, second)]
-                id = annotate(
-                    tier, "ALIGNABLE_ANNOTATION", segment.label, TIME_SLOT_REF1=first, TIME_SLOT_REF2=second
-                )
-                if segment.confidence is not None:
-                    annotate(child, "REF_ANNOTATION", str(float(segment.confidence)), ANNOTATION_REF=id)
-        root.extend([child] if len(child) else [])
-    for time, slot in sorted(slots, key=lambda slot: slot[0]):
-        SubElement(order, "TIME_SLOT", TIME_SLOT_ID=slot, TIME_VALUE=str(time))
+                first, last = f"ts{len(slots) + 1}", f"ts{len(slots) + 2}"
+                slots |= {first: start, last: end}
+                annotate(tier, "ALIGNABLE_ANNOTATION", each.label, TIME_SLOT_REF1=first, TIME_SLOT_REF2=last)
+                if each.confidence is not None:
+                    annotate(child, "REF_ANNOTATION", str(float(each.confidence)), ANNOTATION_REF=ids[-1])
+        written += [tier, child] if len(child) else [tier]
+    for slot in sorted(slots, key=slots.__getitem__):
+        SubElement(order, "TIME_SLOT", TIME_SLOT_ID=slot, TIME_VALUE=str(slots[slot]))
     # ELAN numbers new annotations from here.
-    SubElement(header, "PROPERTY", NAME="lastUsedAnnotationId").text = str(int(next(ids)[1:]) - 1)
-    SubElement(root, "LINGUISTIC_TYPE", LINGUISTIC_TYPE_ID="default-lt", TIME_ALIGNABLE="true")
-    rule = "Symbolic_Association"
-    SubElement(
-        root, "LINGUISTIC_TYPE", LINGUISTIC_TYPE_ID=CONFIDENCE, TIME_ALIGNABLE="false", CONSTRAINTS=rule
-    )
-    SubElement(root, "CONSTRAINT", STEREOTYPE=rule, DESCRIPTION="1-1 association with a parent annotation")
+    SubElement(header, "PROPERTY", NAME="lastUsedAnnotationId").text = str(len(ids))
+    root[:] = [header, order, *written, *types]
     indent(root)
     text = tostring(root, encoding="unicode").replace("\r", "&#13;")
     if bad := NOT_XML.search(text):
@@ -261,13 +247,11 @@ def write_eaf(path: Path, tiers: Mapping[str, Sequence[Segment]], media: Path | 
 
 
 def _link(header: Element, media: Path, folder: Path) -> None:
-    kind = mimetypes.guess_type(media.name)[0]
-    link = SubElement(
-        header, "MEDIA_DESCRIPTOR", MEDIA_URL=_url(f"file:///{media.resolve().as_posix().lstrip('/')}")
-    )
+    kind, target = mimetypes.guess_type(media.name)[0], media.resolve()
+    link = SubElement(header, "MEDIA_DESCRIPTOR", MEDIA_URL=_url(f"file:///{target.as_posix().lstrip('/')}"))
     link.set("MIME_TYPE", kind if kind in ("video/mp4", "video/mpeg", "video/quicktime") else "video/*")
-    if media.resolve().anchor == folder.resolve().anchor:
-        relative = Path(os.path.relpath(media.resolve(), folder.resolve())).as_posix()
+    if target.anchor == folder.anchor:
+        relative = Path(os.path.relpath(target, folder)).as_posix()
         link.set("RELATIVE_MEDIA_URL", _url(relative if relative.startswith("../") else f"./{relative}"))
 
 

@@ -7,7 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import get_args
 
 import numpy as np
 
@@ -17,7 +17,16 @@ from kinesic.data.names import safe_name
 from kinesic.data.signals.reader import write_array
 from kinesic.data.store import Store
 from kinesic.data.timeline import Timeline
-from kinesic.data.types import BACKGROUND, UNLABELLED, Manifest, Recording, Segment, runs_of, segment_at
+from kinesic.data.types import (
+    BACKGROUND,
+    UNLABELLED,
+    Manifest,
+    Recording,
+    Segment,
+    SplitName,
+    runs_of,
+    segment_at,
+)
 from kinesic.errors import KinesicError, command, listing, raise_faults
 from kinesic.progress import progress
 
@@ -40,19 +49,17 @@ def read(path: Path, *, copies: Path, rate: float | None = None, split: int | No
     sidecar = read_json(folder / SIDECAR) if (folder / SIDECAR).exists() else {}
     if not rate and not sidecar:
         log.warning("This layout does not record its rate. Using %d rows a second; see --rate.", USUAL_RATE)
-    mapping = _lines(tree.need("mapping.txt"))
-    classes = {line.split(maxsplit=1)[-1] for line in mapping}
-    bundles = {part: tree.find(f"{part}.split{split or 1}.bundle") for part in ("train", "val", "test")}
+    classes = {line.split(maxsplit=1)[-1] for line in _lines(tree.need("mapping.txt"))}
+    bundles = {part: tree.find(f"{part}.split{split or 1}.bundle") for part in get_args(SplitName)}
     if split and not any(bundles.values()):
         raise KinesicError(f"There is no train.split{split}.bundle under {path}. Choose another --split.")
-    parts: dict[str, Any] = {}
-    faults = []
+    parts: dict[str, SplitName] = {}
+    faults, recordings = [], []
     for part, bundle in bundles.items():
         for name in _lines(bundle) if bundle else []:
             if parts.setdefault(name.removesuffix(".txt"), part) != part:
                 faults.append(f"{bundle}: {name} is also in another bundle of this split")
     names = list(parts) or [match[1] for _, match in tree.matching(r"groundTruth/([^/]+)\.txt")]
-    recordings = []
     for name in progress(names, "Copying features"):
         try:
             labels = _labels(tree.need(f"groundTruth/{name}.txt"), classes)
@@ -66,16 +73,14 @@ def read(path: Path, *, copies: Path, rate: float | None = None, split: int | No
                 for first, stop in itertools.pairwise(edges)
                 if labels[first] != BACKGROUND
             )
-            found, id = streams(per_second, features=copy), extra.get("id", name)
-            recordings.append(
-                Recording(id, found, segments=segments, subject=extra.get("subject"), split=parts.get(name))
-            )
+            id, subject = extra.get("id", name), extra.get("subject")
+            found = streams(per_second, features=copy)
+            recordings.append(Recording(id, found, segments=segments, subject=subject, split=parts.get(name)))
         except KinesicError as error:
             faults.append(str(error))
         except (AttributeError, TypeError, ValueError, IndexError, ZeroDivisionError) as error:
-            raise KinesicError(
-                f"{folder / SIDECAR} does not fit {name}. Delete it, and give --rate."
-            ) from error
+            message = f"{folder / SIDECAR} does not fit {name}. Delete it, and give --rate."
+            raise KinesicError(message) from error
     raise_faults(f"{path} cannot be imported", faults)
     return recordings
 
@@ -115,8 +120,7 @@ def write(folder: Path, stores: Iterable[Store], manifest: Manifest) -> Path:
         raise KinesicError(f"{listing(absent)}: no features. Run {command('extract', manifest.path)} first.")
     used = {segment.label for each in recordings for segment in each.segments or ()}
     used |= {each.label for each in recordings if each.label} | {BACKGROUND}
-    # MS-TCN splits mapping.txt at spaces.
-    words = _distinct({name: re.sub(r"\s", "_", name) for name in sorted(used)})
+    words = _class_words(sorted(used))
     names = _file_names([each.id for each in recordings])
     extras = {}
     for recording in progress(recordings, "Writing features"):
@@ -124,14 +128,12 @@ def write(folder: Path, stores: Iterable[Store], manifest: Manifest) -> Path:
         holders = [store for store in stores if id in store]
         clock = max(holders, key=lambda store: len(store.times(id)))
         times, extent = clock.times(id), clock.extent(id)
-        segments = Timeline.of_stores(recording, holders, next(iter(recording.streams), None)).truth(
-            recording
-        )
+        timeline = Timeline.of_stores(recording, holders, next(iter(recording.streams), None))
+        segments = timeline.truth(recording)
         index = segment_at(segments, times + 0.5 / extent.rate)
         labels = np.array([*(words[each.label] for each in segments), BACKGROUND])[index]
-        write_array(
-            folder / "features" / f"{name}.npy", np.hstack([_at(store, id, times) for store in stores]).T
-        )
+        features = np.hstack([_nearest_rows(store, id, times) for store in stores])
+        write_array(folder / "features" / f"{name}.npy", features.T)
         write_text(folder / "groundTruth" / f"{name}.txt", _text(labels))
         rate = (len(times) - 1) / (times[-1] - times[0]) if len(times) > 1 else 1 / extent.duration
         seams = np.setdiff1d(runs_of(index)[0], runs_of(labels)[0]).tolist()
@@ -146,9 +148,7 @@ def write(folder: Path, stores: Iterable[Store], manifest: Manifest) -> Path:
     if not parts:
         log.warning("%s has no split column, so no bundles were written.", manifest.path)
     if UNLABELLED in used:
-        log.warning(
-            "Time that nobody annotated has the class %r, which other tools will train on.", UNLABELLED
-        )
+        log.warning("Unannotated time has the class %r, which other tools will train on.", UNLABELLED)
     return folder
 
 
@@ -160,21 +160,21 @@ def _has_features(recording: Recording, stores: list[Store]) -> bool:
 def _file_names(ids: list[str]) -> dict[str, str]:
     """Keep plain ids as they are. No name has a dot, at which MS-TCN would cut it."""
     counts = Counter(id.lower() for id in ids)
-    plain = {
-        id for id in ids if id.isascii() and counts[id.lower()] == 1 and safe_name(id.lower()) == id.lower()
-    }
-    return {id: id if id in plain else safe_name(id) for id in ids}
+    plain = {name for name, count in counts.items() if count == 1 and safe_name(name) == name}
+    return {id: id if id.isascii() and id.lower() in plain else safe_name(id) for id in ids}
 
 
-def _distinct(spellings: dict[str, str]) -> dict[str, str]:
+def _class_words(classes: list[str]) -> dict[str, str]:
+    """Spell each class as one word, since MS-TCN splits mapping.txt at spaces."""
     owners: dict[str, str] = {}
-    for name, spelling in spellings.items():
-        if (owner := owners.setdefault(spelling, name)) != name:
-            raise KinesicError(f"{owner!r} and {name!r} are both {spelling!r} in this layout. Rename one.")
-    return spellings
+    for name in classes:
+        word = re.sub(r"\s", "_", name)
+        if owners.setdefault(word, name) != name:
+            raise KinesicError(f"{owners[word]!r} and {name!r} are both {word!r} in this layout. Rename one.")
+    return {name: word for word, name in owners.items()}
 
 
-def _at(store: Store, id: str, times: np.ndarray) -> np.ndarray:
+def _nearest_rows(store: Store, id: str, times: np.ndarray) -> np.ndarray:
     """Return the store's row nearest to each time, as (times, width) float32."""
     if id not in store:
         return np.zeros((len(times), store.width), np.float32)

@@ -1,69 +1,66 @@
 """Writes predictions in the format that a file's suffix names."""
 
 import dataclasses
+import html
 import json
+import re
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from kinesic.data.files import write_text
-from kinesic.data.formats import boris, elan, subtitles
+from kinesic.data.formats import boris, elan
 from kinesic.data.formats.annotations import write_predictions
 from kinesic.data.names import safe_name
 from kinesic.data.types import BACKGROUND, Segment
 from kinesic.errors import KinesicError, listing
 
 Predictions = Mapping[str, Sequence[Segment]]
-Writer = Callable[[Path, Predictions, Mapping[str, Path]], list[Path]]
+# SubRip has no escapes. An invisible word joiner breaks up a tag, an override, an entity or an arrow.
+SUBRIP_MARKUP = re.compile(r"[<{\\]|&(?=#?\w+;)|-(?=->)")
 
 
-def _write_csv(path: Path, predictions: Predictions, media: Mapping[str, Path]) -> list[Path]:
-    write_predictions(path, predictions)
-    return [path]
-
-
-def _write_json(path: Path, predictions: Predictions, media: Mapping[str, Path]) -> list[Path]:
+def _write_json(path: Path, predictions: Predictions, media: Mapping[str, Path]) -> None:
     document = {id: [dataclasses.asdict(each) for each in segments] for id, segments in predictions.items()}
     write_text(path, json.dumps(document, ensure_ascii=False, indent=1, default=float) + "\n")
-    return [path]
 
 
-def _gestures(write: Writer) -> Writer:
-    """Leave out background, which these formats show as a gap."""
-    return lambda path, predictions, media: write(
-        path,
-        {id: [each for each in row if each.label != BACKGROUND] for id, row in predictions.items()},
-        media,
-    )
+def _write_subtitles(path: Path, predictions: Predictions, media: Mapping[str, Path]) -> None:
+    """Write one recording as SubRip or WebVTT, with a cue for each segment."""
+    (segments,) = predictions.values()
+    is_vtt = path.suffix.lower() == ".vtt"
+    cues: list[str] = []
+    for segment in segments:
+        start, end = round(segment.start * 1000), round(segment.end * 1000)
+        if start < end:
+            times = f"{_timestamp(start)} --> {_timestamp(end)}".replace(".", "." if is_vtt else ",")
+            name = " ".join(segment.label.split())  # A line break in a name would end its cue.
+            text = html.escape(name, quote=False) if is_vtt else SUBRIP_MARKUP.sub("\\g<0>\u2060", name)
+            cues.append(f"{len(cues) + 1}\n{times}\n{text}\n\n")
+    write_text(path, ("WEBVTT\n\n" if is_vtt else "") + "".join(cues))
+
+
+def _timestamp(milliseconds: int) -> str:
+    seconds = milliseconds // 1000
+    return f"{seconds // 3600:02}:{seconds // 60 % 60:02}:{seconds % 60:02}.{milliseconds % 1000:03}"
+
+
+WRITERS: dict[str, Callable[[Path, Predictions, Mapping[str, Path]], None]] = {
+    ".csv": lambda path, predictions, media: write_predictions(path, predictions),
+    ".json": _write_json,
+    ".srt": _write_subtitles,
+    ".vtt": _write_subtitles,
+    ".eaf": elan.write,
+    ".boris": boris.write,
+}
+# The formats that hold any number of recordings in one file. The others' writers get one at a time.
+HOLD_MANY = (".csv", ".json", ".boris")
+# The other formats show background as a gap.
+KEEP_BACKGROUND = (".csv", ".json")
 
 
 def named_for(path: Path, id: str) -> Path:
     """Return where one of several recordings goes, in a format that holds one a file."""
     return path.with_name(f"{path.stem}.{safe_name(id)}{path.suffix}")
-
-
-def _file_each(write: Callable[[Path, Sequence[Segment], Path | None], None]) -> Writer:
-    """Adapt a format that holds one recording a file."""
-
-    def write_all(path: Path, predictions: Predictions, media: Mapping[str, Path]) -> list[Path]:
-        paths = [named_for(path, id) for id in predictions]
-        paths = [path] if len(paths) == 1 else paths
-        for file, (id, segments) in zip(paths, predictions.items(), strict=True):
-            write(file, segments, media.get(id))
-        return paths
-
-    return write_all
-
-
-WRITERS: dict[str, Writer] = {
-    ".csv": _write_csv,
-    ".json": _write_json,
-    ".srt": _gestures(_file_each(subtitles.write_srt)),
-    ".vtt": _gestures(_file_each(subtitles.write_vtt)),
-    ".eaf": _gestures(_file_each(elan.write)),
-    ".boris": _gestures(boris.write),
-}
-# The formats that hold any number of recordings in one file.
-HOLD_MANY = (".csv", ".json", ".boris")
 
 
 def check_suffix(path: Path, *, others: Sequence[str] = ()) -> None:
@@ -75,10 +72,16 @@ def check_suffix(path: Path, *, others: Sequence[str] = ()) -> None:
 def write_labels(path: Path, predictions: Predictions, media: Mapping[str, Path]) -> list[Path]:
     """Write predictions in the format that the suffix names, and return the files written.
 
-    Subtitles and ELAN files hold one recording, so several go to `<stem>.<safe id><suffix>` beside `path`.
-
     Args:
         media: Each recording's video, for the formats that link to it. It need not have every id.
     """
     check_suffix(path)
-    return WRITERS[path.suffix.lower()](path, predictions, media)
+    suffix = path.suffix.lower()
+    if suffix not in KEEP_BACKGROUND:
+        predictions = {id: [s for s in row if s.label != BACKGROUND] for id, row in predictions.items()}
+    files = {path: predictions}
+    if suffix not in HOLD_MANY and len(predictions) != 1:
+        files = {named_for(path, id): {id: segments} for id, segments in predictions.items()}
+    for file, content in files.items():
+        WRITERS[suffix](file, content, media)
+    return list(files)

@@ -1,9 +1,8 @@
 """Decides which columns of a manifest are streams."""
 
-import itertools
+import contextlib
 import re
 from collections import Counter
-from pathlib import Path
 
 from kinesic.data.signals.reader import SIGNAL_SUFFIXES
 from kinesic.data.tables.numbers import PLAIN
@@ -19,6 +18,7 @@ KINDS: dict[str, StreamKind] = {
 }
 URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]{1,30}://")
 SAMPLE_CELLS = 200
+SAMPLE_FOLDERS = 20
 
 
 def suffix(name: str) -> str:
@@ -40,17 +40,19 @@ def stream_columns(table: Table, *, sources: bool) -> dict[str, StreamKind]:
         if not sample:
             continue
         kinds = Counter(kind for cell in sample if (kind := KINDS.get(suffix(cell))))
-        announced = f"{name}_rate" in table.header or name in USUAL_STREAMS
+        has_rate = f"{name}_rate" in table.header
+        announced = has_rate or name in USUAL_STREAMS
         pathlike = all(map(_looks_like_path, sample)) and (announced or _one_each(table, sample))
-        worded = announced and not any(PLAIN.fullmatch(cell) for cell in sample)
-        if not announced and all(URL.match(cell) for cell in sample):
+        absent_folders = has_rate and not sources and not any(map(PLAIN.fullmatch, sample))
+        if not announced and all(map(URL.match, sample)):
             doubtful.append(name)
         elif kinds and (announced or 2 * kinds.total() >= len(sample)):
             found[name] = kinds.most_common(1)[0][0]
         elif (
-            (pathlike and (announced or not sources))
-            or (worded and not sources and f"{name}_rate" in table.header)
+            (pathlike and announced)
+            or absent_folders
             or _names_frames(table, sample, announced=announced)
+            or (pathlike and not sources)
         ):
             found[name] = "pictures"
         elif announced or pathlike:
@@ -74,19 +76,11 @@ def _names_frames(table: Table, sample: list[str], *, announced: bool) -> bool:
     folders = {cell.rstrip("/") for cell in sample}
     if not announced:
         others = (cell.replace("\\", "/").rstrip("/") for row in table.rows[:SAMPLE_CELLS] for cell in row)
-        above = {parent for cell in others if "/" in cell for parent in _parents(cell)}
+        above = {cell.rsplit("/", depth)[0] for cell in others if "/" in cell for depth in (1, 2, 3)}
         if folders & above or not _one_each(table, sample):
             return False
-    held = (_holds_frames(table.path.parent / folder) for folder in sorted(folders))
-    return any(itertools.islice(held, 20))
-
-
-def _parents(cell: str) -> list[str]:
-    return [cell.rsplit("/", depth)[0] for depth in (1, 2, 3)]
-
-
-def _holds_frames(folder: Path) -> bool:
-    try:
-        return bool(frame_files(folder))
-    except (OSError, ValueError):
-        return False
+    for folder in sorted(folders)[:SAMPLE_FOLDERS]:
+        with contextlib.suppress(OSError, ValueError):
+            if frame_files(table.path.parent / folder):
+                return True
+    return False

@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from kinesic.data.manifest.columns import KINDS, suffix
@@ -39,9 +39,7 @@ def read_folder(folder: Path, *, labels: bool) -> Manifest:
         if label:
             places.setdefault(label, where)
         elif classed and len(above) > 1:
-            faults.append(
-                f"{where}: any of {listing(above)} could be its class. Move it, or write a manifest"
-            )
+            faults.append(f"{where}: any of {listing(above)} may be its class. Move it, or write a manifest")
         elif classed and not above and split != "test":
             faults.append(f"{where}: it is in no class folder. Move it into one, or out of {folder}")
         streams = {STREAM_NAMES[kind]: Stream(root / relative)}
@@ -66,10 +64,8 @@ def read_sources(paths: Sequence[Path]) -> Manifest:
             "Give one kind at a time, or pair them in a manifest."
         )
     name = STREAM_NAMES[kind]
-    recordings = tuple(
-        Recording(as_text(given.as_posix()), {name: Stream(path)}, where=str(given))
-        for path, given in found.items()
-    )
+    ids = {path: as_text(given.as_posix()) for path, given in found.items()}
+    recordings = tuple(Recording(ids[path], {name: Stream(path)}, where=str(found[path])) for path in found)
     return Manifest(paths[0], recordings, {name: kind}, None)
 
 
@@ -80,11 +76,12 @@ def as_text(name: str) -> str:
 
 def _clips(folder: Path) -> tuple[StreamKind, list[Parts]]:
     """Find the clips under a folder. Among files of several sorts, the lesser ones are side files."""
+    found: dict[str, list[Parts]] = {"videos": [], "frames": [], "arrays": [], "tables": []}
     try:
-        found = list(_walk(str(folder), (), frozenset()))
+        _walk(str(folder), (), frozenset(), found)
     except OSError as error:
         raise KinesicError(f"{error.filename} cannot be read: {error.strerror}.") from None
-    videos, frames, arrays, tables = ([parts for sort, parts in found if sort == each] for each in range(4))
+    videos, frames, arrays, tables = found.values()
     if any(len(parts) > 1 for parts in tables):
         tables = [parts for parts in tables if len(parts) > 1]
     # Pictures beside clips are thumbnails, and files beside frames are their metadata.
@@ -106,8 +103,8 @@ def _clips(folder: Path) -> tuple[StreamKind, list[Parts]]:
     return kind, sorted(clips, key=lambda parts: [(natural_key(part), part) for part in parts])
 
 
-def _walk(folder: str, parts: Parts, above: frozenset[tuple[int, int]]) -> Iterator[tuple[int, Parts]]:
-    """Yield videos (0), folders with pictures (1), arrays (2) and tables (3), following links."""
+def _walk(folder: str, parts: Parts, above: frozenset[object], found: dict[str, list[Parts]]) -> None:
+    """Sort what is under a folder into `found`, following any link that does not lead to a folder above."""
     state = os.stat(folder)  # noqa: PTH116
     if (state.st_dev, state.st_ino) in above:
         return
@@ -117,12 +114,12 @@ def _walk(folder: str, parts: Parts, above: frozenset[tuple[int, int]]) -> Itera
     for entry in entries:
         ending = suffix(entry.name)
         if entry.is_dir():
-            yield from _walk(entry.path, (*parts, entry.name), above | {(state.st_dev, state.st_ino)})
+            _walk(entry.path, (*parts, entry.name), above | {(state.st_dev, state.st_ino)}, found)
         elif ending in PICTURE_SUFFIXES:
             pictures = True
         elif ending in VIDEO_SUFFIXES:
-            yield 0, (*parts, entry.name)
+            found["videos"].append((*parts, entry.name))
         elif ending in SIGNAL_SUFFIXES and not entry.name.lower().startswith(("readme", "licen")):
-            yield 2 if ending in ARRAY_SUFFIXES else 3, (*parts, entry.name)
+            found["arrays" if ending in ARRAY_SUFFIXES else "tables"].append((*parts, entry.name))
     if pictures:
-        yield 1, parts
+        found["frames"].append(parts)

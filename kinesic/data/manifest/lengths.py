@@ -18,18 +18,13 @@ SUSPECT_RATIO = 1.75
 
 @dataclass(frozen=True)
 class Length:
-    """How long a stream with a typed rate lasts, beside the recording's stream that is most like it.
-
-    Attributes:
-        beside_video: That other stream is a video.
-    """
+    """How long a stream with a typed rate lasts, beside the `other` stream that is nearest in length."""
 
     recording: Recording
     column: str
     own: Extent
     other: str
     seconds: float
-    beside_video: bool
 
     @property
     def ratio(self) -> float:
@@ -37,14 +32,14 @@ class Length:
 
     @property
     def agrees(self) -> bool:
-        slack = max(AGREEING_SECONDS, 2 / self.own.rate)
-        return (
-            1 / AGREEING_RATIO < self.ratio < AGREEING_RATIO or abs(self.own.duration - self.seconds) < slack
-        )
+        close = abs(self.own.duration - self.seconds) < max(AGREEING_SECONDS, 2 / self.own.rate)
+        return close or 1 / AGREEING_RATIO < self.ratio < AGREEING_RATIO
 
     @property
     def suspect(self) -> bool:
-        return self.beside_video and self.ratio >= SUSPECT_RATIO and not self.agrees
+        other = self.recording.streams.get(self.other)
+        beside_video = other is not None and other.path.suffix.lower() in VIDEO_SUFFIXES
+        return beside_video and self.ratio >= SUSPECT_RATIO and not self.agrees
 
     def __str__(self) -> str:
         return (
@@ -56,19 +51,12 @@ class Length:
 
 def typed_lengths(recording: Recording, extents: Mapping[str, Extent]) -> Iterator[Length]:
     """Yield the length of each stream that has no clock but its rate column, given all streams' extents."""
-    typed = {
-        column
-        for column, stream in recording.streams.items()
-        if column in extents and stream.rate and math.isclose(stream.rate, extents[column].rate)
-    }
-    for column in (column for column in extents if column in typed):
-        own, others = extents[column], [other for other in extents if other != column]
-        if others:
-            other = min(others, key=lambda name: abs(math.log(extents[name].duration / own.duration)))
-            video = (
-                other in recording.streams and recording.streams[other].path.suffix.lower() in VIDEO_SUFFIXES
-            )
-            yield Length(recording, column, own, other, extents[other].duration, video)
+    for column, own in extents.items():
+        stream = recording.streams.get(column)
+        others = {name: extent.duration for name, extent in extents.items() if name != column}
+        if others and stream and stream.rate and math.isclose(stream.rate, own.rate):
+            other = min(others, key=lambda name: abs(math.log(others[name] / own.duration)))
+            yield Length(recording, column, own, other, others[other])
 
 
 def mistyped(lengths: Sequence[Length]) -> Iterator[Length]:
@@ -84,8 +72,6 @@ def mistyped(lengths: Sequence[Length]) -> Iterator[Length]:
         steady = max(ratios) < STEADY_RATIO * min(ratios) and not any(each.agrees for each in group)
         fitting = typed * ratios[0]
         # A lone recording shows no pattern, unless the rate of the column's other rows would fit it.
-        fits = (
-            max(rate / fitting, fitting / rate) < STEADY_RATIO for name, rate in by_rate if name == column
-        )
-        telling = len(group) > 1 or any(fits)
+        rates = (rate for name, rate in by_rate if name == column)
+        telling = len(group) > 1 or any(max(rate / fitting, fitting / rate) < STEADY_RATIO for rate in rates)
         yield from (each for each in group if each.suspect or (steady and telling))

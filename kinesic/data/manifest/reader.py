@@ -14,8 +14,6 @@ from kinesic.data.tables.table import column_name, write_table
 from kinesic.data.types import Manifest, Recording
 from kinesic.errors import KinesicError, raise_faults
 
-__all__ = ["MANIFEST_NAME", "read_manifest", "safe_name", "write_manifest"]
-
 MANIFEST_NAME = "data_manifest.csv"
 
 
@@ -31,16 +29,15 @@ def read_manifest(*inputs: str | Path, sources: bool = True, labels: bool = True
     if not inputs:
         raise KinesicError("Give a manifest, a folder or a video.")
     raise_faults("Nothing can be read from", [fault for each in inputs if (fault := _input_fault(str(each)))])
-    paths = [Path(each) for each in inputs]
-    paths = [path / MANIFEST_NAME if (path / MANIFEST_NAME).is_file() else path for path in paths]
-    tables = [path for path in paths if path.is_file() and _is_table(path, alone=len(paths) == 1)]
-    if tables and len(paths) > 1:
-        raise KinesicError(f"{tables[0]} is read as a manifest, so it must be the only input.")
-    if tables:
-        return RowReader(tables[0], sources=sources, labels=labels).read()
-    return (
-        read_folder(paths[0], labels=labels) if len(paths) == 1 and paths[0].is_dir() else read_sources(paths)
-    )
+    paths = [path / MANIFEST_NAME if (path / MANIFEST_NAME).is_file() else path for path in map(Path, inputs)]
+    if len(paths) > 1:
+        if tables := [path for path in paths if path.is_file() and path.suffix.lower() in TABLE_SUFFIXES]:
+            raise KinesicError(f"{tables[0]} is read as a manifest, so it must be the only input.")
+    elif paths[0].is_dir():
+        return read_folder(paths[0], labels=labels)
+    elif paths[0].suffix.lower() in TABLE_SUFFIXES or paths[0].suffix.lower() not in KINDS:
+        return RowReader(paths[0], sources=sources, labels=labels).read()
+    return read_sources(paths)
 
 
 def write_manifest(path: str | Path, recordings: Iterable[Recording]) -> None:
@@ -50,14 +47,12 @@ def write_manifest(path: str | Path, recordings: Iterable[Recording]) -> None:
     # The fullest recordings show the order of the streams, and the first stream sets the clock.
     fullest = sorted(recordings, key=lambda recording: -len(recording.streams))
     streams = list(dict.fromkeys(name for recording in fullest for name in recording.streams))
-    own = [column for name in streams for column in (name, f"{name}_rate")]
-    own = ["id", *own, *RESERVED[1:]]
+    own = ["id", *(column for name in streams for column in (name, f"{name}_rate")), *RESERVED[1:]]
     rows = []
     for recording in recordings:
-        row: dict[str, object] = {
-            f"note_{name}" if column_name(name) in own else name: text
-            for name, text in recording.notes.items()
-        }
+        row: dict[str, object] = {}
+        for name, text in recording.notes.items():
+            row[f"note_{name}" if column_name(name) in own else name] = text
         row |= {name: getattr(recording, name) for name in ("id", "label", "subject", "split", "camera")}
         for name, stream in recording.streams.items():
             row |= {name: _relative(stream.path, folder), f"{name}_rate": stream.rate}
@@ -80,11 +75,6 @@ def _input_fault(text: str) -> str | None:
     if os.path.isfile(text) or os.path.isdir(text):  # noqa: PTH112, PTH113 (these never raise)
         return None
     return f"{text}: there is no such file or folder"
-
-
-def _is_table(path: Path, *, alone: bool) -> bool:
-    ending = path.suffix.lower()
-    return ending in TABLE_SUFFIXES or (alone and ending not in KINDS)
 
 
 def _relative(path: Path, folder: Path) -> str:

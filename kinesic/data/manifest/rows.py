@@ -165,10 +165,9 @@ class RowReader:
         seen: dict[str, str] = {}
         distinct = []
         for each, typed in zip(recordings, self.table.column("id"), strict=True):
-            stream = next(iter(each.streams.values()), None)
-            if counts[each.id] > 1 and not typed and stream and (stream.start or stream.end):
-                end = "" if stream.end is None else f"{stream.end:.12g}"
-                each = replace(each, id=f"{each.id}@{stream.start:.12g}-{end}")
+            if counts[each.id] > 1 and not typed and each.streams and each.span:
+                start, end = ("" if time is None else f"{time:.12g}" for time in each.span)
+                each = replace(each, id=f"{each.id}@{start}-{end}")
             if each.id and seen.setdefault(each.id, each.where) != each.where:
                 self.faults.append(f"{each.where}: the id {each.id!r} is already used ({seen[each.id]})")
             distinct.append(each)

@@ -3,8 +3,8 @@
 import contextlib
 import logging
 import math
+import statistics
 import zipfile
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,9 +12,8 @@ from pathlib import Path
 import numpy as np
 
 from kinesic.data.files import atomic_write
-from kinesic.data.signals.headers import time_unit
 from kinesic.data.signals.holes import longest_pause
-from kinesic.data.signals.tables import MAX_VALUES, in_seconds, read_signal_table, table_layout
+from kinesic.data.signals.tables import MAX_VALUES, in_seconds, read_signal_table, table_layout, time_unit
 from kinesic.data.tables.sheets import TABLE_SUFFIXES
 from kinesic.data.types import DEFAULT_RATE, Extent, Stream
 from kinesic.errors import KinesicError, listing
@@ -28,6 +27,7 @@ MAX_CHANNELS = 1_000_000
 MAP_FROM_BYTES = 1 << 18
 # A clock that stands still for this long, and for this many times the rest of the signal, has been reset.
 JUMP_SECONDS, JUMP_RATIO = 86_400.0, 10
+MAX_VOTING_FILES = 200
 
 
 @dataclass(frozen=True)
@@ -58,8 +58,7 @@ def read_signal(stream: Stream, channels: Sequence[str] | None = None) -> Signal
     if path.suffix.lower() in ARRAY_SUFFIXES:
         times, values = _read_arrays(path)
     else:
-        times, values, lines = read_signal_table(path)
-        values = _by_name(path, values, channels) if channels else values
+        times, values, lines = read_signal_table(path, channels)
     if not values.size:
         raise KinesicError(f"{path} holds no values.")
     if values.size > MAX_VALUES or values.size > MAX_CHANNELS * len(values):
@@ -79,9 +78,8 @@ def read_signal(stream: Stream, channels: Sequence[str] | None = None) -> Signal
     first, stop = np.searchsorted(times, (stream.start - 1e-9, end - 1e-9))
     if first == stop:  # The range falls between two samples, so the one before it holds.
         if first < len(times) and times[first] - times[first - 1] > longest_pause(times):
-            raise KinesicError(
-                f"{path} has no samples from {stream.start:g} s to {end:g} s. Correct the range."
-            )
+            span = f"from {stream.start:g} s to {end:g} s"
+            raise KinesicError(f"{path} has no samples {span}. Correct the range.")
         first, stop = max(first - 1, 0), max(first, 1)
     times = np.maximum(times[first:stop], stream.start)
     with np.errstate(over="ignore"):
@@ -92,18 +90,6 @@ def read_signal(stream: Stream, channels: Sequence[str] | None = None) -> Signal
         _fill_gaps(path, times, values)
         times, values, samples = times[kept], values[kept], samples[kept]
     return Signal(times, values, Extent(stream.start, end, rate), samples)
-
-
-def _by_name(path: Path, values: np.ndarray, wanted: Sequence[str]) -> np.ndarray:
-    names = table_layout(path)[1]
-    if not names or names == list(wanted):
-        return values
-    if any(names.count(name) != 1 or wanted.count(name) != 1 for name in wanted):
-        raise KinesicError(
-            f"{path} has the channels {listing(names)}, but {listing(wanted)} are needed. "
-            "Head its columns with those names, each once, in any order."
-        )
-    return values[:, [names.index(name) for name in wanted]]
 
 
 def _in_holes(times: np.ndarray, values: np.ndarray) -> np.ndarray:
@@ -160,10 +146,9 @@ def _read_arrays(path: Path) -> tuple[np.ndarray | None, np.ndarray]:
         if isinstance(loaded, np.ndarray):
             return None, _numeric(path, loaded)
         with loaded:
-            if sum(member.file_size for member in loaded.zip.infolist()) > 8 * MAX_VALUES:
-                raise KinesicError(
-                    f"{path} unpacks to over {8 * MAX_VALUES:,} bytes, the limit. Split it up."
-                )
+            limit = 8 * MAX_VALUES
+            if sum(member.file_size for member in loaded.zip.infolist()) > limit:
+                raise KinesicError(f"{path} unpacks to over {limit:,} bytes, the limit. Split it up.")
             clocks = [name for name in loaded if time_unit(name) is not None and len(loaded) > 1]
             others = [name for name in loaded if name not in clocks]
             if len(others) != 1 or len(clocks) > 1:
@@ -198,10 +183,8 @@ def _rising(
     def after(step: int | np.intp) -> str:
         return f"{path}, sample {step + 1}" if lines is None else f"{path}, line {lines[step + 1]}"
 
-    if not (steps >= 0).all():
-        raise KinesicError(
-            f"{after(np.argmin(steps >= 0))}: the time goes backwards. Sort the samples by time."
-        )
+    if not (rising := steps >= 0).all():
+        raise KinesicError(f"{after(rising.argmin())}: the time goes backwards. Sort the samples by time.")
     if len(times) > 1 and not 1e-9 < times[-1] < math.inf:
         raise KinesicError(f"{path}: its times span {times[-1]:g} s. Correct or remove them.")
     if (jumps := steps > JUMP_SECONDS).any() and steps[jumps].min() > JUMP_RATIO * steps[~jumps].sum():
@@ -237,17 +220,11 @@ def _fill_gaps(path: Path, times: np.ndarray, values: np.ndarray) -> None:
         values[gap, channel] = np.interp(times[gap], times[~gap], values[~gap, channel])
 
 
-VOTING_FILES = 200
-
-
 def usual_channels(streams: Sequence[Stream]) -> tuple[str, ...] | None:
     """Return the channel names that most of these signals' headers have, in the first one's order."""
-    paths: list[Path] = list(dict.fromkeys(stream.path for stream in streams))
-    votes: Counter[frozenset[str]] = Counter()
-    orders: dict[frozenset[str], list[str]] = {}
-    for path in paths[:: len(paths) // VOTING_FILES + 1]:
+    paths, headers = list(dict.fromkeys(stream.path for stream in streams)), []
+    for path in paths[:: len(paths) // MAX_VOTING_FILES + 1]:
         with contextlib.suppress(KinesicError, OSError):  # It fails by name, and alone, when it is read.
-            if names := signal_layout(path)[1]:
-                votes[frozenset(names)] += 1
-                orders.setdefault(frozenset(names), names)
-    return tuple(orders[votes.most_common(1)[0][0]]) if votes else None
+            headers.append(signal_layout(path)[1])
+    usual = statistics.multimode(frozenset(names) for names in headers if names)[:1]
+    return next((tuple(names) for names in headers if frozenset(names) in usual), None)

@@ -95,9 +95,8 @@ def _text_rows(path: Path, lines: Iterable[str], delimiter: str) -> Iterator[Row
             yield line, cells
             line = reader.line_num + 1
     except csv.Error as error:
-        raise KinesicError(
-            f"{path}, line {line}: a quote is unmatched or a cell is huge ({error})."
-        ) from None
+        fault = f"a quote is unmatched or a cell is huge ({error})"
+        raise KinesicError(f"{path}, line {line}: {fault}.") from None
 
 
 def _workbook_rows(path: Path, max_bytes: int) -> list[Row]:

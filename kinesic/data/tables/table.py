@@ -5,7 +5,7 @@ import itertools
 import re
 import statistics
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -27,6 +27,7 @@ class Table:
     """Text cells under a header.
 
     Attributes:
+        title: The rows above the header.
         header: The column names, as `column_name` spells them.
         typed_header: The same names as the file spells them.
         rows: One cell for each column, without surrounding spaces.
@@ -35,6 +36,7 @@ class Table:
     """
 
     path: Path
+    title: list[list[str]]
     header: tuple[str, ...]
     typed_header: tuple[str, ...]
     rows: list[list[str]]
@@ -78,9 +80,7 @@ def read_table(path: str | Path, *, expect: Collection[str] = ()) -> Table:
         head = list(itertools.islice(filled, HEAD_ROWS))
         if not head:
             raise KinesicError(f"{path} is empty. Its first line should name the columns.")
-        top = _header_index(
-            [len(trimmed(cells)) for _, cells in head], (header_score(cells) for _, cells in head)
-        )
+        top = _header_index([trimmed(cells) for _, cells in head], header_score)
         typed = [_text(cell) for cell in trimmed(head[top][1])]
         rows, lines, faults = _body(path, itertools.chain(head[top + 1 :], filled), len(typed))
     names = [column_name(cell) for cell in typed]
@@ -90,7 +90,9 @@ def read_table(path: str | Path, *, expect: Collection[str] = ()) -> Table:
     if not all(names):
         rows = [list(itertools.compress(row, names)) for row in rows]
     header, typed_header = (tuple(itertools.compress(cells, names)) for cells in (names, typed))
-    return Table(path, header, typed_header, rows, lines, Numbers(rows, delimiter))
+    return Table(
+        path, [cells for _, cells in head[:top]], header, typed_header, rows, lines, Numbers(rows, delimiter)
+    )
 
 
 def write_table(path: str | Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
@@ -103,25 +105,26 @@ def write_table(path: str | Path, header: Sequence[str], rows: Iterable[Sequence
     write_text(Path(path), "".join(lines))
 
 
-def _header_index(widths: list[int], header_scores: Iterable[int]) -> int:
+def _header_index(rows: list[list[str]], header_score: Callable[[list[str]], int]) -> int:
     """Find the first row with known names, or else the first that is as wide as the table."""
-    usual = statistics.median_high(widths)
+    usual = statistics.median_high(map(len, rows))
     likely = []
-    for index, (width, header_score) in enumerate(zip(widths, header_scores, strict=True)):
-        if header_score >= min(2, usual):
+    for index, row in enumerate(rows):
+        score = header_score(row)
+        if score >= min(2, usual):
             return index
-        if width >= usual or (header_score and width > 1):
+        if len(row) >= usual or (score and len(row) > 1):
             likely.append(index)
     return likely[0]
 
 
 def _body(path: Path, source: Iterable[Row], width: int) -> tuple[list[list[str]], list[int], list[str]]:
     rows, lines, faults = [], [], []
-    most = min(MAX_ROWS, MAX_CELLS // width)
+    limit = min(MAX_ROWS, MAX_CELLS // width)
     in_workbook = path.suffix.lower() == ".xlsx"
     for count, (line, cells) in enumerate(source):
-        if count == most:
-            raise KinesicError(f"{path} has over {most:,} rows, the limit for {width} columns. Split it up.")
+        if count == limit:
+            raise KinesicError(f"{path} has over {limit:,} rows, the limit for {width} columns. Split it up.")
         if len(cells) > width and (used := len(trimmed(cells))) > width:
             hint = "Name every column, and quote any cell that holds the delimiter"
             faults.append(f"{path}, line {line}: {used} cells under {width} column names. {hint}")

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kinesic.data.formats.annotations import read_annotations, read_predictions, write_predictions
+from kinesic.data.formats.annotations import read_predictions, write_predictions
 from kinesic.data.manifest.reader import read_manifest
 from kinesic.data.timeline import Timeline
 from kinesic.data.types import Extent, Segment
@@ -33,9 +33,9 @@ def recording(tmp_path, text, span=","):
 
 
 def test_rows_are_sorted_and_neighbours_stay_apart(tmp_path):
-    found = read_annotations(saved(tmp_path, "start,end,label\n1,2,a\n0,1.0000001,a\n"))
+    found = recording(tmp_path, "start,end,label\n1,2,a\n0,1.0000001,a\n")
     assert found.segments == (Segment(0, 1.0000001, "a"), Segment(1.0000001, 2, "a"))
-    assert found.lines == (3, 2)
+    assert found.segment_lines == (3, 2)
 
 
 def test_a_header_alone_is_all_background(tmp_path):
@@ -45,7 +45,7 @@ def test_a_header_alone_is_all_background(tmp_path):
 def test_all_faults_come_at_once(tmp_path):
     text = "start,end,label\n0,9,a\n1,2,b\n3,4,b\n12,11,c\n-1,0,d\n20,21,\nx,30,e\n40,41,A\n"
     with pytest.raises(KinesicError) as error:
-        read_annotations(saved(tmp_path, text))
+        recording(tmp_path, text)
     for line, words in enumerate(
         ["overlaps", "overlaps", "not end", "before", "no label", "number", "case"], 3
     ):
@@ -57,7 +57,7 @@ def test_all_faults_come_at_once(tmp_path):
 )
 def test_the_unit_is_never_guessed(tmp_path, text, message):
     with pytest.raises(KinesicError, match=message):
-        read_annotations(saved(tmp_path, text))
+        recording(tmp_path, text)
 
 
 def test_labels_past_the_end_name_the_video_and_both_lengths(tmp_path):

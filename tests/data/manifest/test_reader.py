@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kinesic.data import names
-from kinesic.data.formats.annotations import read_annotations, read_predictions
+from kinesic.data.formats.annotations import gather_annotations, read_predictions
 from kinesic.data.manifest.reader import read_manifest, write_manifest
 from kinesic.data.signals.reader import read_signal
 from kinesic.data.types import Recording, Segment, Stream
@@ -207,7 +207,7 @@ def test_a_written_manifest_reads_back(tmp_path_factory, ids, in_frames):
 
 READERS = {
     "id,video,video_rate,start,end,split,annotations\na,a.mp4,25,0,1,val,t.csv\nb,f,5,,,,\n": read_manifest,
-    "start_frame;end_frame;label\n0;1;a\n1;25;b\n": read_annotations,
+    "start_frame;end_frame;label\n0;1;a\n1;25;b\n": lambda path: gather_annotations(path, []),
     "id,start,end,label,confidence\nx,0,1.5,a,0.5\nx,1.5,0:02,b,\n": read_predictions,
     "time,x,y\n0,1.5,2\n0.1,,3\n0.3,2,4\n": lambda path: check_signal(read_signal(Stream(path))),
     "1,5;2\n2,5;3\n": lambda path: check_signal(read_signal(Stream(path))),
