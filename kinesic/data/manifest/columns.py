@@ -4,6 +4,7 @@ import contextlib
 import re
 from collections import Counter
 
+from kinesic.data.guesses import report_guess
 from kinesic.data.signals.reader import SIGNAL_SUFFIXES
 from kinesic.data.tables.numbers import PLAIN
 from kinesic.data.tables.table import Table
@@ -48,18 +49,18 @@ def stream_columns(table: Table, *, sources: bool) -> dict[str, StreamKind]:
             doubtful.append(name)
         elif kinds and (announced or 2 * kinds.total() >= len(sample)):
             found[name] = kinds.most_common(1)[0][0]
-        elif (
-            (pathlike and announced)
-            or absent_folders
-            or _names_frames(table, sample, announced=announced)
-            or (pathlike and not sources)
-        ):
+        elif (pathlike and announced) or absent_folders or _names_frames(table, sample, announced=announced):
+            found[name] = "pictures"
+        elif pathlike and not sources:
+            report_guess(table.path, f"the column {name!r} is taken for a stream, as it seems to hold paths")
             found[name] = "pictures"
         elif announced or pathlike:
             doubtful.append(name)
-    # With nothing better, the likeliest column is taken, so that its missing files get reported.
-    doubtful.sort(key=lambda name: name not in USUAL_STREAMS)
-    return found or dict.fromkeys(doubtful[:1], "pictures")
+    if doubtful and not found:  # The likeliest column is taken, so that its missing files get reported.
+        name = min(doubtful, key=lambda name: name not in USUAL_STREAMS)
+        report_guess(table.path, f"the column {name!r} is taken for a stream, as no other is one")
+        found[name] = "pictures"
+    return found
 
 
 def _looks_like_path(cell: str) -> bool:

@@ -5,6 +5,7 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
+from kinesic.data.guesses import report_guess
 from kinesic.data.manifest.columns import KINDS, suffix
 from kinesic.data.names import SPLITS, class_faults
 from kinesic.data.signals.reader import ARRAY_SUFFIXES, SIGNAL_SUFFIXES
@@ -86,7 +87,9 @@ def _clips(folder: Path) -> tuple[StreamKind, list[Parts]]:
         tables = [parts for parts in tables if len(parts) > 1]
     # Pictures beside clips are thumbnails, and files beside frames are their metadata.
     parents = {parts[:depth] for parts in videos + frames for depth in range(len(parts))}
-    frames = [parts for parts in frames if parts not in parents]
+    if thumbnails := parents.intersection(frames):
+        report_guess(folder.joinpath(*min(thumbnails)), "pictures beside clips are taken for thumbnails")
+    frames = [parts for parts in frames if parts not in thumbnails]
     framed = set(frames)
     arrays, tables = ([parts for parts in each if parts[:-1] not in framed] for each in (arrays, tables))
     signals = max(arrays, tables, key=len)

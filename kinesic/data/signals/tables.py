@@ -12,9 +12,10 @@ from pathlib import Path
 
 import numpy as np
 
+from kinesic.data.guesses import report_guess
 from kinesic.data.tables.numbers import Numbers
 from kinesic.data.tables.sheets import HEAD_ROWS, Row, open_rows, trimmed
-from kinesic.data.tables.table import column_name
+from kinesic.data.tables.table import TITLE_GUESS, column_name
 from kinesic.errors import KinesicError, listing, raise_faults
 
 log = logging.getLogger(__name__)
@@ -133,14 +134,22 @@ def _open_samples(path: Path) -> Iterator[tuple[list[str], Numbers, Iterator[Row
                 "Name both columns, or use decimal points."
             )
         if len(header) > 1 or width == 1 == len(header):
-            names = _names(header, samples)
+            names, title = _names(path, header, samples), cells[: first - 1]
         else:
-            names = [f"column {index + 1}" for index in range(width)]
+            names, title = [f"column {index + 1}" for index in range(width)], cells[:first]
             first += next(index for index, row in enumerate(samples) if any(row))
-        yield names, Numbers(samples, delimiter), itertools.chain(head[first:], rows)
+        if any(map(any, title)):
+            report_guess(path, TITLE_GUESS)
+        numbers = Numbers(path, samples, delimiter)
+        # The parser reports decimal commas, which the process that reads all the rows could not log.
+        for cell in (cell for row in samples for cell in itertools.compress(row, names) if "," in cell):
+            with contextlib.suppress(ValueError):
+                numbers.number(cell)
+                break
+        yield names, numbers, itertools.chain(head[first:], rows)
 
 
-def _names(header: list[str], samples: list[list[str]]) -> list[str]:
+def _names(path: Path, header: list[str], samples: list[list[str]]) -> list[str]:
     """Name the channels and the clock, and blank out counters, labels, notes and further clocks."""
     names = [column_name(cell) for cell in header]
     clock = _time_column(names)
@@ -149,7 +158,10 @@ def _names(header: list[str], samples: list[list[str]]) -> list[str]:
         filled = [cell for cell in cells if cell.lower() not in GAPS]
         words = filled and not any(_NUMERIC.fullmatch(cell) or cell.lower() in TRUTHS for cell in filled)
         counts = name in MAYBE_COUNTERS and _counts_up(filled)
-        if index != clock and (words or counts or _is_time(name) or NOT_CHANNELS.fullmatch(name)):
+        if index == clock:
+            report_guess(path, f"the column {name!r} is taken as the clock")
+        elif words or counts or _is_time(name) or NOT_CHANNELS.fullmatch(name):
+            report_guess(path, f"the column {name or index + 1!r} is left out of the channels")
             names[index] = ""
     return names
 

@@ -4,6 +4,9 @@ import math
 import re
 from collections.abc import Sequence
 from functools import cached_property
+from pathlib import Path
+
+from kinesic.data.guesses import report_guess
 
 PLAIN = re.compile(r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?")
 # 1,234 is a little over one in Berlin and over a thousand in Boston, and 1.234 is the reverse.
@@ -19,8 +22,8 @@ class Numbers:
     Both parsers raise ValueError, with words that can follow the column's name in a message.
     """
 
-    def __init__(self, rows: Sequence[Sequence[str]] = (), delimiter: str = ",") -> None:
-        self.rows, self.delimiter = rows, delimiter
+    def __init__(self, path: Path, rows: Sequence[Sequence[str]], delimiter: str) -> None:
+        self.path, self.rows, self.delimiter = path, rows, delimiter
 
     @cached_property
     def decimal_marks(self) -> set[str]:
@@ -38,9 +41,11 @@ class Numbers:
                 raise ValueError(f"{text!r} is ambiguous: write {whole}{fraction} or {whole}.{fraction}0")
         elif match := GROUPED.fullmatch(plain):
             plain = plain.replace(match[1], "")
-        plain = plain.replace(",", ".")
-        if not PLAIN.fullmatch(plain) or not math.isfinite(value := float(plain)):
+        pointed = plain.replace(",", ".")
+        if not PLAIN.fullmatch(pointed) or not math.isfinite(value := float(pointed)):
             raise ValueError(f"{text[:60]!r} is not a number" if text else "is empty")
+        if "," in plain:
+            report_guess(self.path, "a comma in a number is taken as the decimal mark")
         return value
 
     def seconds(self, text: str) -> float:

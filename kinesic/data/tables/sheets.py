@@ -12,24 +12,24 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+from kinesic.data.guesses import report_guess
 from kinesic.errors import KinesicError
 
 log = logging.getLogger(__name__)
 
 TABLE_SUFFIXES = frozenset({".csv", ".tsv", ".txt", ".xlsx"})
+# For any other suffix it is the comma.
+USUAL_DELIMITERS = {".tsv": "\t", ".txt": "\t "}
 HEAD_ROWS = 50
 MAX_WORKBOOK_CELLS = 20_000_000
 
 Row = tuple[int, list[str]]
+HeaderScore = Callable[[list[str]], int]
 
 
 @contextlib.contextmanager
 def open_rows(
-    path: Path,
-    *,
-    max_bytes: int,
-    delimiters: str = "\t;,",
-    header_score: Callable[[list[str]], int] = lambda _: 0,
+    path: Path, *, max_bytes: int, delimiters: str = "\t;,", header_score: HeaderScore = lambda _: 0
 ) -> Iterator[tuple[str, Iterator[Row]]]:
     """Yield a file's delimiter and its rows, each with its line number. A blank line has no cells.
 
@@ -51,8 +51,9 @@ def open_rows(
             if any("\0" in line for line in head):
                 raise UnicodeError
             if head and (declared := re.fullmatch(r'"?sep=([^\w\r\n"])"?[,;\t]*\s*', head[0], re.I)):
-                head[0], delimiters = "\n", declared[1]
-            delimiter = _delimiter(head, delimiters, header_score)
+                head[0], delimiter = "\n", declared[1]
+            else:
+                delimiter = _guess_delimiter(path, head, delimiters, header_score)
             yield delimiter, _text_rows(path, itertools.chain(head, file), delimiter)
     except UnicodeError:
         raise KinesicError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8' or as .xlsx.") from None
@@ -73,7 +74,7 @@ def _check_size(path: Path, size: int, max_bytes: int) -> None:
         raise KinesicError(f"{path} holds {size >> 20:,} MiB; the limit is {max_bytes >> 20:,}. Split it up.")
 
 
-def _delimiter(head: list[str], candidates: str, header_score: Callable[[list[str]], int]) -> str:
+def _guess_delimiter(path: Path, head: list[str], candidates: str, header_score: HeaderScore) -> str:
     def score(delimiter: str) -> tuple[int, int]:
         rows: list[list[str]] = []
         with contextlib.suppress(csv.Error):
@@ -83,7 +84,10 @@ def _delimiter(head: list[str], candidates: str, header_score: Callable[[list[st
 
     text = "".join(head)
     present = [delimiter for delimiter in candidates if delimiter in text] or [candidates[0]]
-    return max(present, key=score) if len(present) > 1 else present[0]
+    best = max(present, key=score) if len(present) > 1 else present[0]
+    if best in text and best not in USUAL_DELIMITERS.get(path.suffix.lower(), ","):
+        report_guess(path, f"{best!r} is taken as the delimiter")
+    return best
 
 
 def _text_rows(path: Path, lines: Iterable[str], delimiter: str) -> Iterator[Row]:

@@ -5,18 +5,20 @@ import itertools
 import re
 import statistics
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from kinesic.data.files import write_text
+from kinesic.data.guesses import report_guess
 from kinesic.data.tables.numbers import PLAIN, Numbers
-from kinesic.data.tables.sheets import HEAD_ROWS, Row, open_rows, trimmed
+from kinesic.data.tables.sheets import HEAD_ROWS, HeaderScore, Row, open_rows, trimmed
 from kinesic.errors import KinesicError, raise_faults
 
 MAX_TABLE_BYTES = 256 << 20
 MAX_ROWS = 2_000_000
 MAX_CELLS = 50_000_000
+TITLE_GUESS = "the lines above the table are taken for a title, and left out"
 
 _IN_SECONDS = re.compile(r"^(start|end)(_time)?(_s|_secs?|_seconds)?$")
 _NEEDS_QUOTES = re.compile(r'[",;\t\r\n]')
@@ -83,6 +85,8 @@ def read_table(path: str | Path, *, expect: Collection[str] = ()) -> Table:
         top = _header_index([trimmed(cells) for _, cells in head], header_score)
         typed = [_text(cell) for cell in trimmed(head[top][1])]
         rows, lines, faults = _body(path, itertools.chain(head[top + 1 :], filled), len(typed))
+    if top:
+        report_guess(path, TITLE_GUESS)
     names = [column_name(cell) for cell in typed]
     twice = [name for name, count in Counter(names).items() if name and count > 1]
     faults[:0] = [f"{path}, line {head[top][0]}: two columns are named {name!r}" for name in twice]
@@ -91,7 +95,13 @@ def read_table(path: str | Path, *, expect: Collection[str] = ()) -> Table:
         rows = [list(itertools.compress(row, names)) for row in rows]
     header, typed_header = (tuple(itertools.compress(cells, names)) for cells in (names, typed))
     return Table(
-        path, [cells for _, cells in head[:top]], header, typed_header, rows, lines, Numbers(rows, delimiter)
+        path,
+        [cells for _, cells in head[:top]],
+        header,
+        typed_header,
+        rows,
+        lines,
+        Numbers(path, rows, delimiter),
     )
 
 
@@ -105,7 +115,7 @@ def write_table(path: str | Path, header: Sequence[str], rows: Iterable[Sequence
     write_text(Path(path), "".join(lines))
 
 
-def _header_index(rows: list[list[str]], header_score: Callable[[list[str]], int]) -> int:
+def _header_index(rows: list[list[str]], header_score: HeaderScore) -> int:
     """Find the first row with known names, or else the first that is as wide as the table."""
     usual = statistics.median_high(map(len, rows))
     likely = []
