@@ -40,10 +40,11 @@ _reformatters = _Reformatters()
 
 @dataclass(frozen=True)
 class PacketIndex:
-    """The timestamps of a video's packets and of its keyframes, sorted, in ticks of its time base."""
+    """The timestamps of a video's packets and of its keyframes, sorted, in ticks of `tick_seconds`."""
 
     stamps: np.ndarray
     keyframes: np.ndarray
+    tick_seconds: float
 
 
 class VideoFile:
@@ -106,34 +107,23 @@ class VideoFile:
             yield index, seconds, functools.partial(self._picture, frame)
             index, frame = index + 1, next(frames, None)
 
-    def keyframe_times(self) -> np.ndarray:
-        """Return about when each keyframe is shown, in seconds. There are none if it cannot seek."""
-        index = self._index()
-        return (index.keyframes - index.stamps[:1].sum()) * self._tick_seconds
-
-    def _index(self) -> PacketIndex:
-        return _packet_index(self.path, version_of(self.path))
-
     def _keyframes_before(self, start: float, origin: int) -> list[int]:
         """Return the last two, latest first: AVI stamps a keyframe a little before it is shown."""
-        keyframes = self._index().keyframes
+        keyframes = packet_index(self.path).keyframes
         times = (keyframes - origin) * self._tick_seconds
         return keyframes[(times > 0) & (times <= start + SLACK_SECONDS)][:-3:-1].tolist()
 
     def _seek(self, keyframes: list[int], start: float, origin: int) -> tuple[int, Any, Any]:
         """Return the index of the frame at which decoding goes on, that frame, and the following ones."""
-        stamps = self._index().stamps
+        stamps = packet_index(self.path).stamps
         for keyframe in keyframes:
             with contextlib.suppress(av.FFmpegError, KinesicError):
                 self._container.seek(keyframe, stream=self._track)
                 frames = self._decoded(from_keyframe=True)
                 frame = next((each for each in frames if each.key_frame), None)
-                stamp = frame and _stamp(frame)
-                if (
-                    stamp is not None
-                    and stamp in stamps
-                    and 0 <= (stamp - origin) * self._tick_seconds <= start + SLACK_SECONDS
-                ):
+                stamp: Any = frame and _stamp(frame)
+                known = stamp is not None and stamp in stamps
+                if known and 0 <= (stamp - origin) * self._tick_seconds <= start + SLACK_SECONDS:
                     return int(stamps.searchsorted(stamp) - stamps.searchsorted(origin)), frame, frames
                 frames.close()
         self._container.close()  # A seek to the top can miss it.
@@ -211,9 +201,13 @@ def _open_container(path: Path, nvdec: HWAccel | None = None) -> Any:
     raise KinesicError(f"the file is {flaw}" if flaw else "it has no video track that can be decoded")
 
 
+def packet_index(path: Path) -> PacketIndex:
+    """Read a video's packets without decoding any. Unless their timestamps are sound, the index is empty."""
+    return _packet_index(path, version_of(path))
+
+
 @functools.lru_cache(4)
 def _packet_index(path: Path, _version: object) -> PacketIndex:
-    """Read a video's packets without decoding any. Unless their timestamps are sound, the index is empty."""
     with VideoFile(path) as video:
         packets = [(each.pts, each.dts, each.is_keyframe) for each in video._packets() if each is not None]
     shown, decoded, is_keyframe = np.array(packets, float).reshape(-1, 3).T
@@ -221,7 +215,7 @@ def _packet_index(path: Path, _version: object) -> PacketIndex:
     keyframes = stamps[is_keyframe > 0]
     if np.isnan(stamps).any() or len(np.unique(stamps)) < len(stamps) or (np.diff(keyframes) < 0).any():
         stamps = keyframes = stamps[:0]
-    return PacketIndex(np.sort(stamps).astype(np.int64), keyframes.astype(np.int64))
+    return PacketIndex(np.sort(stamps).astype(np.int64), keyframes.astype(np.int64), video._tick_seconds)
 
 
 def _stamp(frame: Any) -> Any:
@@ -231,12 +225,9 @@ def _stamp(frame: Any) -> Any:
 def _colour_mapping(frame: av.VideoFrame) -> dict[str, Any]:
     """Map HDR and wide-gamut video to the BT.709 that encoders learnt on, as FFmpeg does if not stopped."""
     hdr, wide = frame.color_trc in HDR_TRANSFERS, frame.color_primaries in WIDE_PRIMARIES
-    transfer, primaries = ColorTrc.BT709 if hdr else frame.color_trc, frame.color_primaries
-    return (
-        {"dst_color_trc": transfer, "dst_color_primaries": ColorPrimaries.BT709 if wide else primaries}
-        if hdr or wide
-        else {}
-    )
+    transfer = ColorTrc.BT709 if hdr else frame.color_trc
+    primaries = ColorPrimaries.BT709 if wide else frame.color_primaries
+    return {"dst_color_trc": transfer, "dst_color_primaries": primaries} if hdr or wide else {}
 
 
 def _display_transform(frame: Any) -> Callable[[np.ndarray], np.ndarray]:

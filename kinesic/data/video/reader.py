@@ -12,7 +12,7 @@ import numpy as np
 
 from kinesic.data.types import DEFAULT_RATE, SLACK_SECONDS, Extent, Stream
 from kinesic.data.video.containers import flaw_in, packet_flaw_in
-from kinesic.data.video.file import Frame, VideoFile
+from kinesic.data.video.file import Frame, VideoFile, packet_index
 from kinesic.data.video.frames import PICTURE_SUFFIXES, files_of, frame_indices
 from kinesic.data.video.nvdec import NvdecError, nvdec_frames, suits_nvdec
 from kinesic.data.video.pictures import read_picture
@@ -23,6 +23,7 @@ class VideoReader(abc.ABC):
     """The frames of a stream, as `(index, seconds, load)`. Make one with `open_video`.
 
     A frame is converted to a picture only if `load` is called, which must be before the frames run out.
+    A new kind of source defines `_frames`, and if it can, `declared` and `seek_points`.
 
     Args:
         threads: Of the codec.
@@ -53,7 +54,7 @@ class VideoReader(abc.ABC):
         return Extent(0.0, math.inf, 1 / self._period)
 
     def seek_points(self) -> np.ndarray:
-        """Return the times from which the source can be read quickly."""
+        """Return about the times from which the source can be read quickly, such as its keyframes."""
         return np.empty(0)
 
     def __iter__(self) -> Generator[Frame]:
@@ -127,33 +128,36 @@ class FileReader(VideoReader):
             return Extent(0.0, video.declared_frames / rate, rate)
 
     def seek_points(self) -> np.ndarray:
-        with VideoFile(self.stream.path) as video:
-            return np.empty(0) if self.stream.rate else video.keyframe_times()
+        if self.stream.rate:
+            return np.empty(0)
+        index = packet_index(self.stream.path)
+        return (index.keyframes - index.stamps[:1].sum()) * index.tick_seconds
 
     def _frames(self) -> Iterator[Frame]:
-        stream = self.stream
-        with VideoFile(stream.path, threads=self.threads) as video:
-            self._period = period = 1 / (stream.rate or video.rate or DEFAULT_RATE)
-            timing: dict[str, Any] = {"period": period, "stamped": not stream.rate, "start": stream.start}
-            frame: Any = None
-            if self.gpu is not None and suits_nvdec(video):
-                try:
-                    self.decoder_note = "Large videos are decoded by NVDEC."
-                    for frame in nvdec_frames(video, self.gpu, **timing):
-                        yield frame
-                    self._check_end(video, *frame[:2])
-                    return
-                except NvdecError as error:
-                    self.decoder_note = f"NVDEC failed ({error}), so the CPU decodes in its place."
-            given = frame[0] if frame else -1
-            for frame in video.frames(**timing):
-                if frame[0] > given:
+        with VideoFile(self.stream.path, threads=self.threads) as video:
+            self._period = 1 / (self.stream.rate or video.rate or DEFAULT_RATE)
+            index, seconds = -1, 0.0
+            for frame in self._decoded(video):
+                if frame[0] > index:  # The CPU starts over where NVDEC has broken off.
+                    index, seconds, _ = frame
                     yield frame
-            self._check_end(video, *frame[:2])
+            self._check_end(video, index + 1, seconds)
 
-    def _check_end(self, video: VideoFile, last_index: int, seconds: float) -> None:
+    def _decoded(self, video: VideoFile) -> Iterator[Frame]:
+        stream = self.stream
+        timing: dict[str, Any] = {"period": self._period, "stamped": not stream.rate, "start": stream.start}
+        if self.gpu is not None and suits_nvdec(video):
+            try:
+                self.decoder_note = "Large videos are decoded by NVDEC."
+                yield from nvdec_frames(video, self.gpu, **timing)
+                return
+            except NvdecError as error:
+                self.decoder_note = f"NVDEC failed ({error}), so the CPU decodes in its place."
+        yield from video.frames(**timing)
+
+    def _check_end(self, video: VideoFile, count: int, seconds: float) -> None:
         """FFmpeg stops at damage as it does at the end, and skips lost frames: tell them apart."""
-        count, declared = last_index + 1, video.declared_frames
+        declared = video.declared_frames
         if flaw := packet_flaw_in(self.stream.path):
             self.remarks.append(f"the file is {flaw}; the {count} frames that it has keep their times")
         elif count != declared and (flaw := flaw_in(self.stream.path)):
