@@ -115,7 +115,7 @@ def _cosines(store, truth):
     with h5py.File(store) as file:
         rows = file["features"][:].astype(np.float32)
     cosines = (rows * truth).sum(1) / np.linalg.norm(rows, axis=1) / np.linalg.norm(truth, axis=1)
-    return f"cosine mean {cosines.mean():.5f}, least {cosines.min():.5f}"
+    return f"cosine mean {cosines.mean():.5f}, minimum {cosines.min():.5f}"
 
 
 @click.command()

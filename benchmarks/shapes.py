@@ -54,8 +54,8 @@ def decoder_seconds(videos):
 def main(video, scale):
     """Time the whole `kinesic extract` command on each shape of work."""
     capture = cv2.VideoCapture(str(video))
-    footage = itertools.cycle([frame for decoded, frame in (capture.read() for _ in range(601)) if decoded])
-    take, count = functools.partial(itertools.islice, footage), round(200 * scale)
+    pictures = itertools.cycle([frame for decoded, frame in (capture.read() for _ in range(601)) if decoded])
+    take, count = functools.partial(itertools.islice, pictures), round(200 * scale)
     runtime = Engine(ExtractSettings()).runtimes(identified(Recipe(encoder=ENCODER)))[0]
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)

@@ -17,7 +17,7 @@ def _paper(count: int, recipe: Recipe) -> np.ndarray:
     return taken[np.minimum(np.arange(recipe.frames), len(taken) - 1)]
 
 
-def _spread(count: int, recipe: Recipe) -> np.ndarray:
+def _evenly(count: int, recipe: Recipe) -> np.ndarray:
     """Take the middle frame of each of `frames` equal parts."""
     return ((np.arange(recipe.frames) + 0.5) * count / recipe.frames).astype(int)
 
@@ -28,7 +28,7 @@ def _random(count: int, recipe: Recipe) -> np.ndarray:
 
 
 # The samplings that pick a fixed number of frames, and so must first know how many there are.
-PICKS: dict[str, Callable[[int, Recipe], np.ndarray]] = {"count": _spread, "paper": _paper, "random": _random}
+PICKS: dict[str, Callable[[int, Recipe], np.ndarray]] = {"count": _evenly, "paper": _paper, "random": _random}
 
 
 class RateSampler:

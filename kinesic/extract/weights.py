@@ -98,11 +98,10 @@ def digest(source: WeightsSource) -> str:
     from safetensors.torch import save
 
     custom = CUSTOM_ENCODERS[source.name or ""]
-    weights = save(
-        {key: value.cpu().contiguous().clone() for key, value in custom.module.state_dict().items()}
-    )
+    tensors = {key: value.cpu().contiguous().clone() for key, value in custom.module.state_dict().items()}
     layers = [type(layer).__name__ for layer in custom.module.modules()]
-    return hashlib.sha256(weights + repr((layers, custom.size, custom.mean, custom.std)).encode()).hexdigest()
+    description = repr((layers, custom.size, custom.mean, custom.std))
+    return hashlib.sha256(save(tensors) + description.encode()).hexdigest()
 
 
 @functools.lru_cache(16)
@@ -110,11 +109,8 @@ def _file_digest(path: Path, _version: object) -> str:
     with path.open("rb") as file:
         found = hashlib.file_digest(file, "sha256").hexdigest()
     # The Hugging Face cache names a large file after its SHA-256.
-    if (
-        (blob := path.resolve()).parent.name == "blobs"
-        and len(blob.name) == len(found)
-        and blob.name != found
-    ):
+    blob = path.resolve()
+    if blob.parent.name == "blobs" and len(blob.name) == len(found) and blob.name != found:
         raise KinesicError(
             f"The downloaded weights {blob} are damaged. Delete that file, and they are fetched again."
         )

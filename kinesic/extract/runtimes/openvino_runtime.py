@@ -39,7 +39,14 @@ def float_model(recipe: Recipe) -> Any:
     if (model := _cached(folder)) is not None:
         return model
     shutil.rmtree(folder, ignore_errors=True)
-    _keep(model := _convert(recipe), folder)
+    model = _convert(recipe)
+
+    def write(temp: Path) -> None:
+        ov.save_model(model, temp / "model.xml", compress_to_fp16=False)
+        (temp / CHECKSUM_FILE).write_bytes(_checksum(temp))
+
+    with contextlib.suppress(OSError, RuntimeError):  # A full or read-only cache only costs time.
+        write_folder_once(folder, write)
     saved = _cached(folder)  # Saving changes last digits, so the first call reads it too.
     return model if saved is None else saved
 
@@ -73,17 +80,6 @@ def _convert(recipe: Recipe) -> Any:
         ) from error
     finally:  # A failed conversion leaves every logger in the process silenced.
         ovc_logger.restore_logger_state(logging_state)
-
-
-def _keep(model: Any, folder: Path) -> None:
-    """Cache a graph. A cache that is full or read-only only costs the next call its time."""
-
-    def write(temp: Path) -> None:
-        ov.save_model(model, temp / "model.xml", compress_to_fp16=False)
-        (temp / CHECKSUM_FILE).write_bytes(_checksum(temp))
-
-    with contextlib.suppress(OSError, RuntimeError):
-        write_folder_once(folder, write)
 
 
 def openvino_runtime(recipe: Recipe, batch_size: int | None) -> "OpenVinoRuntime":
@@ -140,9 +136,8 @@ class OpenVinoRuntime:
 
     def encode(self, pictures: np.ndarray, changes: ChangePooling | None = None) -> np.ndarray:
         batches = np.split(pictures, range(self._batch_size, len(pictures), self._batch_size))
-        return np.concatenate(
-            [changes(maps) if changes else maps for maps in self._threads.map(self._infer, batches)]
-        )
+        outputs = self._threads.map(self._infer, batches)
+        return np.concatenate([changes(maps) if changes else maps for maps in outputs])
 
     def _infer(self, pictures: np.ndarray) -> np.ndarray:
         request = self._idle.get()

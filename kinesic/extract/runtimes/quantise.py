@@ -21,16 +21,15 @@ def _convolutions(model: Any) -> dict[str, Any]:
     """Return the dense convolutions, under the names of their torch modules where those survive."""
     found = [node for node in model.get_ordered_ops() if node.get_type_name() == "Convolution"]
     paths = [node.friendly_name.split("/")[0] for node in found]
-    return {
-        path.removeprefix(MODULE_PREFIX)
-        if path.startswith(MODULE_PREFIX) and paths.count(path) == 1
-        else str(index): node
-        for index, (path, node) in enumerate(zip(paths, found, strict=True))
-    }
+    convolutions = {}
+    for index, (path, node) in enumerate(zip(paths, found, strict=True)):
+        has_name = path.startswith(MODULE_PREFIX) and paths.count(path) == 1
+        convolutions[path.removeprefix(MODULE_PREFIX) if has_name else str(index)] = node
+    return convolutions
 
 
 def range_probe(model: Any) -> tuple[Any, list[str]]:
-    """Return a graph whose row for a picture is the least and greatest input of each named convolution."""
+    """Return a graph whose row for a picture is the minimum and maximum input of each named convolution."""
     convolutions, axes = _convolutions(model), np.array([1, 2, 3])
     if not convolutions:
         raise KinesicError("int8 speeds up convolutions, and this encoder has none. Leave --precision out.")
@@ -45,10 +44,8 @@ def range_probe(model: Any) -> tuple[Any, list[str]]:
 def ranges_from(rows: np.ndarray, names: list[str]) -> Ranges:
     """Average the probe's rows over pictures, so that one outlier does not coarsen every step."""
     means = rows.mean(axis=0, dtype=np.float64).reshape(-1, 2)
-    return {
-        name: (float(f"{low:.4g}"), float(f"{high:.4g}"))
-        for name, (low, high) in zip(names, means, strict=True)
-    }
+    pairs = [(float(f"{low:.4g}"), float(f"{high:.4g}")) for low, high in means]
+    return dict(zip(names, pairs, strict=True))
 
 
 def quantise(model: Any, ranges: Ranges) -> Any:

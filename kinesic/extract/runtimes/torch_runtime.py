@@ -154,6 +154,7 @@ def torch_runtime(encoder: Encoder, device: str, precision: str, batch_size: int
     batch_size = batch_size or (CPU_BATCH if device == "cpu" else GPU_BATCH)
     try:
         if precision not in DTYPES and not encoder.fits(DTYPES[chosen]):
+            log.info("A weight of the encoder overflows %s, so it runs in fp32.", chosen)
             chosen = "fp32"
         return TorchRuntime(encoder, device, chosen, batch_size)
     except RuntimeError as error:
@@ -166,7 +167,8 @@ def torch_runtime(encoder: Encoder, device: str, precision: str, batch_size: int
                 f"The encoder cannot run in {chosen} on {device} ({error!s:.200}). "
                 "Choose another --precision or --device."
             ) from error
-        return torch_runtime(encoder, device, "fp32", batch_size)  # Not every operation has every format.
+        log.info("The encoder cannot run in %s on %s (%.100s), so it runs in fp32.", chosen, device, error)
+        return torch_runtime(encoder, device, "fp32", batch_size)
 
 
 def load_encoder(recipe: Recipe) -> Encoder:

@@ -267,3 +267,14 @@ def test_a_variance_past_fp16_is_noticed():
     assert Encoder(Backbone(network, 16), 1).fits(torch.float16)
     network[0].running_var[1] = 1e6
     assert not Encoder(Backbone(network, 16), 1).fits(torch.float16)
+
+
+def test_a_fallback_to_fp32_is_logged(monkeypatch, caplog):
+    class Unusual(nn.Module):
+        def forward(self, pictures):
+            return torch.special.bessel_j0(pictures)
+
+    monkeypatch.setattr(sys.modules[torch_runtime.__module__], "has_bf16", lambda: True)
+    caplog.set_level(logging.INFO, "kinesic")
+    assert torch_runtime(Encoder(Backbone(Unusual(), 16), 1), "cpu", "auto", 1).description == "torch in fp32"
+    assert "cannot run in bf16 on cpu" in caplog.text

@@ -87,7 +87,7 @@ import openvino
 def holders():
     return [name for name, each in sys.modules.items() if "ovc" in name and vars(each).get("tm") is stand_in]
 assert holders()
-import kinesic.extract._openvino
+import kinesic.extract.runtimes._openvino
 assert not holders()
 """
     assert run(code=code) == (0, "")
