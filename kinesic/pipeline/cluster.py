@@ -1,13 +1,13 @@
 """Runs work on a Dask cluster whose workers see the same files under the same paths."""
 
 import contextlib
-import dataclasses
 import functools
 import logging
 import math
 import multiprocessing
 import threading
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -17,7 +17,6 @@ from kinesic.extract.engine import Engine
 from kinesic.extract.jobs import Finished, Job
 from kinesic.extract.parts import JobResult, is_whole, read_part, write_parts
 from kinesic.extract.settings import ExtractSettings
-from kinesic.extract.update import Worker
 from kinesic.machine import cores
 from kinesic.progress import logged
 
@@ -28,7 +27,7 @@ U = TypeVar("U")
 
 # A task keeps all of a worker's cores busy, and starts its decoders anew. So there are only enough tasks
 # for workers that join late, and for a steady count of progress.
-TASKS, TASK_BYTES = (16, 256), 1 << 28
+MIN_TASKS, MAX_TASKS, TASK_BYTES = 16, 256, 1 << 28
 MIN_WORKER_BYTES = 4 << 30
 
 
@@ -47,10 +46,9 @@ def _connected(address: str) -> Iterator[Any]:
             log.warning("The scheduler at %s has no workers yet; waiting for one.", address)
             client.wait_for_workers(1)
         limits = [each["memory_limit"] for each in client.scheduler_info()["workers"].values()]
-        if (least := min(filter(None, limits), default=MIN_WORKER_BYTES)) < MIN_WORKER_BYTES:
-            log.warning(
-                "Dask kills a worker at %.1f GiB. Start workers with --memory-limit 0.", least / 2**30
-            )
+        if (limit := min(filter(None, limits), default=MIN_WORKER_BYTES)) < MIN_WORKER_BYTES:
+            gib = limit / 2**30
+            log.warning("Dask kills a worker at %.1f GiB. Start workers with --memory-limit 0.", gib)
         try:
             yield client
         except KilledWorker as error:
@@ -89,26 +87,19 @@ def _alone(call: Callable[[], Any]) -> Any:
         return call()
 
 
-def extracting_on(address: str) -> Worker:
-    """Return a stand-in for `write_parts` that spreads the jobs over a cluster."""
-
-    def work(engine: Engine, jobs: Sequence[Job], folders: dict[str, Path]) -> Iterator[JobResult]:
-        places = {name: folder.resolve() for name, folder in folders.items()}
-        # Workers have working folders of their own.
-        jobs = [
-            dataclasses.replace(job, stream=dataclasses.replace(job.stream, path=job.stream.path.absolute()))
-            for job in jobs
-        ]
-        if not jobs:
-            return
-        wanted = sum(bytes_of(job.stream.path) for job in jobs) // TASK_BYTES
-        extract = functools.partial(_extract, engine.settings, engine.device, places)
-        with _connected(address) as client:
-            yield from _results(
-                client, extract, jobs, max(min(wanted, TASKS[1]), TASKS[0], len(client.nthreads()))
-            )
-
-    return work
+def write_parts_on(
+    address: str, engine: Engine, jobs: Sequence[Job], folders: dict[str, Path]
+) -> Iterator[JobResult]:
+    """Do the work of `write_parts` on a cluster."""
+    if not jobs:
+        return
+    # Workers have working folders of their own.
+    folders = {name: folder.resolve() for name, folder in folders.items()}
+    jobs = [replace(job, stream=replace(job.stream, path=job.stream.path.absolute())) for job in jobs]
+    tasks = min(sum(bytes_of(job.stream.path) for job in jobs) // TASK_BYTES, MAX_TASKS)
+    extract = functools.partial(_extract, engine.settings, engine.device, folders)
+    with _connected(address) as client:
+        yield from _results(client, extract, jobs, max(tasks, MIN_TASKS, len(client.nthreads())))
 
 
 _engine = functools.lru_cache(1)(Engine)
@@ -118,12 +109,12 @@ def _extract(
     settings: ExtractSettings, device: str, folders: dict[str, Path], jobs: Sequence[Job]
 ) -> list[JobResult]:
     """Extract on a worker, which keeps its encoders, and skips what a dead worker had finished."""
-    endings: list[JobResult] = []
+    results: list[JobResult] = []
     todo = []
     for job in jobs:
         parts = [folders[name] / job.fingerprint for name in job.recipes]
         if all(map(is_whole, parts)):
-            endings.append((job.fingerprint, Finished(read_part(parts[0], job.id).extent)))
+            results.append((job.fingerprint, Finished(read_part(parts[0], job.id).extent)))
         else:
             todo.append(job)
-    return [*endings, *write_parts(_engine(settings, device), todo, folders)]
+    return [*results, *write_parts(_engine(settings, device), todo, folders)]

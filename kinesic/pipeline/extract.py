@@ -1,5 +1,6 @@
 """The `extract` command."""
 
+import functools
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,7 +13,7 @@ from kinesic.errors import KinesicError
 from kinesic.extract.engine import Engine
 from kinesic.extract.parts import write_parts
 from kinesic.extract.update import Extraction, update_stores
-from kinesic.pipeline.cluster import extracting_on
+from kinesic.pipeline.cluster import write_parts_on
 from kinesic.pipeline.config import Config, Options, resolve
 from kinesic.pipeline.modalities import recipes_for
 
@@ -59,7 +60,7 @@ def fill_stores(
         Engine(config.extract, config.device),
         overwrite=overwrite,
         shard=_share(shard) if shard else None,
-        worker=extracting_on(scheduler) if scheduler else write_parts,
+        worker=functools.partial(write_parts_on, scheduler) if scheduler else write_parts,
     )
 
 
