@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import math
 from pathlib import Path
 
 import numpy as np
@@ -14,8 +15,9 @@ from kinesic.extract.engine import Engine
 from kinesic.extract.jobs import Chunk, Job
 from kinesic.extract.parts import parts_folder
 from kinesic.extract.runtimes.selection import runs_in_openvino
+from kinesic.extract.views import view_of
 
-RECORDINGS, FRAMES, MAX_SECONDS = 8, 24, 30.0
+MAX_RECORDINGS, MAX_FRAMES, MAX_SECONDS = 8, 24, 30.0
 RESNET50_RANGES = Path(__file__).with_name("resnet50_ranges.json")
 
 
@@ -67,10 +69,11 @@ def _measure(
 
     usable = [recording for recording in recordings if recipe.stream in recording.streams]
     usable = [recording for recording in usable if recording.split != "test"] or usable
-    chosen = usable[:: -(-len(usable) // RECORDINGS)]
-    # Flow depends on the rate, so its frames are the recipe's own; other views can be sampled sparsely.
-    sparse = recipe if recipe.view == "flow" else dataclasses.replace(recipe, fps=1.0, sampling="all")
-    seconds = MAX_SECONDS / (6 if recipe.view == "flow" else 1)
+    chosen = usable[:: math.ceil(len(usable) / MAX_RECORDINGS)]
+    # A view that depends on earlier samples needs the recipe's own rate; others can be sampled sparsely.
+    sparse, seconds = recipe, MAX_SECONDS / 6
+    if view_of(recipe).history(recipe) == 0:
+        sparse, seconds = dataclasses.replace(recipe, fps=1.0, sampling="all"), MAX_SECONDS
     jobs = []
     for recording in chosen:
         stream = recording.streams[recipe.stream]
@@ -82,9 +85,10 @@ def _measure(
         seen: dict[str, list[np.ndarray]] = {job.id: [] for job in jobs}
         for job, message in decoders.pictures(jobs, runtime.feed.size):
             if isinstance(message, Chunk):
-                seen[job.id].extend(message.values)
+                present = np.delete(message.values, message.absent, axis=0)
+                seen[job.id].extend(present.reshape(-1, *present.shape[-3:]))
     pictures = [picture for job in jobs for picture in seen[job.id]]
     if not pictures:
         raise KinesicError(f"int8 needs frames to calibrate on, and {jobs[0].stream.path} gave none.")
-    sample = np.stack(pictures[:: -(-len(pictures) // FRAMES)])
+    sample = np.stack(pictures[:: math.ceil(len(pictures) / MAX_FRAMES)])
     return ranges_from(runtime.encode(sample), names)

@@ -3,16 +3,18 @@
 import contextlib
 import dataclasses
 import logging
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
 from kinesic.data.recipe import Recipe
+from kinesic.errors import KinesicError
 from kinesic.extract.decode.pool import Decoder, Decoders
 from kinesic.extract.decode.sections import SplitJob, section_counts
-from kinesic.extract.jobs import Chunk, Finished, Job, Message
+from kinesic.extract.jobs import Chunk, Failed, Finished, Job, Message
 from kinesic.extract.pooling import ChangePooling
 from kinesic.extract.runtimes.base import Runtime
 from kinesic.extract.runtimes.selection import load_runtimes
@@ -25,6 +27,20 @@ log = logging.getLogger(__name__)
 MAX_DECODERS = 64
 # A process that uses NVDEC has a CUDA context of its own, and most of the memory is left to the encoder.
 MAX_NVDEC_DECODERS, NVDEC_GIB = 8, 4
+NOT_FINITE = "its features are not finite. If the encoder overflows, use --precision bf16 or fp32"
+
+
+class NotFiniteError(KinesicError):
+    """A row has a NaN or an infinity, though its view did not mark it absent."""
+
+
+class ChunkSink(Protocol):
+    """Takes the chunks of one modality of one job, as a list does."""
+
+    def append(self, chunk: Chunk, /) -> None: ...
+
+
+Sink = TypeVar("Sink", bound=ChunkSink)
 
 
 class Engine:
@@ -33,6 +49,7 @@ class Engine:
     def __init__(self, settings: ExtractSettings, device: str = "auto") -> None:
         self.settings, self.device = settings, device
         self._runtimes: dict[str, list[Runtime]] = {}
+        self._max_decoders = settings.decoders or min(cores(), MAX_DECODERS)
         self._logged = {""}
 
     def runtimes(self, recipe: Recipe) -> list[Runtime]:
@@ -41,13 +58,9 @@ class Engine:
             self._runtimes[key] = load_runtimes(recipe, self.settings, self.device)
         return self._runtimes[key]
 
-    @property
-    def most_decoders(self) -> int:
-        return self.settings.decoders or min(cores(), MAX_DECODERS)
-
     def decoders(self, tasks: int) -> contextlib.closing[Decoders]:
         """Start as many decoders as `tasks` can keep busy."""
-        count = min(self.most_decoders, tasks)
+        count = min(self._max_decoders, tasks)
         threads = max(1, cores() // count)
         return contextlib.closing(Decoders(count, threads=threads, timeout_seconds=self.settings.timeout))
 
@@ -61,13 +74,12 @@ class Engine:
             return
         with contextlib.ExitStack() as stack:
             tasks: list[tuple[Job, SplitJob | None]] = []
-            for job, count in section_counts(jobs, self.most_decoders):
-                split = (
-                    stack.enter_context(contextlib.closing(SplitJob(job, count, scratch)))
-                    if count > 1
-                    else None
-                )
-                tasks += [(each, split) for each in (split.sections if split else [job])]
+            for job, count in section_counts(jobs, self._max_decoders):
+                if count == 1:
+                    tasks.append((job, None))
+                else:
+                    split = stack.enter_context(contextlib.closing(SplitJob(job, count, scratch)))
+                    tasks += [(section, split) for section in split.sections]
             decoders = stack.enter_context(self.decoders(len(tasks)))
             recipes = {name: recipe for job in jobs for name, recipe in job.recipes.items() if recipe.encoder}
             runtimes = {name: self.runtimes(recipe) for name, recipe in recipes.items()}
@@ -77,6 +89,20 @@ class Engine:
                     self._logged.add(message.decoder_note)
                     log.info("%s", message.decoder_note)
                 yield job, message
+
+    def collect(
+        self, jobs: Sequence[Job], new_sink: Callable[[Job, str], Sink], scratch: Path | None = None
+    ) -> Generator[tuple[Job, dict[str, Sink], Finished | Failed]]:
+        """Yield each job as it ends, with the sink that took each modality's chunks, and how it ended."""
+        sinks: dict[int, dict[str, Sink]] = {}
+        with contextlib.closing(self.run(jobs, scratch)) as messages:
+            for job, message in messages:
+                if not isinstance(message, Chunk):
+                    yield job, sinks.pop(id(job), {}), message
+                    continue
+                if id(job) not in sinks:
+                    sinks[id(job)] = {name: new_sink(job, name) for name in job.recipes}
+                sinks[id(job)][message.modality].append(message)
 
     def _work(
         self, decoder: Decoder, job: Job, split: SplitJob | None, runtimes: Mapping[str, list[Runtime]]
@@ -98,8 +124,14 @@ class Engine:
             if runtime.device.startswith("cuda") and turn < self._nvdec_decoders(runtime.device):
                 gpu = int(runtime.device.partition(":")[2])
         encoder = StreamEncoder(job.recipes, own)
-        for message in decoder.read(job, {name: runtime.feed for name, runtime in own.items()}, gpu):
-            yield encoder(message) if isinstance(message, Chunk) else message
+        messages = decoder.read(job, {name: runtime.feed for name, runtime in own.items()}, gpu)
+        try:
+            for message in messages:
+                yield encoder(message) if isinstance(message, Chunk) else message
+        except NotFiniteError as error:
+            for _ in messages:  # The decoder takes no other job until it has finished this one.
+                pass
+            yield Failed(str(error))
 
     def _nvdec_decoders(self, gpu: str) -> int:
         asked = self.settings.nvdec
@@ -107,24 +139,31 @@ class Engine:
 
 
 class StreamEncoder:
-    """Turns one stream's chunks, in order, into the rows that are stored."""
+    """Turns one stream's chunks, in order, into the rows that are stored, or raises `NotFiniteError`."""
 
     def __init__(self, recipes: Mapping[str, Recipe], runtimes: Mapping[str, Runtime]) -> None:
         self._recipes, self._runtimes = recipes, runtimes
-        self._changes = {
-            name: ChangePooling() for name, recipe in recipes.items() if recipe.pooling == "change"
-        }
+        # By modality and place in the view's stack.
+        self._changes: dict[tuple[str, int], ChangePooling] = defaultdict(ChangePooling)
 
     def __call__(self, chunk: Chunk) -> Chunk:
-        name, rows = chunk.modality, chunk.values
-        if name in self._runtimes:
-            rows = self._runtimes[name].encode(rows, self._changes.get(name))
-        return dataclasses.replace(chunk, values=as_stored(rows, self._recipes[name]))
+        """Return the chunk with rows in float16, unless one overflows it or a signal would lose digits."""
+        rows = self._encoded(chunk) if chunk.modality in self._runtimes else chunk.values
+        if chunk.absent:
+            rows[chunk.absent] = np.nan
+        largest = abs(np.delete(rows, chunk.absent, axis=0) if chunk.absent else rows).max(initial=0)
+        if not np.isfinite(largest):
+            raise NotFiniteError(NOT_FINITE)
+        if largest <= np.finfo(np.float16).max:
+            half = rows.astype(np.float16)
+            if not self._recipes[chunk.modality].is_signal or np.array_equal(half, rows):
+                rows = half
+        return dataclasses.replace(chunk, values=rows)
 
-
-def as_stored(rows: np.ndarray, recipe: Recipe) -> np.ndarray:
-    """Return rows in float16, unless a feature overflows it or a signal would lose digits."""
-    if not abs(rows).max() <= np.finfo(np.float16).max:
-        return rows
-    half = rows.astype(np.float16)
-    return half if not recipe.is_signal or np.array_equal(half, rows) else rows
+    def _encoded(self, chunk: Chunk) -> np.ndarray:
+        name, parts = chunk.modality, []
+        stacks = chunk.values.reshape(len(chunk.values), -1, *chunk.values.shape[-3:])
+        for place in range(stacks.shape[1]):
+            changes = self._changes[name, place] if self._recipes[name].pooling == "change" else None
+            parts.append(self._runtimes[name].encode(stacks[:, place], changes))
+        return np.hstack(parts)

@@ -13,7 +13,6 @@ from kinesic.data.types import Extent
 from kinesic.errors import Failure
 from kinesic.extract.engine import Engine
 from kinesic.extract.jobs import Chunk, Failed, Job
-from kinesic.extract.parts import NOT_FINITE
 
 
 @dataclass(frozen=True)
@@ -58,31 +57,19 @@ def gather(
 ) -> Generator[tuple[str, RecordingFeatures]]:
     """Yield each recording as soon as its last job ends, and keep nothing of it."""
     left = Counter(job.id for job in jobs)
-    chunks: dict[tuple[str, str], list[Chunk]] = defaultdict(list)
     recordings: dict[str, RecordingFeatures] = defaultdict(RecordingFeatures)
-    with contextlib.closing(engine.run(jobs)) as messages:
-        for job, message in messages:
-            if isinstance(message, Chunk):
-                chunks[job.id, message.modality].append(message)
-                continue
-            recording, parts = recordings[job.id], {n: chunks.pop((job.id, n), []) for n in job.recipes}
-            if isinstance(message, Failed):
-                reasons = [message.reason]
+    with contextlib.closing(engine.collect(jobs, lambda *_: list[Chunk]())) as results:
+        for job, chunks, end in results:
+            recording, reasons = recordings[job.id], []
+            if isinstance(end, Failed):
+                reasons.append(end.reason)
             else:
-                recording.rows |= {
-                    name: MemoryStore.of(part, message.extent, signal=job.recipes[name].is_signal)
-                    for name, part in parts.items()
-                }
-                recording.remarks += [f"{job.stream.path}: {remark}." for remark in message.remarks]
-                faults = (_fault(recording.rows[name].features.values, name, widths[name]) for name in parts)
-                reasons = [fault for fault in faults if fault]
+                recording.remarks += [f"{job.stream.path}: {remark}." for remark in end.remarks]
+                for name, recipe in job.recipes.items():
+                    recording.rows[name] = MemoryStore.of(chunks[name], end.extent, signal=recipe.is_signal)
+                    if (width := chunks[name][0].values.shape[1]) != widths[name]:
+                        reasons.append(f"it has {width} channels, but the run's {name} has {widths[name]}")
             recording.failures += [Failure(job.id, job.stream.path, reason) for reason in reasons[:1]]
             left[job.id] -= 1
             if not left[job.id]:
                 yield job.id, recordings.pop(job.id)
-
-
-def _fault(values: np.ndarray, modality: str, width: int) -> str | None:
-    if values.shape[1] != width:
-        return f"it has {values.shape[1]} channels, but the run's {modality} has {width}"
-    return None if np.isfinite(values).all() else NOT_FINITE

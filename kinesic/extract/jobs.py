@@ -1,11 +1,12 @@
 """What a decoder is asked for, and what it answers."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from kinesic.data.recipe import Recipe
 from kinesic.data.types import Extent, Stream
+from kinesic.extract.views import View, view_of
 
 
 @dataclass(frozen=True, slots=True)
@@ -14,6 +15,7 @@ class Job:
 
     Attributes:
         section: `(i, n)` to read only the i-th, from 0, of at most n stretches of the stream.
+        views: Filled in, by modality, since the process that does the work has a `VIEWS` of its own.
     """
 
     id: str
@@ -21,6 +23,12 @@ class Job:
     recipes: dict[str, Recipe]
     fingerprint: str = ""
     section: tuple[int, int] | None = None
+    views: dict[str, type[View]] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        for name, recipe in self.recipes.items():
+            if name not in self.views and not recipe.is_signal:
+                self.views[name] = view_of(recipe)
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,9 +53,11 @@ class Chunk:
     Attributes:
         frames: (n,) the index of each in its source.
         times: (n,) seconds.
-        values: (n, height, width, 3) uint8 RGB pictures on their way to an encoder, or else (n, width) rows.
+        values: (n, width) rows, or on their way to an encoder, uint8 RGB pictures as the view gives them:
+            (n, height, width, 3) or (n, stack_size, height, width, 3).
         repeats: (n,) how many rows each stands for, so that a repeated frame is encoded once. It is 0 for
-            a picture that only precedes a section.
+            a picture that only gives `change` pooling something to compare the next with.
+        absent: The positions of those in which the view did not find its subject. Their pictures are black.
     """
 
     modality: str
@@ -55,6 +65,7 @@ class Chunk:
     times: np.ndarray
     values: np.ndarray
     repeats: np.ndarray
+    absent: list[int] = field(default_factory=list)
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,11 +79,7 @@ class Seam:
 
 @dataclass(frozen=True, slots=True)
 class Finished:
-    """A stream was read to its end.
-
-    Attributes:
-        decoder_note: For the log, as `VideoReader` gives it.
-    """
+    """A stream was read to its end. The attributes are those of its `VideoReader`."""
 
     extent: Extent
     remarks: tuple[str, ...] = ()

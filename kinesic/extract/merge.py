@@ -1,29 +1,49 @@
 """Merges parts and the published store into a new store, with no lock.
 
-A merge creates its draft, deletes every other draft, and only then reads the published store. So a rival
-either renamed its draft before that, and its work is read here, or finds its draft gone and starts again.
-A dead writer leaves nothing but a draft, and the file system needs no locks.
+A merge creates its temporary file, deletes every other one, and only then reads the published store. So a
+rival either renamed its file before that, and its work is read here, or finds it gone and starts again.
+A dead writer leaves nothing but a temporary file, and the file system needs no locks.
 """
 
 import contextlib
+import functools
+import logging
 import os
 import random
+import statistics
 import time
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from kinesic.data.files import temp_files_of, temp_path
+from kinesic.data.fingerprints import fingerprint_of
 from kinesic.data.outputs import back_up
 from kinesic.data.recipe import Recipe
 from kinesic.data.store import DamagedStoreError, Store
 from kinesic.data.store_writer import StoreRecord, write_store
-from kinesic.errors import KinesicError
-from kinesic.extract.parts import parts_folder, read_part
+from kinesic.data.types import Stream
+from kinesic.errors import KinesicError, listing
+from kinesic.extract.parts import is_whole, parts_folder, read_part
 
-# A rival's draft that has not grown for this long is taken for a dead writer's.
+log = logging.getLogger(__name__)
+
+# A rival's temporary file that has not grown for this long is taken for a dead writer's.
 QUIET_SECONDS = 15
+
+
+@dataclass(frozen=True)
+class StreamSource:
+    """One cell of a manifest. The digest of its bytes and its fingerprint are "" if it cannot be read."""
+
+    id: str
+    column: str
+    stream: Stream
+    content: str
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        return self.content and fingerprint_of(self.content, self.stream)
 
 
 @dataclass
@@ -31,8 +51,7 @@ class StoreUpdate:
     """One store, and what it should come to hold.
 
     Attributes:
-        wanted: The fingerprint of each recording's source, in order; None if it cannot be read.
-        contents: The digest of each wanted source's bytes, by its fingerprint.
+        wanted: By id, in order. A source that cannot be read just now is left out, and keeps its rows.
         damaged: The recordings that failed their checksum.
         outdated: Whether the published store is other than wanted.
     """
@@ -40,8 +59,7 @@ class StoreUpdate:
     path: Path
     recipe: Recipe
     overwrite: bool
-    wanted: dict[str, str | None] = field(default_factory=dict)
-    contents: dict[str, str] = field(default_factory=dict)
+    wanted: dict[str, StreamSource] = field(default_factory=dict)
     damaged: set[str] = field(default_factory=set)
     outdated: bool = False
 
@@ -67,28 +85,59 @@ class StoreUpdate:
                 )
             yield None if changes else store
 
+    def survey(self, *, whole_store: bool) -> list[StreamSource]:
+        """Note what is wrong with the store, and return the wanted sources that no store or part holds."""
+        held: dict[str, str] = {}
+        with self.published() as store:
+            if store is not None:
+                ids = [id for id in store.ids if whole_store or id in self.wanted]
+                self.damaged = set(store.damaged(ids))
+                held = {id: store.fingerprint(id) for id in ids if id not in self.damaged}
+        if self.damaged:
+            fix = "Those in this manifest are extracted again, and any others are dropped"
+            log.warning("%s is damaged in: %s. %s.", self.path, listing(sorted(self.damaged)), fix)
+        wanted = {id: source.fingerprint for id, source in self.wanted.items()}
+        self.outdated = bool(self.damaged) or not wanted.items() <= held.items()
+        needed, parts = set(wanted.values()) - set(held.values()), self.parts
+        for part in parts.glob("*"):
+            if part.name in needed and is_whole(part):
+                needed.remove(part.name)
+            elif part.name in needed:
+                part.unlink(missing_ok=True)
+        if needed:
+            parts.mkdir(parents=True, exist_ok=True)
+        return [source for source in self.wanted.values() if source.fingerprint in needed]
 
-def merge(target: StoreUpdate) -> dict[str, str]:
+    def sweep_parts(self) -> None:
+        """Delete the parts, and dead writers' temporary ones, that the published store has taken in."""
+        with self.published() as store:
+            taken = set() if store is None else set(store.fingerprints)
+        for part in self.parts.glob("*"):
+            if part.name.lstrip(".").split(".")[0] in taken:
+                part.unlink(missing_ok=True)
+
+
+def merge(update: StoreUpdate) -> dict[str, str]:
     """Publish the store, and return by fingerprint why any wanted source is not in it."""
     while True:
-        temp = temp_path(target.path)
+        temp = temp_path(update.path)
         temp.touch()
         try:
-            return _merge_into(temp, target)
+            return _merge_into(temp, update)
         except OSError as error:
-            error.filename = error.filename or str(target.path)
+            error.filename = error.filename or str(update.path)
             if not temp.exists():
                 pass  # A rival has deleted it.
             elif not _is_in_use(error):
                 raise
-            elif Path(error.filename) in set(temp_files_of(target.path)) - {temp}:
+            elif Path(error.filename) in set(temp_files_of(update.path)) - {temp}:
                 temp.unlink(missing_ok=True)  # A rival is writing its own, and goes first.
             else:
                 raise KinesicError(
-                    f"{target.path} cannot be replaced while a program has it open. Close it, and repeat "
+                    f"{update.path} cannot be replaced while a program has it open. Close it, and repeat "
                     "the command: the new rows are kept."
                 ) from error
-            _wait_for_rivals(target.path)
+            _wait_for_rivals(update.path)
         finally:
             temp.unlink(missing_ok=True)
 
@@ -98,29 +147,29 @@ def _is_in_use(error: OSError) -> bool:
     return getattr(error, "winerror", None) in (5, 32)
 
 
-def _merge_into(temp: Path, target: StoreUpdate) -> dict[str, str]:
-    """Merge once. If a rival deletes the draft, this fails with an OSError."""
-    for rival in set(temp_files_of(target.path)) - {temp}:
+def _merge_into(temp: Path, update: StoreUpdate) -> dict[str, str]:
+    """Merge once. If a rival deletes the temporary file, this fails with an OSError."""
+    for rival in set(temp_files_of(update.path)) - {temp}:
         rival.unlink(missing_ok=True)
-    with target.published() as store:
-        entries, misfits = _fitting(list(_entries(target, store)), target)
+    with update.published() as store:
+        records, misfits = _fitting(list(_records(update, store)), update)
         held = {} if store is None else dict(zip(store.ids, store.fingerprints, strict=True))
-        changed = bool(target.damaged) or held != {entry.id: entry.fingerprint for entry in entries}
-        if changed and entries:
+        changed = bool(update.damaged) or held != {record.id: record.fingerprint for record in records}
+        if changed and records:
             with temp.open("r+b") as file:
-                write_store(file, target.recipe, entries)
+                write_store(file, update.recipe, records)
                 file.flush()
                 os.fsync(file.fileno())
-    if changed and entries:
-        if store is None and target.path.exists() and not _is_store(target.path):
-            back_up(target.path)
-        temp.replace(target.path)
+    if changed and records:
+        if store is None and update.path.exists() and not _is_store(update.path):
+            back_up(update.path)
+        temp.replace(update.path)
     elif changed:  # All that it held is stale.
         temp.unlink()
-        target.path.unlink(missing_ok=True)
-    absent = set(target.wanted.values()) - {entry.fingerprint for entry in entries}
-    lost = f"its rows are not in {target.parts}, which every worker must share. Repeat the command"
-    return {fingerprint: misfits.get(fingerprint, lost) for fingerprint in absent if fingerprint}
+        update.path.unlink(missing_ok=True)
+    missing = {each.fingerprint for each in update.wanted.values()} - {each.fingerprint for each in records}
+    lost = f"its rows are not in {update.parts}, which every worker must share. Repeat the command"
+    return {fingerprint: misfits.get(fingerprint, lost) for fingerprint in missing}
 
 
 def _is_store(path: Path) -> bool:
@@ -129,61 +178,48 @@ def _is_store(path: Path) -> bool:
     return False
 
 
-def _entries(target: StoreUpdate, store: Store | None) -> Iterator[StoreRecord]:
+def _records(update: StoreUpdate, store: Store | None) -> Iterator[StoreRecord]:
     """Yield the wanted recordings that are at hand, and then the store's other recordings."""
-    sound = [] if store is None else [id for id in store.ids if id not in target.damaged or store.intact(id)]
+    sound = [] if store is None else [id for id in store.ids if id not in update.damaged or store.intact(id)]
     holders = {} if store is None else {store.fingerprint(id): id for id in sound}
-    parts = target.parts
-    for id, fingerprint in target.wanted.items():
-        if store is not None and fingerprint in holders:
-            entry = _stored(store, holders[fingerprint], id)
-        elif fingerprint and (parts / fingerprint).exists():
-            entry = read_part(parts / fingerprint, id)
-        else:
-            continue
-        yield replace(entry, content=target.contents[entry.fingerprint])
+    parts = update.parts
+    for id, source in update.wanted.items():
+        if store is not None and source.fingerprint in holders:
+            yield replace(_stored(store, holders[source.fingerprint]), id=id, content=source.content)
+        elif (parts / source.fingerprint).exists():
+            yield replace(read_part(parts / source.fingerprint, id), content=source.content)
     if store is not None:
-        # A source that cannot be read just now is no reason to lose its features.
-        yield from (_stored(store, id, id) for id in sound if target.wanted.get(id) is None)
+        yield from (_stored(store, id) for id in sound if id not in update.wanted)
 
 
-def _stored(store: Store, holder: str, id: str) -> StoreRecord:
-    first, stop = store.rows(holder)
+def _stored(store: Store, id: str) -> StoreRecord:
+    first, stop = store.rows(id)
     return StoreRecord(
         id,
-        store.fingerprint(holder),
-        store.extent(holder),
+        store.fingerprint(id),
+        store.extent(id),
         (stop - first, store.width),
         store.dtype,
-        lambda: (store.times(holder), store.frames(holder)),
-        lambda: store.blocks(holder),
-        store.checksum(holder),
-        store.content(holder),
+        lambda: (store.times(id), store.frames(id)),
+        lambda: store.blocks(id),
+        store.checksum(id),
+        store.content(id),
     )
 
 
-def _fitting(entries: list[StoreRecord], target: StoreUpdate) -> tuple[list[StoreRecord], dict[str, str]]:
+def _fitting(records: list[StoreRecord], update: StoreUpdate) -> tuple[list[StoreRecord], dict[str, str]]:
     """Set apart the signals whose number of channels is not the usual one.
 
     Recordings that could not be extracted again from this manifest are never outvoted.
     """
-    voters = [entry for entry in entries if target.wanted.get(entry.id) is None] or entries
-    usual = max(widths := Counter(entry.shape[1] for entry in voters), key=widths.__getitem__, default=0)
+    voters = [record for record in records if record.id not in update.wanted] or records
+    usual = statistics.mode([record.shape[1] for record in voters] or [0])
     misfits = {
-        entry.fingerprint: f"it has {entry.shape[1]} channels, and the others have {usual}. Rows must be time"
-        for entry in entries
-        if entry.shape[1] != usual
+        each.fingerprint: f"it has {each.shape[1]} channels, and the others have {usual}. Rows must be time"
+        for each in records
+        if each.shape[1] != usual
     }
-    return [entry for entry in entries if entry.fingerprint not in misfits], misfits
-
-
-def sweep_parts(target: StoreUpdate) -> None:
-    """Delete the parts, and dead writers' drafts of them, that the published store has taken in."""
-    with target.published() as store:
-        taken = set() if store is None else set(store.fingerprints)
-    for part in target.parts.glob("*"):
-        if part.name.lstrip(".").split(".")[0] in taken:
-            part.unlink(missing_ok=True)
+    return [record for record in records if record.fingerprint not in misfits], misfits
 
 
 def _wait_for_rivals(path: Path) -> None:

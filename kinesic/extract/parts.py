@@ -33,14 +33,14 @@ class PartWriter:
     """Writes one part, a chunk at a time."""
 
     def __init__(self, path: Path) -> None:
-        self._path, self._draft = path, temp_path(path)
-        self._file = self._draft.open("wb")
+        self._path, self._temp = path, temp_path(path)
+        self._file = self._temp.open("wb")
         self._checksum = self._width = 0
         self._blocks: list[tuple[int, str]] = []
         self._times: list[np.ndarray] = []
         self._frames: list[np.ndarray] = []
 
-    def add(self, chunk: Chunk) -> None:
+    def append(self, chunk: Chunk) -> None:
         once = (chunk.repeats == 1).all()
         rows = np.ascontiguousarray(chunk.values) if once else chunk.values.repeat(chunk.repeats, axis=0)
         self._write(rows.data)
@@ -57,14 +57,14 @@ class PartWriter:
         self._write(note + len(note).to_bytes(4))
         self._file.write(self._checksum.to_bytes(4))
         self._file.close()
-        # A draft is swept away only once another writer has published the same recording.
+        # The file is swept away only once another writer has published the same recording.
         with contextlib.suppress(FileNotFoundError):
-            self._draft.replace(self._path)
+            self._temp.replace(self._path)
 
     def discard(self) -> None:
         with contextlib.suppress(OSError):
             self._file.close()
-        self._draft.unlink(missing_ok=True)
+        self._temp.unlink(missing_ok=True)
 
     def _write(self, data: bytes | memoryview) -> None:
         self._checksum = zlib.crc32(data, self._checksum)
@@ -82,7 +82,7 @@ def is_whole(path: Path) -> bool:
 
 
 def read_part(path: Path, id: str) -> StoreRecord:
-    """Describe a part as an entry for a store."""
+    """Describe a part as a record for a store."""
     with path.open("rb") as file:
         file.seek(-8, 2)
         length = int.from_bytes(file.read(4))
@@ -106,34 +106,28 @@ def read_part(path: Path, id: str) -> StoreRecord:
     return StoreRecord(id, path.name, Extent(*note["extent"]), (rows, width), dtype, clock, blocks)
 
 
-NOT_FINITE = "its features are not finite. If the encoder overflows, use --precision bf16 or fp32"
-
 # A job's fingerprint, and how it ended.
 JobResult = tuple[str, Finished | Failed]
 
 
 def write_parts(engine: Engine, jobs: Sequence[Job], folders: dict[str, Path]) -> Iterator[JobResult]:
     """Extract jobs into each modality's parts folder. Yields how each one ends."""
-    writers: dict[tuple[int, str], PartWriter] = {}
-    spoilt: set[int] = set()
+    features, unfinished = next(iter(folders.values())).parents[1], set[PartWriter]()
+
+    def new_writer(job: Job, modality: str) -> PartWriter:
+        unfinished.add(writer := PartWriter(folders[modality] / job.fingerprint))
+        return writer
+
     try:
-        with contextlib.closing(engine.run(jobs, next(iter(folders.values())).parents[1])) as messages:
-            for job, message in messages:
-                if isinstance(message, Chunk):
-                    if (key := (id(job), message.modality)) not in writers:
-                        writers[key] = PartWriter(folders[message.modality] / job.fingerprint)
-                    writers[key].add(message)
-                    if message.values.dtype != np.float16 and not np.isfinite(message.values).all():
-                        spoilt.add(id(job))
-                    continue
-                end = Failed(NOT_FINITE) if id(job) in spoilt else message
-                for key in writers.keys() & {(id(job), name) for name in job.recipes}:
-                    writers[key].finish(end.extent) if isinstance(end, Finished) else writers[key].discard()
-                    del writers[key]
+        with contextlib.closing(engine.collect(jobs, new_writer, features)) as results:
+            for job, writers, end in results:
+                for writer in writers.values():
+                    writer.finish(end.extent) if isinstance(end, Finished) else writer.discard()
+                    unfinished.remove(writer)
                 yield job.fingerprint, end
     except OSError as error:
-        error.filename = error.filename or str(next(iter(folders.values())).parents[1])
+        error.filename = error.filename or str(features)
         raise
     finally:
-        for writer in writers.values():
+        for writer in unfinished:
             writer.discard()

@@ -3,31 +3,32 @@
 import contextlib
 import dataclasses
 import heapq
+import itertools
 import logging
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from kinesic.data.fingerprints import content_digests, fingerprint_of
+from kinesic.data.fingerprints import content_digests
 from kinesic.data.recipe import Recipe
+from kinesic.data.schema import to_plain
 from kinesic.data.signals.reader import usual_channels
 from kinesic.data.store import DamagedStoreError, Store
-from kinesic.data.types import Manifest, Recording, Stream
+from kinesic.data.types import Manifest, Recording
 from kinesic.data.video.frames import bytes_of
-from kinesic.errors import Failure, listing
+from kinesic.errors import Failure
 from kinesic.extract.calibration import calibrated, fastest
 from kinesic.extract.engine import Engine
 from kinesic.extract.jobs import Failed, Job
-from kinesic.extract.merge import StoreUpdate, merge, sweep_parts
-from kinesic.extract.parts import JobResult, is_whole, write_parts
+from kinesic.extract.merge import StoreUpdate, StreamSource, merge
+from kinesic.extract.parts import JobResult, write_parts
+from kinesic.extract.views import view_of
 from kinesic.extract.weights import identified
 from kinesic.progress import progress
 
 log = logging.getLogger(__name__)
 
 Worker = Callable[[Engine, Sequence[Job], dict[str, Path]], Iterable[JobResult]]
-# A recording's id and a stream's column.
-Cell = tuple[str, str]
 
 
 @dataclass(frozen=True)
@@ -62,83 +63,71 @@ def update_stores(
     worker: Worker = write_parts,
 ) -> Extraction:
     """Fill `folder/<modality>.h5` for each recipe. A shard leaves its parts for a later call to merge."""
-    here = engine if worker is write_parts else None
-    targets = {
-        name: _target(folder / f"{name}.h5", recipe, manifest, overwrite, here)
+    local_engine = engine if worker is write_parts else None
+    updates = {
+        name: _store_update(folder / f"{name}.h5", recipe, manifest, overwrite, local_engine)
         for name, recipe in recipes.items()
     }
     folder.mkdir(parents=True, exist_ok=True)
     recordings = share_of(manifest.recordings, *shard) if shard else manifest.recordings
-    columns = {recipe.stream for recipe in recipes.values()}
-    streams = {
-        (recording.id, column): stream
-        for recording in recordings
-        for column, stream in recording.streams.items()
-        if column in columns
-    }
-    contents = content_digests([stream.path for stream in streams.values()], folder)
-    digests = {
-        cell: (content := contents[stream.path]) and fingerprint_of(content, stream)
-        for cell, stream in streams.items()
-    }
-    by_fingerprint = {
-        digest: contents[streams[cell].path] or "" for cell, digest in digests.items() if digest
-    }
-    for target in targets.values():
-        recipe, target.contents = target.recipe, by_fingerprint
-        target.wanted = {id: digest for (id, column), digest in digests.items() if column == recipe.stream}
-        if recipe.encoder and recipe.precision == "int8" and not recipe.calibration and target.wanted:
-            target.recipe = calibrated(recipe, manifest.recordings, engine, target.parts)
+    sources = _sources(recordings, {recipe.stream for recipe in recipes.values()}, folder)
+    for update in updates.values():
+        recipe = update.recipe
+        update.wanted = {each.id: each for each in sources if each.column == recipe.stream and each.content}
+        if recipe.encoder and recipe.precision == "int8" and not recipe.calibration and update.wanted:
+            update.recipe = calibrated(recipe, manifest.recordings, engine, update.parts)
 
-    jobs = _plan(targets, streams, whole_store=not shard)
-    reasons = _work(list(jobs.values()), targets, engine, worker)
+    jobs = _plan(updates, whole_store=not shard)
+    reasons = _work(list(jobs.values()), updates, engine, worker)
     stores = {}
     if not shard:
-        for target in targets.values():
-            if target.outdated:
-                reasons = merge(target) | reasons
-            sweep_parts(target)
-        stores = {name: target.path for name, target in targets.items() if target.path.exists()}
+        for update in updates.values():
+            if update.outdated:
+                reasons = merge(update) | reasons
+            update.sweep_parts()
+        stores = {name: update.path for name, update in updates.items() if update.path.exists()}
 
-    failures = tuple(
-        Failure(id, streams[id, column].path, reasons[digest] if digest else "it cannot be read")
-        for (id, column), digest in digests.items()
-        if not digest or digest in reasons
-    )
+    failures = []
+    for source in sources:
+        reason = reasons.get(source.fingerprint) if source.content else "it cannot be read"
+        if reason is not None:
+            failures.append(Failure(source.id, source.stream.path, reason))
     failed = {failure.id for failure in failures}
-    worked = {id for (id, column), digest in digests.items() if (column, digest) in jobs} - failed
-    return Extraction(stores, len(worked), len(recordings) - len(worked | failed), failures)
+    worked = {each.id for each in sources if (each.column, each.fingerprint) in jobs} - failed
+    return Extraction(stores, len(worked), len(recordings) - len(worked | failed), tuple(failures))
 
 
-def _plan(
-    targets: dict[str, StoreUpdate], streams: dict[Cell, Stream], *, whole_store: bool
-) -> dict[tuple[str, str], Job]:
+def _sources(recordings: Sequence[Recording], columns: set[str], folder: Path) -> list[StreamSource]:
+    cells = [(each.id, *cell) for each in recordings for cell in each.streams.items() if cell[0] in columns]
+    contents = content_digests([stream.path for *_, stream in cells], folder)
+    return [StreamSource(id, column, stream, contents[stream.path] or "") for id, column, stream in cells]
+
+
+def _plan(updates: dict[str, StoreUpdate], *, whole_store: bool) -> dict[tuple[str, str], Job]:
     """Return the jobs by column and fingerprint, so that identical sources are decoded once."""
     jobs: dict[tuple[str, str], Job] = {}
-    for name, target in targets.items():
-        column = target.recipe.stream
-        if missing := _survey(target, whole_store=whole_store):
-            target.parts.mkdir(parents=True, exist_ok=True)
-        for id, digest in missing.items():
-            job = jobs.setdefault((column, digest), Job(id, streams[id, column], {}, digest))
-            job.recipes[name] = target.recipe
+    for name, update in updates.items():
+        for source in update.survey(whole_store=whole_store):
+            key = source.column, source.fingerprint
+            job = jobs.get(key) or Job(source.id, source.stream, {}, source.fingerprint)
+            jobs[key] = dataclasses.replace(job, recipes=job.recipes | {name: update.recipe})
     return jobs
 
 
-def _work(jobs: list[Job], targets: dict[str, StoreUpdate], engine: Engine, worker: Worker) -> dict[str, str]:
+def _work(jobs: list[Job], updates: dict[str, StoreUpdate], engine: Engine, worker: Worker) -> dict[str, str]:
     """Turn jobs into parts, and return by fingerprint why any failed."""
     paths, reasons = {job.fingerprint: job.stream.path for job in jobs}, {}
-    endings = worker(engine, jobs, {name: target.parts for name, target in targets.items()})
-    for digest, end in progress(endings, "extracting", total=len(jobs)):
+    results = worker(engine, jobs, {name: update.parts for name, update in updates.items()})
+    for fingerprint, end in progress(results, "extracting", total=len(jobs)):
         if isinstance(end, Failed):
-            reasons[digest] = end.reason
+            reasons[fingerprint] = end.reason
             continue
         for remark in end.remarks:
-            log.warning("%s: %s.", paths[digest], remark)
+            log.warning("%s: %s.", paths[fingerprint], remark)
     return reasons
 
 
-def _target(
+def _store_update(
     path: Path, recipe: Recipe, manifest: Manifest, overwrite: bool, engine: Engine | None
 ) -> StoreUpdate:
     """Complete a recipe from its weights and the published store, and refuse a store of another recipe.
@@ -154,6 +143,11 @@ def _target(
         recipe = dataclasses.replace(recipe, channels=_channels(recipe.stream, manifest, stored, held))
         # The columns have changed in the very files that the store was made from, so all of it is stale.
         overwrite |= bool(stored and stored.channels and stored.channels != recipe.channels)
+    else:
+        # The store records every option, and keeps those that are not given, whatever the defaults become.
+        held_options = stored.options if stored and stored.view == recipe.view and not overwrite else {}
+        recipe = dataclasses.replace(recipe, options=held_options | recipe.options)
+        recipe = dataclasses.replace(recipe, options=to_plain(view_of(recipe).settings_of(recipe)))
     recipe = identified(recipe, None if overwrite else stored)
     if stored and recipe.precision in ("auto", "fastest"):
         kept = dataclasses.replace(recipe, precision=stored.precision)
@@ -163,9 +157,9 @@ def _target(
         recipe = fastest(recipe, path, engine)
     if stored and not stored.differences(recipe):
         recipe = dataclasses.replace(recipe, calibration=stored.calibration)
-    target = StoreUpdate(path, recipe, overwrite)
-    with target.published():
-        return target
+    update = StoreUpdate(path, recipe, overwrite)
+    with update.published():
+        return update
 
 
 def _channels(
@@ -180,42 +174,11 @@ def _channels(
     return of_held if changed else stored.channels
 
 
-def _survey(target: StoreUpdate, *, whole_store: bool) -> dict[str, str]:
-    """Note what is wrong with the store, and return the wanted recordings that no store or part holds."""
-    held: dict[str, str] = {}
-    with target.published() as store:
-        if store is not None:
-            ids = [id for id in store.ids if whole_store or id in target.wanted]
-            target.damaged = set(store.damaged(ids))
-            held = {id: store.fingerprint(id) for id in ids if id not in target.damaged}
-    if target.damaged:
-        log.warning(
-            "%s is damaged in: %s. Those in this manifest are extracted again, and any others are dropped.",
-            target.path,
-            listing(sorted(target.damaged)),
-        )
-    wanted = {id: digest for id, digest in target.wanted.items() if digest}
-    target.outdated = bool(target.damaged) or not wanted.items() <= held.items()
-    needed, parts = set(wanted.values()) - set(held.values()), target.parts
-    for digest in needed & {part.name for part in parts.glob("*")}:
-        if is_whole(parts / digest):
-            needed.remove(digest)
-        else:
-            (parts / digest).unlink(missing_ok=True)
-    return {id: digest for id, digest in wanted.items() if digest in needed}
-
-
 def share_of(recordings: Sequence[Recording], index: int, count: int) -> tuple[Recording, ...]:
     """Return one of `count` shares of about equal bytes. Every shard works out the same shares."""
-
-    def size(recording: Recording) -> int:
-        return 1 + sum(bytes_of(stream.path) for stream in recording.streams.values())
-
-    loads, ours = [(0, share) for share in range(count)], []
-    for weight, position in sorted(
-        ((size(each), place) for place, each in enumerate(recordings)), reverse=True
-    ):
-        load, share = loads[0]
-        heapq.heapreplace(loads, (load + weight, share))
-        ours += [position] if share == index else []
-    return tuple(recordings[position] for position in sorted(ours))
+    sizes = [1 + sum(bytes_of(stream.path) for stream in each.streams.values()) for each in recordings]
+    loads, shares = [(0, share) for share in range(count)], {}
+    for size, position in sorted(zip(sizes, itertools.count()), reverse=True):
+        load, shares[position] = loads[0]
+        heapq.heapreplace(loads, (load + size, shares[position]))
+    return tuple(each for position, each in enumerate(recordings) if shares[position] == index)

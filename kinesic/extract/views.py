@@ -1,15 +1,16 @@
-"""Views: what an encoder is shown of each frame.
+"""Views: what is taken from each sampled frame. To add one, subclass `View` and list it in `VIEWS`."""
 
-A view is made for one stream and called with its sampled pictures in order. It returns (size, size, 3)
-uint8 in RGB order. To add one, write a class and give it a line in `VIEWS`.
-"""
+import dataclasses
+from typing import Any, ClassVar, final
 
 import cv2
 import numpy as np
 from PIL import Image
 
 from kinesic.data.recipe import Recipe
+from kinesic.data.schema import build
 from kinesic.data.video.pictures import in_colour
+from kinesic.errors import KinesicError, listing, unknown
 
 # The size that a view is taken at when no encoder sets one.
 RAW_SIZE = 128
@@ -30,53 +31,103 @@ def halved(picture: np.ndarray, size: int) -> np.ndarray:
     return picture
 
 
-class Colour:
-    """The frame as it is. Depth in 16 bits is painted."""
+@dataclasses.dataclass(frozen=True)
+class NoSettings:
+    """The settings of a view that has none of its own."""
+
+
+class View:
+    """Is made for one stream, and is shown its sampled frames in order, as `data.video.pictures` has them.
+
+    With an encoder it is called, and gives pictures. Each is encoded and pooled by itself, and their rows
+    are put side by side. With no encoder, `row` is called instead. A view defines either or both, and
+    `history`. It runs in a decoding process, which must be able to import its class.
+
+    Attributes:
+        Settings: A dataclass with a default for every field. `Recipe.options` holds its values.
+        size: The side of the pictures that it gives.
+        stack_size: How many it gives for each sample, such as crops or a window of earlier frames.
+    """
+
+    Settings: ClassVar[type] = NoSettings
+    stack_size = 1
 
     def __init__(self, recipe: Recipe, size: int) -> None:
-        self.recipe, self.size = recipe, size
+        self.recipe, self.size, self.settings = recipe, size, self.settings_of(recipe)
 
-    def __call__(self, picture: np.ndarray) -> np.ndarray:
-        return cv2.cvtColor(resize(self._cropped(picture), self.size), cv2.COLOR_BGR2RGB)
+    @classmethod
+    def settings_of(cls, recipe: Recipe) -> Any:
+        """Check a recipe's options, and return them as `Settings`."""
+        if recipe.options and cls.Settings is NoSettings:
+            raise KinesicError(f"The {recipe.view} view has no options. Remove: {listing(recipe.options)}.")
+        return build(cls.Settings, recipe.options, "options")
 
-    def unresized(self, picture: np.ndarray) -> np.ndarray:
-        """Return the view before its last resizing, which is left to a GPU."""
-        if type(self).__call__ is not Colour.__call__:  # That view is worked out at the final size.
-            return self(picture)
-        return cv2.cvtColor(halved(self._cropped(picture), self.size), cv2.COLOR_BGR2RGB)
+    @classmethod
+    def history(cls, recipe: Recipe) -> int | None:
+        """Return how many earlier samples a result depends on. With None, for any, no video is split."""
+        return None
 
-    def cells(self, picture: np.ndarray) -> np.ndarray:
-        """Return the row of a modality that has no encoder: the view, averaged over a grid."""
-        values = self._values(picture)
-        side = {"mean": 1, "flatten": self.size}.get(self.recipe.pooling, self.recipe.grid)
-        return cv2.resize(values, (side, side), interpolation=cv2.INTER_AREA).transpose(2, 0, 1).ravel()
+    def __call__(self, picture: np.ndarray) -> np.ndarray | None:
+        """Return (size, size, 3) or (stack_size, size, size, 3) uint8 RGB; None if its subject is absent."""
+        raise KinesicError(f"the {self.recipe.view} view gives no picture. Use it with no encoder")
 
-    def _values(self, picture: np.ndarray) -> np.ndarray:
-        return self(picture) / np.float32(255)
+    def unresized(self, picture: np.ndarray) -> np.ndarray | None:
+        """Return the same, but of any height and width if the last resizing can be left to a GPU."""
+        return self(picture)
 
-    def _cropped(self, picture: np.ndarray) -> np.ndarray:
-        left, top, right, bottom = (
-            int(edge * side) for edge, side in zip(self.recipe.crop, picture.shape[1::-1] * 2, strict=True)
-        )
+    def row(self, picture: np.ndarray) -> np.ndarray:
+        """Return (width,) floats, all NaN if its subject is absent. By default, the pooled pictures."""
+        shape, seen = (self.stack_size, self.size, self.size, 3), self(picture)
+        values = np.full(shape, np.nan, np.float32) if seen is None else seen.reshape(shape) / np.float32(255)
+        return np.concatenate([self.pooled(each) for each in values])
+
+    def cropped(self, picture: np.ndarray) -> np.ndarray:
+        """Return the recipe's crop of a frame, in 8-bit BGR."""
+        height, width = picture.shape[:2]
+        left, top, right, bottom = np.multiply(self.recipe.crop, (width, height, width, height)).astype(int)
         box = picture[top : max(bottom, top + 1), left : max(right, left + 1)]
         return in_colour(box, self.recipe.depth_range)
 
+    def pooled(self, values: np.ndarray) -> np.ndarray:
+        """Average (size, size, channels) over the recipe's grid, into a row."""
+        side = {"mean": 1, "flatten": self.size}.get(self.recipe.pooling, self.recipe.grid)
+        return cv2.resize(values, (side, side), interpolation=cv2.INTER_AREA).transpose(2, 0, 1).ravel()
 
-class Grey(Colour):
+
+@final  # A subclass that changed `__call__` would inherit an `unresized` that does not match it.
+class Colour(View):
+    """The frame as it is. Depth in 16 bits is painted."""
+
+    @classmethod
+    def history(cls, recipe: Recipe) -> int:
+        return 0
+
+    def __call__(self, picture: np.ndarray) -> np.ndarray:
+        return cv2.cvtColor(resize(self.cropped(picture), self.size), cv2.COLOR_BGR2RGB)
+
+    def unresized(self, picture: np.ndarray) -> np.ndarray:
+        return cv2.cvtColor(halved(self.cropped(picture), self.size), cv2.COLOR_BGR2RGB)
+
+
+class Grey(View):
     """Brightness alone."""
+
+    @classmethod
+    def history(cls, recipe: Recipe) -> int:
+        return 0
 
     def __call__(self, picture: np.ndarray) -> np.ndarray:
         return cv2.cvtColor(self._grey(picture), cv2.COLOR_GRAY2RGB)
 
     def _grey(self, picture: np.ndarray) -> np.ndarray:
-        return resize(cv2.cvtColor(self._cropped(picture), cv2.COLOR_BGR2GRAY), self.size)
+        return resize(cv2.cvtColor(self.cropped(picture), cv2.COLOR_BGR2GRAY), self.size)
 
 
 class Glove(Grey):
     """Grey, and black wherever the colour is outside all of the recipe's ranges."""
 
-    def _cropped(self, picture: np.ndarray) -> np.ndarray:
-        box = super()._cropped(picture)
+    def cropped(self, picture: np.ndarray) -> np.ndarray:
+        box = super().cropped(picture)
         colours = cv2.cvtColor(box, cv2.COLOR_BGR2HSV) if self.recipe.mask_space == "hsv" else box
         mask = np.zeros(box.shape[:2], np.uint8)
         for low, high in self.recipe.mask_ranges:
@@ -97,19 +148,23 @@ class Flow(Grey):
         self._dis = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_FAST)
         self._dis.setFinestScale(1)
 
+    @classmethod
+    def history(cls, recipe: Recipe) -> int:
+        return 1
+
     def __call__(self, picture: np.ndarray) -> np.ndarray:
         flow = self._flow(picture)
         length = np.hypot(flow[..., :1], flow[..., 1:]) + 1e-6
         strength = np.sqrt(np.minimum(length / 10, 1))
         return (np.dstack([0.5 + 0.5 * strength * flow / length, strength]) * 255).round().astype(np.uint8)
 
-    def _values(self, picture: np.ndarray) -> np.ndarray:
+    def row(self, picture: np.ndarray) -> np.ndarray:
         flow = self._flow(picture)
-        if self.recipe.pooling != "directions":
-            return flow
-        # Kept apart, opposite motions in one cell do not cancel. The root lets slow ones count.
-        flow /= np.sqrt(cv2.magnitude(*cv2.split(flow)) + np.float32(1e-3))[..., None]
-        return cv2.merge([flow, -flow]).clip(min=0)  # Right, down, left and up.
+        if self.recipe.pooling == "directions":
+            # Kept apart, opposite motions in one cell do not cancel. The root lets slow ones count.
+            flow /= np.sqrt(cv2.magnitude(*cv2.split(flow)) + np.float32(1e-3))[..., None]
+            flow = cv2.merge([flow, -flow]).clip(min=0)  # Right, down, left and up.
+        return self.pooled(flow)
 
     def _flow(self, picture: np.ndarray) -> np.ndarray:
         grey = self._grey(picture)
@@ -120,10 +175,11 @@ class Flow(Grey):
 
 
 # A depth camera's frames need nothing that the colour view does not do; the name says what they are.
-VIEWS: dict[str, type[Colour]] = {
-    "colour": Colour,
-    "depth": Colour,
-    "flow": Flow,
-    "glove": Glove,
-    "grey": Grey,
-}
+VIEWS: dict[str, type[View]] = {"colour": Colour, "depth": Colour, "flow": Flow, "glove": Glove, "grey": Grey}
+
+
+def view_of(recipe: Recipe) -> type[View]:
+    """Return the class of a recipe's view."""
+    if recipe.view not in VIEWS:
+        raise unknown("view", recipe.view, VIEWS)
+    return VIEWS[recipe.view]

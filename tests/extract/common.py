@@ -24,7 +24,7 @@ def contents(folder):
 
 
 def leftovers(folder):
-    """Return the parts and drafts in a features folder."""
+    """Return the parts and temporary files in a features folder."""
     return [
         path
         for path in folder.rglob("*")

@@ -117,7 +117,7 @@ def test_a_full_disk_gives_a_message_and_leaves_the_store_whole(tmp_path, limit)
     assert len(leftovers(out)) == (limit > 2000)
 
 
-def test_a_disk_with_no_room_for_a_draft_is_not_taken_for_a_rival(tmp_path, monkeypatch):
+def test_a_disk_with_no_room_for_a_temporary_file_is_not_taken_for_a_rival(tmp_path, monkeypatch):
     def full(*_, **__):
         raise OSError(errno.ENOSPC, "No space left on device")
 
@@ -169,7 +169,7 @@ def test_a_store_that_windows_will_not_replace_is_named_and_loses_nothing(tmp_pa
     assert len(contents(out)["video"]["ids"]) == 2
 
 
-def test_a_merge_waits_for_a_rival_whose_draft_windows_will_not_delete(tmp_path, monkeypatch):
+def test_a_merge_waits_for_a_rival_whose_file_windows_will_not_delete(tmp_path, monkeypatch):
     (clip,) = write_clips(tmp_path / "clips", 1)
     (rival := temp_path(tmp_path / "video.h5")).touch()
 

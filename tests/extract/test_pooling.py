@@ -40,7 +40,7 @@ def test_each_recording_is_compared_with_its_own_previous_frame(tmp_path, runtim
 @pytest.mark.parametrize(("turns", "direction"), [(0, 0), (3, 1), (2, 2), (1, 3)])
 def test_directions_are_right_down_left_and_up(turns, direction):
     view = VIEWS["flow"](Recipe(view="flow", pooling="directions", grid=1), 128)
-    *_, row = (view.cells(np.rot90(frame, turns).copy()) for frame in textured(2, size=(100, 100), shift=4))
+    *_, row = (view.row(np.rot90(frame, turns).copy()) for frame in textured(2, size=(100, 100), shift=4))
     np.testing.assert_allclose(row, 2 * np.eye(4)[direction], atol=0.2)
 
 

@@ -36,7 +36,7 @@ def test_every_view_gives_a_picture_and_a_row_from_any_frame(name, size):
     view = VIEWS[name](Recipe(view=name, pooling="grid", grid=3), size)
     for frame in frames:
         assert (view(frame).shape, view(frame).dtype) == ((size, size, 3), np.uint8)
-        row = view.cells(frame)
+        row = view.row(frame)
         assert row.shape == (18 if name == "flow" else 27,)
         assert np.isfinite(row).all()
 
@@ -58,7 +58,7 @@ def test_views_show_what_they_say():
 
 def test_flow_is_in_hundredths_of_the_side():
     view = VIEWS["flow"](Recipe(view="flow"), 128)
-    first, second = (view.cells(frame) for frame in textured(2, size=(200, 100), shift=4))
+    first, second = (view.row(frame) for frame in textured(2, size=(200, 100), shift=4))
     assert first.tolist() == [0, 0]
     assert second == pytest.approx([2, 0], abs=0.3)
 

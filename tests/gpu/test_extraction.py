@@ -17,9 +17,11 @@ from kinesic.extract.jobs import Job
 from kinesic.extract.pooling import ChangePooling
 from kinesic.extract.runtimes.torch_runtime import torch_runtime
 from kinesic.extract.settings import ExtractSettings
+from kinesic.extract.views import VIEWS
 from kinesic.extract.weights import identified
 from kinesic.models.encoders.encoder import Encoder
 from kinesic.models.encoders.sources import Backbone
+from tests.extract.custom_views import Halves
 from tests.gpu.weights import RESNET, TINY
 from tests.videos import textured, write_video
 
@@ -45,7 +47,7 @@ def small_runtime(device, precision="fp32", batch_size=4, network=None):
 
 
 @pytest.mark.parametrize(
-    ("recipe", "least"),
+    ("recipe", "min_cosine"),
     [
         (Recipe(encoder=RESNET), 0.999),
         (Recipe(encoder=RESNET, size=128, stage=3, pooling="change"), 0.999),
@@ -54,12 +56,12 @@ def small_runtime(device, precision="fp32", batch_size=4, network=None):
     ],
     ids=["resnet50", "change", "grid", "flow"],
 )
-def test_features_equal_those_of_the_cpu_in_fp32(tmp_path, device, recipe, least):
+def test_features_equal_those_of_the_cpu_in_fp32(tmp_path, device, recipe, min_cosine):
     if device.startswith("sim"):  # It has no fast 16-bit arithmetic.
         recipe = dataclasses.replace(recipe, precision="fp32")
     video = write_video(tmp_path / "a.mp4", textured(7, size=(640, 360), shift=20), rate=5)
     exact = rows_of(video, dataclasses.replace(recipe, precision="fp32"), "cpu")
-    assert cosines(rows_of(video, recipe, device, batch_size=4), exact).min() >= least
+    assert cosines(rows_of(video, recipe, device, batch_size=4), exact).min() >= min_cosine
 
 
 def test_fp32_has_all_of_its_digits(device):
@@ -104,6 +106,16 @@ def test_a_split_video_has_exactly_the_rows_of_one_pass(tmp_path, device, monkey
     video = write_video(tmp_path / "a.mp4", textured(300), rate=10)
     recipe = Recipe(encoder=TINY, size=32, pooling="change")
     assert np.array_equal(*(rows_of(video, recipe, device, decoders=count) for count in (1, 3)))
+
+
+def test_stacks_and_absent_rows_equal_those_of_the_cpu(tmp_path, device, monkeypatch):
+    monkeypatch.setitem(VIEWS, "halves", Halves)
+    frames = [frame * np.uint8(index != 3) for index, frame in enumerate(textured(7, shift=9))]
+    video = write_video(tmp_path / "a.mp4", frames, rate=5)
+    recipe = Recipe(encoder=TINY, size=32, view="halves", pooling="change", precision="fp32")
+    rows, exact = (rows_of(video, recipe, each, batch_size=4) for each in (device, "cpu"))
+    assert np.isnan(rows).all(axis=1).tolist() == [index == 3 for index in range(7)]
+    np.testing.assert_allclose(rows, exact, rtol=0.01, atol=0.01)
 
 
 @pytest.mark.parametrize(

@@ -22,7 +22,7 @@ import numpy as np
 
 from kinesic.errors import KinesicError
 from kinesic.extract.decode.reader import JobReader
-from kinesic.extract.decode.shared_memory import SharedBuffer
+from kinesic.extract.decode.shared_memory import BUFFER_BYTES, SharedBuffer
 from kinesic.extract.jobs import Chunk, Failed, InputSpec, Job
 from kinesic.machine import QUIET_LIBRARIES, exit_with
 
@@ -66,7 +66,7 @@ class Decoder:
             creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
         )
 
-    def read(self, job: Job, feeds: Mapping[str, InputSpec], gpu: int | None = None) -> Iterator[Any]:
+    def read(self, job: Job, specs: Mapping[str, InputSpec], gpu: int | None = None) -> Iterator[Any]:
         """Yield what `JobReader.read` does, or end with `Failed`.
 
         A chunk's pictures lie in shared memory, and last only until the next message is asked for.
@@ -76,7 +76,7 @@ class Decoder:
             self._process, self._hung = self._start(), False
         try:
             self._reset_clock(waiting=True)
-            self._send((job, feeds, self._threads, gpu))
+            self._send((job, specs, self._threads, gpu))
             while True:
                 self._reset_clock(waiting=True)
                 message, shape = pickle.load(self._process.stdout)
@@ -208,10 +208,10 @@ class _Worker:
 
     def serve(self) -> None:
         while self._requests.peek(1):
-            job, feeds, threads, gpu = pickle.load(self._requests)
+            job, specs, threads, gpu = pickle.load(self._requests)
             try:
-                for message in JobReader(feeds, threads, gpu, self._stack, self._alive).read(job):
-                    if isinstance(message, Chunk) and message.modality in feeds:
+                for message in JobReader(specs, threads, gpu, self._stack, self._alive).read(job):
+                    if isinstance(message, Chunk) and message.modality in specs:
                         self._send(dataclasses.replace(message, values=np.empty(0)), message.values.shape)
                         self._lent = True
                     else:
@@ -223,6 +223,8 @@ class _Worker:
             self._reclaim()
 
     def _stack(self, pictures: Sequence[np.ndarray]) -> np.ndarray:
+        if pictures[0].nbytes > BUFFER_BYTES:
+            raise KinesicError(f"one sample's pictures take over {BUFFER_BYTES >> 20} MiB. Lower the size")
         self._reclaim()
         return np.stack(pictures, out=self._buffer.array((len(pictures), *pictures[0].shape)))
 

@@ -5,7 +5,9 @@ its own depend. It also reads one frame past its end, and unless that is the nex
 in index, time and pixels, the video is read again in one pass.
 """
 
+import contextlib
 import dataclasses
+import functools
 import math
 import pickle
 import tempfile
@@ -16,31 +18,45 @@ from typing import IO
 
 import numpy as np
 
-from kinesic.data.types import Extent
+from kinesic.data.recipe import Recipe
+from kinesic.data.types import Extent, Stream
 from kinesic.data.video.frames import bytes_of
 from kinesic.data.video.reader import open_video
 from kinesic.extract.jobs import Chunk, Finished, Job, Message, SectionFinished
+from kinesic.extract.views import View
 
 # Several sections for each decoder let the faster ones take more.
 SECTIONS_PER_DECODER = 3
 MIN_BYTES, MIN_SECONDS = 1 << 17, 4.0
-# Two samples precede a section's first row. One more is read, as the first frame after a seek is always due.
-LEAD_SAMPLES = 3
 # AVI stamps a keyframe a few frames before it is shown.
 KEYFRAME_MARGIN_SECONDS = 0.2
 
 
 @dataclasses.dataclass(frozen=True)
 class Bounds:
-    """A section is the frames in `[start, end)`, and is read from `lead_seconds` earlier."""
+    """A section is the frames in `[start, end)`, and is read from `lead_seconds` earlier.
+
+    Attributes:
+        origin: The time of the stream's first frame, unless the section begins with it.
+    """
 
     start: float
-    end: float
-    lead_seconds: float
+    end: float = math.inf
+    lead_seconds: float = 0.0
+    origin: float | None = None
+
+
+def lead_samples(view: type[View], recipe: Recipe) -> int:
+    """Return how many samples are read before a section.
+
+    They are those that the view depends on, one for `change` pooling, and one more, since the first frame
+    after a seek is always due.
+    """
+    return (view.history(recipe) or 0) + (recipe.pooling == "change") + 1
 
 
 def section_counts(jobs: Sequence[Job], decoders: int) -> list[tuple[Job, int]]:
-    """Return the jobs, largest first, each with the most sections that keep all decoders busy to the end."""
+    """Return the jobs, largest first, each with enough sections to keep all decoders busy to the end."""
     if decoders == 1 or not any(map(_can_split, jobs)):
         return [(job, 1) for job in jobs]
     sizes = [bytes_of(job.stream.path) for job in jobs]
@@ -53,27 +69,41 @@ def section_counts(jobs: Sequence[Job], decoders: int) -> list[tuple[Job, int]]:
 
 def _can_split(job: Job) -> bool:
     """The other samplings depend on every earlier frame, or on the number of all."""
-    return all(not recipe.is_signal and recipe.sampling == "all" for recipe in job.recipes.values())
+    return all(
+        not recipe.is_signal and recipe.sampling == "all" and job.views[name].history(recipe) is not None
+        for name, recipe in job.recipes.items()
+    )
 
 
 def section_bounds(job: Job) -> Bounds | None:
     """Return a job's section, or None if the video has too few. Every decoder works out the same cuts."""
     assert job.section
-    (number, count), stream = job.section, job.stream
-    video = open_video(stream)
-    points, declared = video.seek_points(), video.declared()
+    number, count = job.section
+    start, (points, declared, origin) = job.stream.start, _survey(job.stream)
     period = 1 / declared.rate
-    intervals = [1 / recipe.fps for recipe in job.recipes.values() if not isinstance(recipe.fps, str)]
-    lead_seconds = LEAD_SAMPLES * max([period, *intervals]) + period
-    least_seconds = max(MIN_SECONDS, 5 * lead_seconds)
-    end = min(stream.end or math.inf, max([declared.end, *points[-1:]]))
+    lead_seconds = period + max(
+        lead_samples(job.views[name], recipe) * max(period, 0 if recipe.fps == "native" else 1 / recipe.fps)
+        for name, recipe in job.recipes.items()
+    )
+    min_seconds = max(MIN_SECONDS, 5 * lead_seconds)
+    end = min(job.stream.end or math.inf, max([declared.end, *points[-1:]]))
     # A cut comes just after a keyframe, so that little more than its lead-in is decoded twice.
     places = points + KEYFRAME_MARGIN_SECONDS + lead_seconds
-    places = places[(places > stream.start + least_seconds / 2) & (places < end - least_seconds / 2)]
-    count = min(count, int((end - stream.start) / least_seconds)) if len(places) else 1
-    evenly = np.linspace(stream.start, end, max(count, 1) + 1)[1:-1]
-    cuts = [stream.start, *sorted({float(places[abs(places - each).argmin()]) for each in evenly}), math.inf]
-    return Bounds(cuts[number], cuts[number + 1], lead_seconds) if number + 1 < len(cuts) else None
+    places = places[(places > start + min_seconds / 2) & (places < end - min_seconds / 2)]
+    count = min(count, int((end - start) / min_seconds)) if len(places) else 1
+    evenly = np.linspace(start, end, max(count, 1) + 1)[1:-1]
+    cuts = [start, *sorted({float(places[abs(places - each).argmin()]) for each in evenly}), math.inf]
+    if number + 1 >= len(cuts):
+        return None
+    return Bounds(cuts[number], cuts[number + 1], lead_seconds, origin if number else None)
+
+
+@functools.lru_cache(4)  # A decoding process lasts for one command, and reads several sections of a video.
+def _survey(stream: Stream) -> tuple[np.ndarray, Extent, float]:
+    """Return a stream's seek points, its declared extent, and the time of its first frame."""
+    video = open_video(stream, threads=1)
+    with contextlib.closing(iter(video)) as frames:
+        return video.seek_points(), video.declared(), next(frames)[1] if stream.start else 0.0
 
 
 class SplitJob:
@@ -105,21 +135,21 @@ class SplitJob:
 
     def joined(self) -> Iterator[Message] | None:
         """Return the messages of one pass over the job, or None if its sections do not fit together."""
-        positions, ends = [], list[SectionFinished]()
-        for own, end in (self._kept[each.section] for each in self.sections):
-            if (
-                not isinstance(end, SectionFinished)
-                or not end.first
-                or (ends and ends[-1].following != end.first)
-            ):
+        positions: list[int] = []
+        ends: list[SectionFinished] = []
+        for section in self.sections:
+            own, end = self._kept[section.section]
+            if not isinstance(end, SectionFinished) or not end.first:
+                return None
+            if not ends:
+                start = end.first.seconds
+            elif ends[-1].following != end.first:
                 return None
             positions += own
             ends.append(end)
             if isinstance(last := end.following, Finished):
-                assert ends[0].first
-                start, stop = ends[0].first.seconds, last.extent.end
-                extent = Extent(start, stop, sum(each.count for each in ends) / (stop - start))
-                note = max(each.decoder_note for each in ends)
+                rate = sum(each.count for each in ends) / (last.extent.end - start)
+                extent, note = Extent(start, last.extent.end, rate), max(each.decoder_note for each in ends)
                 return self._replayed(positions, Finished(extent, last.remarks, note))
         return None
 

@@ -11,10 +11,9 @@ from kinesic.data.recipe import Recipe
 from kinesic.data.types import BACKGROUND, SLACK_SECONDS, Extent, Segment
 from kinesic.errors import KinesicError
 from kinesic.extract.decode.reader import FrameProcessor
-from kinesic.extract.engine import Engine, StreamEncoder
+from kinesic.extract.engine import NOT_FINITE, Engine, StreamEncoder
 from kinesic.extract.in_memory import MemoryStore
 from kinesic.extract.jobs import Chunk
-from kinesic.extract.parts import NOT_FINITE
 from kinesic.extract.sampling import Sampler
 from kinesic.train.heads.model import Model
 from kinesic.train.trainer import seeded

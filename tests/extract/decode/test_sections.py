@@ -19,7 +19,7 @@ RECIPES = {
     "moving": Recipe(fps=7.0, encoder="any", view="flow"),
     "flow": Recipe(fps="native", view="flow", size=16, pooling="grid"),
 }
-FEEDS = {"picture": InputSpec(16, 5), "moving": InputSpec(16, 3)}
+SPECS = {"picture": InputSpec(16, 5), "moving": InputSpec(16, 3)}
 TICKS = {
     "constant": np.arange(400),
     "variable": np.cumsum(np.random.default_rng(0).choice([1, 1, 2, 3], 400)),
@@ -46,7 +46,7 @@ def split(job, count, spoil=lambda messages: messages):
     """Return a job's joined messages, from sections that are read last to first, and how many had frames."""
     parts, used = SplitJob(job, count, None), 0
     for section in reversed(parts.sections):
-        messages = list(JobReader(FEEDS, threads=1).read(section))
+        messages = list(JobReader(SPECS, threads=1).read(section))
         used += messages[-1].count > 0
         parts.keep(section, spoil(messages))
     joined = parts.joined()
@@ -72,14 +72,14 @@ def test_sections_give_exactly_what_one_pass_gives(tmp_path, name, rate):
     for stream in (Stream(path), Stream(path, start=3.33, end=36.01)):
         joined, used = split(job := Job("a", stream, RECIPES), 5)
         assert used > 1
-        assert summed_up(joined) == summed_up(JobReader(FEEDS).read(job))
+        assert summed_up(joined) == summed_up(JobReader(SPECS).read(job))
 
 
 def test_a_folder_with_a_missing_frame_is_split_too(tmp_path):
     (write_frames(tmp_path, textured(120, size=(32, 32))) / "70.png").unlink()
     joined, used = split(job := Job("a", Stream(tmp_path, rate=4.0), RECIPES), 3)
     assert used == 3
-    assert summed_up(joined) == summed_up(JobReader(FEEDS).read(job))
+    assert summed_up(joined) == summed_up(JobReader(SPECS).read(job))
 
 
 @pytest.mark.parametrize("stream", [{"rate": 12.0}, {"end": 3.0}], ids=["stated rate", "short"])
@@ -87,7 +87,7 @@ def test_what_cannot_be_cut_is_one_section(tmp_path, stream):
     job = Job("a", Stream(write_video(tmp_path / "a.mp4", textured(200), rate=10), **stream), RECIPES)
     joined, used = split(job, 4)
     assert used == 1
-    assert summed_up(joined) == summed_up(JobReader(FEEDS).read(job))
+    assert summed_up(joined) == summed_up(JobReader(SPECS).read(job))
 
 
 @pytest.mark.parametrize("change", [{"index": 7}, {"seconds": 7.0}, {"checksum": 7}, None])
