@@ -166,4 +166,4 @@ class StreamEncoder:
         for place in range(stacks.shape[1]):
             changes = self._changes[name, place] if self._recipes[name].pooling == "change" else None
             parts.append(self._runtimes[name].encode(stacks[:, place], changes))
-        return np.hstack(parts)
+        return np.hstack(parts) if len(parts) > 1 else parts[0]  # A copy costs time that a GPU waits for.

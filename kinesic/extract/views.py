@@ -84,7 +84,8 @@ class View:
     def cropped(self, picture: np.ndarray) -> np.ndarray:
         """Return the recipe's crop of a frame, in 8-bit BGR."""
         height, width = picture.shape[:2]
-        left, top, right, bottom = np.multiply(self.recipe.crop, (width, height, width, height)).astype(int)
+        edges = zip(self.recipe.crop, (width, height, width, height), strict=True)
+        left, top, right, bottom = (int(edge * side) for edge, side in edges)
         box = picture[top : max(bottom, top + 1), left : max(right, left + 1)]
         return in_colour(box, self.recipe.depth_range)
 
