@@ -20,6 +20,7 @@ bench: .venv/installed-dev
 	$(BIN)/python benchmarks/feed.py
 	$(BIN)/python benchmarks/shapes.py $(firstword $(VIDEOS))
 	$(BIN)/python benchmarks/heads.py
+	$(BIN)/python benchmarks/backward.py
 	$(BIN)/python benchmarks/finetune.py
 
 # This installs nothing, so it works offline: in .venv if that is there, or else in $(PYTHON) as it is.

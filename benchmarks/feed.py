@@ -31,7 +31,7 @@ class StandIn:
 
     def __init__(self):
         self._staging = np.empty(1 << 26, np.uint8)
-        self._rows = np.random.default_rng(0).random((self.feed.chunk_size, 2 * CHANNELS), np.float32)
+        self._rows = np.random.default_rng(0).random((self.input_spec.chunk_size, 2 * CHANNELS), np.float32)
 
     def encode(self, pictures, changes=None):
         self._staging[: pictures.size] = pictures.ravel()

@@ -29,7 +29,9 @@ ENCODER = "resnet50.tv_in1k"
 
 def encoder_rate(runtime):
     """Return the frames per second of the encoder alone, at its best of three."""
-    pictures = np.zeros((48 * joblib.cpu_count(), runtime.feed.size, runtime.feed.size, 3), np.uint8)
+    pictures = np.zeros(
+        (48 * joblib.cpu_count(), runtime.input_spec.size, runtime.input_spec.size, 3), np.uint8
+    )
     return len(pictures) / min(seconds(lambda: runtime.encode(pictures)) for _ in range(3))
 
 

@@ -21,7 +21,7 @@ from kinesic.cli.options import PATH, finish, output, shared
 def inspect(as_json: bool, **arguments: Any) -> None:
     """Explain a store, a features folder, a manifest or a run."""
     result = kinesic.inspect(**arguments)
-    click.echo(json.dumps(result.summary, indent=2) if as_json else result)
+    click.echo(json.dumps(result.facts, indent=2) if as_json else result)
     if result.failed:
         raise click.exceptions.Exit(1)
 

@@ -83,7 +83,7 @@ def _measure(
         probe, names = range_probe(float_model(recipe))
         runtime = OpenVinoRuntime(probe, "fp32", 1)
         seen: dict[str, list[np.ndarray]] = {job.id: [] for job in jobs}
-        for job, message in decoders.pictures(jobs, runtime.feed.size):
+        for job, message in decoders.pictures(jobs, runtime.input_spec.size):
             if isinstance(message, Chunk):
                 present = np.delete(message.values, message.absent, axis=0)
                 seen[job.id].extend(present.reshape(-1, *present.shape[-3:]))

@@ -124,7 +124,7 @@ class Engine:
             if runtime.device.startswith("cuda") and turn < self._nvdec_decoders(runtime.device):
                 gpu = int(runtime.device.partition(":")[2])
         encoder = StreamEncoder(job.recipes, own)
-        messages = decoder.read(job, {name: runtime.feed for name, runtime in own.items()}, gpu)
+        messages = decoder.read(job, {name: runtime.input_spec for name, runtime in own.items()}, gpu)
         try:
             for message in messages:
                 yield encoder(message) if isinstance(message, Chunk) else message

@@ -11,7 +11,6 @@ from pathlib import Path
 
 from kinesic.data.fingerprints import content_digests
 from kinesic.data.recipe import Recipe
-from kinesic.data.schema import to_plain
 from kinesic.data.signals.reader import usual_channels
 from kinesic.data.store import DamagedStoreError, Store
 from kinesic.data.types import Manifest, Recording
@@ -25,6 +24,7 @@ from kinesic.extract.parts import JobResult, write_parts
 from kinesic.extract.views import view_of
 from kinesic.extract.weights import identified
 from kinesic.progress import progress
+from kinesic.schema import to_plain
 
 log = logging.getLogger(__name__)
 

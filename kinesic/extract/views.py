@@ -8,9 +8,9 @@ import numpy as np
 from PIL import Image
 
 from kinesic.data.recipe import Recipe
-from kinesic.data.schema import build
 from kinesic.data.video.pictures import in_colour
 from kinesic.errors import KinesicError, listing, unknown
+from kinesic.schema import build
 
 # The size that a view is taken at when no encoder sets one.
 RAW_SIZE = 128

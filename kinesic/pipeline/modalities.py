@@ -7,6 +7,7 @@ from kinesic.data.recipe import Recipe
 from kinesic.data.types import Manifest
 from kinesic.errors import KinesicError, unknown
 from kinesic.extract.views import VIEWS
+from kinesic.guesses import report_guess
 from kinesic.pipeline.config import Config
 
 
@@ -33,6 +34,8 @@ def recipes_for(manifest: Manifest, config: Config) -> dict[str, Recipe]:
             if recipe.stream in ("", column):
                 store = name if recipe.stream else column if name == "picture" else f"{column}_{name}"
                 view = "depth" if recipe.view == "colour" and "depth" in column else recipe.view
+                if view != recipe.view:
+                    report_guess(manifest.path, f"the column {column!r} is taken for depth, by its name")
                 named.append((store, dataclasses.replace(recipe, stream=column, view=view)))
 
     recipes = dict(named)

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kinesic.data.schema import Count, Whole
 from kinesic.extract.views import Colour, View, resize
+from kinesic.schema import Count, Whole
 from tests.videos import number_in
 
 

@@ -74,7 +74,7 @@ def test_fp32_has_all_of_its_digits(device):
 def test_a_chunk_is_resized_encoded_and_pooled_without_waiting(device, never_waiting):
     _, runtime = small_runtime(device, "auto")
     pictures, changes = (
-        np.stack([*textured(6, size=(40, 24) if runtime.feed.resizes else (16, 16))]),
+        np.stack([*textured(6, size=(40, 24) if runtime.input_spec.resizes else (16, 16))]),
         ChangePooling(),
     )
     with never_waiting():
@@ -151,7 +151,7 @@ def test_a_full_gpu_halves_the_batch_and_is_then_named(device):
             torch_runtime(wide, device, "auto", 32)
         torch.cuda.set_per_process_memory_fraction((held + 2e9) / total, device)
         runtime = torch_runtime(wide, device, "auto", 32)
-        assert 1 < runtime.feed.chunk_size < 32
+        assert 1 < runtime.input_spec.chunk_size < 32
         assert runtime.encode(np.zeros((40, 224, 224, 3), np.uint8)).shape == (40, 512)
     finally:
         torch.cuda.set_per_process_memory_fraction(1.0, device)

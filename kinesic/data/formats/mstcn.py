@@ -179,7 +179,8 @@ def _nearest_rows(store: Store, id: str, times: np.ndarray) -> np.ndarray:
     if id not in store:
         return np.zeros((len(times), store.width), np.float32)
     rows = store.read(id)
-    return rows.values[np.searchsorted((rows.times[1:] + rows.times[:-1]) / 2, times)].astype(np.float32)
+    nearest = np.searchsorted((rows.times[1:] + rows.times[:-1]) / 2, times)
+    return np.nan_to_num(rows.values[nearest].astype(np.float32))  # An absent row becomes zeros.
 
 
 def _text(lines: Iterable[str]) -> str:

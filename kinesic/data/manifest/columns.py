@@ -4,12 +4,12 @@ import contextlib
 import re
 from collections import Counter
 
-from kinesic.data.guesses import report_guess
 from kinesic.data.signals.reader import SIGNAL_SUFFIXES
 from kinesic.data.tables.numbers import PLAIN
 from kinesic.data.tables.table import Table
 from kinesic.data.types import StreamKind
 from kinesic.data.video.frames import PICTURE_SUFFIXES, VIDEO_SUFFIXES, frame_files
+from kinesic.guesses import report_guess
 
 RESERVED = ("id", "label", "annotations", "subject", "split", "start", "end", "camera")
 USUAL_STREAMS = frozenset({"video", "frames", "rgb", "color", "colour", "depth", "flow", "image", "mask"})

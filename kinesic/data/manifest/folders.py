@@ -5,13 +5,13 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from kinesic.data.guesses import report_guess
 from kinesic.data.manifest.columns import KINDS, suffix
 from kinesic.data.names import SPLITS, class_faults
 from kinesic.data.signals.reader import ARRAY_SUFFIXES, SIGNAL_SUFFIXES
 from kinesic.data.types import UNLABELLED, Manifest, Recording, Stream, StreamKind
 from kinesic.data.video.frames import PICTURE_SUFFIXES, VIDEO_SUFFIXES, natural_key
 from kinesic.errors import KinesicError, listing, raise_faults
+from kinesic.guesses import report_guess
 
 log = logging.getLogger(__name__)
 

@@ -12,11 +12,11 @@ from pathlib import Path
 
 import numpy as np
 
-from kinesic.data.guesses import report_guess
 from kinesic.data.tables.numbers import Numbers
 from kinesic.data.tables.sheets import HEAD_ROWS, Row, open_rows, trimmed
 from kinesic.data.tables.table import TITLE_GUESS, column_name
 from kinesic.errors import KinesicError, listing, raise_faults
+from kinesic.guesses import report_guess
 
 log = logging.getLogger(__name__)
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 
-from kinesic.data.guesses import report_guess
+from kinesic.guesses import report_guess
 
 PLAIN = re.compile(r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?")
 # 1,234 is a little over one in Berlin and over a thousand in Boston, and 1.234 is the reverse.

@@ -12,8 +12,8 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from kinesic.data.guesses import report_guess
 from kinesic.errors import KinesicError
+from kinesic.guesses import report_guess
 
 log = logging.getLogger(__name__)
 

@@ -10,10 +10,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from kinesic.data.files import write_text
-from kinesic.data.guesses import report_guess
 from kinesic.data.tables.numbers import PLAIN, Numbers
 from kinesic.data.tables.sheets import HEAD_ROWS, HeaderScore, Row, open_rows, trimmed
 from kinesic.errors import KinesicError, raise_faults
+from kinesic.guesses import report_guess
 
 MAX_TABLE_BYTES = 256 << 20
 MAX_ROWS = 2_000_000

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from kinesic.errors import KinesicError, listing
+from kinesic.guesses import report_guess
 
 PICTURE_SUFFIXES = frozenset(".bmp .jpeg .jpg .pgm .png .ppm .tif .tiff .webp".split())  # noqa: SIM905
 VIDEO_SUFFIXES = frozenset(
@@ -33,6 +34,8 @@ def frame_files(folder: Path) -> list[Path]:
     sizes = Counter(series)
     members = [name for name, own in zip(names, series, strict=True) if sizes[own] > 1]
     kept = members if 2 * len(members) > len(names) else names
+    if len(kept) < len(names):
+        report_guess(folder, "pictures that are named like no other are taken for strays, and left out")
     return [folder / name for name in sorted(kept, key=natural_key)]
 
 

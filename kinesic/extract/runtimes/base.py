@@ -23,7 +23,7 @@ class Runtime(Protocol):
         description: The library and the number format, for the log.
     """
 
-    feed: InputSpec
+    input_spec: InputSpec
     device: str
     description: str
 

@@ -126,7 +126,7 @@ class OpenVinoRuntime:
             ) from error
         streams = network.get_property("NUM_STREAMS")
         self.description, self._batch_size = f"OpenVINO in {precision}", batch_size
-        self.feed = InputSpec(size, batch_size * min(8 * streams, 2 * MAX_STREAMS))
+        self.input_spec = InputSpec(size, batch_size * min(8 * streams, 2 * MAX_STREAMS))
         self._threads = ThreadPoolExecutor(streams)
         self._idle: queue.SimpleQueue[Any] = queue.SimpleQueue()
         for _ in range(streams):

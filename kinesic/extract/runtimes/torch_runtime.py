@@ -42,7 +42,9 @@ class TorchRuntime:
         self._thread, self._exact = ThreadPoolExecutor(1), precision == "fp32"
         self._gpu: Any = torch.get_device_module(device) if is_asynchronous(device) else None
         self._thread.submit(self._load, encoder, DTYPES[precision], batch_size).result()
-        self.feed = InputSpec(encoder.size, len(self._batch), bool(self._gpu) and encoder.size <= MAX_RESIZED)
+        self.input_spec = InputSpec(
+            encoder.size, len(self._batch), bool(self._gpu) and encoder.size <= MAX_RESIZED
+        )
 
     def encode(self, pictures: np.ndarray, changes: ChangePooling | None = None) -> np.ndarray:
         with self._gpu.device(self.device) if self._gpu else contextlib.nullcontext():

@@ -13,6 +13,7 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from kinesic.errors import KinesicError
+from kinesic.guesses import report_guess
 from kinesic.models.encoders import pix2pix
 from kinesic.models.encoders.mktb import TSN, TSNConfig
 from kinesic.models.encoders.sources import CUSTOM_ENCODERS, SHORT_NAMES, Backbone, WeightsSource
@@ -134,6 +135,7 @@ def _recognise(path: Path, weights: dict[str, Tensor]) -> str:
     for name in USUAL_ARCHITECTURES:
         with torch.device("meta"):
             if convolutions(timm.create_model(name).state_dict()) == convolutions(weights):
+                report_guess(path, f"the weights are taken for those of {name}, whose convolutions they have")
                 return name
     raise KinesicError(
         f"The architecture of {path} is not one that kinesic recognises. "

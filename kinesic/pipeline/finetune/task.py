@@ -90,8 +90,8 @@ class FinetuneTask(abc.ABC):
         self.manifest, self.config, self.settings, self.run_dir = manifest, config, config.finetune, run_dir
         self.columns = self._columns()
         self.recordings, self.splits = self._select(splits)
-        if self.settings.view not in VIEWS:
-            raise unknown("view", self.settings.view, VIEWS)
+        if self.settings.view not in (single := [name for name in VIEWS if VIEWS[name].stack_size == 1]):
+            raise unknown("view", self.settings.view, single)
         encoder, size = self._backbone()
         if size < MIN_SIZE:
             raise KinesicError(f"finetune.size must be at least {MIN_SIZE} pixels, not {size}.")

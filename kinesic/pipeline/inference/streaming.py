@@ -10,9 +10,8 @@ from torch import nn
 
 from kinesic.data.recipe import Recipe
 from kinesic.data.types import BACKGROUND, SLACK_SECONDS, Extent, Segment
-from kinesic.errors import KinesicError
 from kinesic.extract.decode.reader import FrameProcessor
-from kinesic.extract.engine import NOT_FINITE, Engine, StreamEncoder
+from kinesic.extract.engine import Engine, StreamEncoder
 from kinesic.extract.in_memory import MemoryStore
 from kinesic.extract.jobs import Chunk
 from kinesic.extract.sampling import Sampler
@@ -39,17 +38,17 @@ class StreamingPredictor:
 
     def __init__(self, model: Model, recipes: dict[str, Recipe], engine: Engine) -> None:
         runtimes = {name: engine.runtimes(recipe)[0] for name, recipe in recipes.items() if recipe.encoder}
-        feeds = {name: runtime.feed for name, runtime in runtimes.items()}
+        specs = {name: runtime.input_spec for name, runtime in runtimes.items()}
         self._model, self._encoder, self._steps = model, StreamEncoder(recipes, runtimes), 0
         self._processors = [
-            FrameProcessor(name, each, feeds.get(name), Sampler(each)) for name, each in recipes.items()
+            FrameProcessor(name, each, specs.get(name), Sampler(each)) for name, each in recipes.items()
         ]
         self._chunks: dict[str, list[Chunk]] = {name: [] for name in recipes}
         self._memory: dict[nn.Module, object] = {}
         self._repeating = False
         # A first call is slow, and should not be made while frames wait.
-        for name, feed in feeds.items():
-            runtimes[name].encode(np.zeros((1, feed.size, feed.size, 3), np.uint8))
+        for name, spec in specs.items():
+            runtimes[name].encode(np.zeros((1, spec.size, spec.size, 3), np.uint8))
         with seeded(0, threads=1):
             model.apply_to([model.alignment.window("", {}, np.arange(2.0))], model, {})
 
@@ -62,8 +61,6 @@ class StreamingPredictor:
             yield from self._label(np.arange(self._steps, stop + 1) / rate)
         for processor in self._processors:
             for chunk in map(self._encoder, [*processor.see(index, seconds, load), *processor.flush()]):
-                if not np.isfinite(chunk.values).all():
-                    raise KinesicError(NOT_FINITE)
                 self._chunks[chunk.modality].append(chunk)
 
     def finish(self, end: float) -> Iterator[Step]:

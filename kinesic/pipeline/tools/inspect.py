@@ -29,29 +29,24 @@ class Inspection:
 
     Attributes:
         kind: `store`, `features`, `manifest` or `run`.
-        summary: What `--json` prints.
+        facts: What `--json` prints.
         html: The page, if one was asked for.
     """
 
     kind: str
-    summary: dict[str, Any] = field(repr=False)
+    facts: dict[str, Any] = field(repr=False)
     html: Path | None
-
-    @property
-    def facts(self) -> dict[str, Any]:
-        """The name that `summary` has in kinesic 1.0."""
-        return self.summary
 
     @property
     def failed(self) -> bool:
         """Whether something could not be read, or fails its checksum."""
-        stores = self.summary["stores"].values()
-        return bool(self.summary["unreadable"]) or any(store["damaged"] for store in stores)
+        stores = self.facts["stores"].values()
+        return bool(self.facts["unreadable"]) or any(store["damaged"] for store in stores)
 
     def __str__(self) -> str:
-        parts = [f"{self.summary['path']}: {_lead(self.summary)}", *map(as_text, tables(self.summary))]
-        if self.summary["problems"]:
-            parts.append("\n  ".join(["Problems", *self.summary["problems"]]))
+        parts = [f"{self.facts['path']}: {_lead(self.facts)}", *map(as_text, tables(self.facts))]
+        if self.facts["problems"]:
+            parts.append("\n  ".join(["Problems", *self.facts["problems"]]))
         return "\n\n".join([*parts, *([f"Page: {self.html}"] if self.html else [])])
 
 

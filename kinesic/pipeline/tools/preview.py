@@ -118,6 +118,8 @@ def _view_from(stream: Stream, recipe: Recipe) -> tuple[float, np.ndarray, np.nd
     view = VIEWS[recipe.view](recipe, recipe.size or (TILE if recipe.encoder else RAW_SIZE))
     due = ((time, load()) for _, time, load in open_video(stream) if sampler.due(time))
     seconds, picture, seen = [(time, each, view(each)) for time, each in itertools.islice(due, 2)][-1]
+    # A stack is drawn side by side, and an absent subject as black.
+    seen = np.zeros((1, 1, 3), np.uint8) if seen is None else np.hstack([*seen.reshape(-1, *seen.shape[-3:])])
     return seconds, cv2.cvtColor(in_colour(picture), cv2.COLOR_BGR2RGB), seen
 
 

@@ -55,11 +55,11 @@ def test_rows_that_are_wholly_nan_are_absent_and_no_problem(tmp_path):
     first, second = noise(), noise(20)
     first[:5] = second[:3] = np.nan
     result = inspect(make_store(tmp_path / "s.h5", {"a": first, "b": second}))
-    assert (result.summary["stores"]["s"]["absent_rows"], result.summary["problems"]) == (8, [])
+    assert (result.facts["stores"]["s"]["absent_rows"], result.facts["problems"]) == (8, [])
     assert "found nothing: 8 in s" in str(result)
     second[3, 1:] = np.nan
     second[4] = np.inf
-    found = inspect(make_store(tmp_path / "s.h5", {"a": first, "b": second})).summary["stores"]["s"]
+    found = inspect(make_store(tmp_path / "s.h5", {"a": first, "b": second})).facts["stores"]["s"]
     assert (found["absent_rows"], found["non_finite"]) == (8, {"b": 11})
 
 
@@ -68,7 +68,7 @@ def test_the_probe_leaves_out_absent_rows(study):
     arrays = {f"r{i}": np.load(study / f"r{i}.npy") for i in range(6)}
     arrays["r0"][:] = arrays["r1"][:5] = np.nan
     path = make_store(study / "good.h5", arrays)
-    found = inspect(path, manifest=study / "m.csv", html=study / "v.html").summary["probes"]["good"]
+    found = inspect(path, manifest=study / "m.csv", html=study / "v.html").facts["probes"]["good"]
     assert (found["accuracy"], found["points"]) == (100, 115)
 
 
@@ -83,7 +83,7 @@ def test_a_clip_is_the_mean_of_the_rows_that_it_has(tmp_path):
 @pytest.mark.filterwarnings("error")
 def test_a_store_of_only_absent_rows_has_a_page(tmp_path):
     result = inspect(make_store(tmp_path / "s.h5", {"a": noise() * np.nan}), html=tmp_path / "s.html")
-    assert (result.summary["stores"]["s"]["dead_channels"], result.summary["probes"]) == ([], {"s": None})
+    assert (result.facts["stores"]["s"]["dead_channels"], result.facts["probes"]) == ([], {"s": None})
 
 
 def test_a_large_store_is_sampled_unless_verified(tmp_path, monkeypatch):
@@ -92,7 +92,7 @@ def test_a_large_store_is_sampled_unless_verified(tmp_path, monkeypatch):
     with h5py.File(path, "r+") as file:
         file["features"][1600, 0] = 5
     sampled = inspect(path)
-    assert sampled.summary["stores"]["s"]["rows_checked"] == pytest.approx(512, abs=2)
+    assert sampled.facts["stores"]["s"]["rows_checked"] == pytest.approx(512, abs=2)
     assert "Only a sample" in str(sampled)
     verified = CliRunner().invoke(command, [str(path), "--verify"])
     assert verified.exit_code == 1
@@ -106,15 +106,15 @@ def test_stale_missing_and_unchecked_recordings(study):
     (study / "m.csv").write_text((study / "m.csv").read_text().replace("r3,", "new,"))
     result = inspect(study / "m.csv", features=study / "features")
     states = {"stale": ["r1"], "missing": ["new"], "unchecked": ["r2"], "no_stream": [], "extra": ["r3"]}
-    assert result.summary["coverage"]["good"] == {"current": 3, **states}
-    assert result.summary["manifest"]["classes"]["point"] == {"recordings": 6, "segments": 6, "seconds": 12}
+    assert result.facts["coverage"]["good"] == {"current": 3, **states}
+    assert result.facts["manifest"]["classes"]["point"] == {"recordings": 6, "segments": 6, "seconds": 12}
     assert "good is stale for r1" in str(result)
 
 
 @pytest.mark.parametrize("block_bytes", [1, 1 << 20])
 def test_the_probe_tells_stores_apart_and_leaves_the_test_split_alone(study, monkeypatch, block_bytes):
     monkeypatch.setattr(probe, "BLOCK_BYTES", block_bytes)
-    probes = inspect(study / "features", manifest=study / "m.csv", html=study / "v.html").summary["probes"]
+    probes = inspect(study / "features", manifest=study / "m.csv", html=study / "v.html").facts["probes"]
     assert (probes["good"]["accuracy"], probes["good"]["points"]) == (100, 150)
     assert probes["blind"]["accuracy"] < 75
 
@@ -124,7 +124,7 @@ def test_the_probe_holds_subjects_apart(tmp_path):
     rows = [f"{i},{i}.mp4,class{i % 3},s{i % 3}" for i in range(12)]
     (tmp_path / "m.csv").write_text("\n".join(["id,video,label,subject", *rows]))
     path = make_store(tmp_path / "video.h5", {str(i): noise(seed=i % 3) for i in range(12)})
-    found = inspect(path, manifest=tmp_path / "m.csv", html=tmp_path / "v.html").summary["probes"]["video"]
+    found = inspect(path, manifest=tmp_path / "m.csv", html=tmp_path / "v.html").facts["probes"]["video"]
     assert (found["accuracy"], found["held_apart"]) == (0, "subjects")
 
 
@@ -137,15 +137,14 @@ def test_the_projection_finds_the_principal_components():
 
 def test_a_store_of_one_value_has_a_page(tmp_path):
     result = inspect(make_store(tmp_path / "s.h5", {"a": noise(1, 1)}), html=tmp_path / "s.html")
-    assert result.summary["probes"] == {"s": None}
-    assert result.facts == result.summary
+    assert result.facts["probes"] == {"s": None}
 
 
 def test_a_damaged_store_is_named_and_the_others_are_read(study):
     (study / "features" / "blind.h5").write_bytes(b"half")
     result = inspect(study / "features")
     assert result.failed
-    assert list(result.summary["stores"]) == ["good"]
+    assert list(result.facts["stores"]) == ["good"]
     assert "blind.h5 is damaged" in str(result)
 
 
@@ -154,7 +153,7 @@ def test_runs(study):
     assert "an unfinished run" in str(inspect(study / "begun"))
     result = fold(outcome("AB", "AA", id="r0"))
     write_evaluation(make_run(study, result), "segment", [result.outcomes])
-    found = inspect(study, manifest=study / "m.csv", html=study / "v.html").summary
+    found = inspect(study, manifest=study / "m.csv", html=study / "v.html").facts
     assert (found["run"]["scores"]["accuracy"], found["probes"]["good"]["points"]) == (50, 120)
     (study / "fold-0" / "result.json").unlink()
     assert "an unfinished run" in str(inspect(study))
@@ -164,7 +163,7 @@ def test_class_folders(tmp_path):
     for name in ("help/1.mp4", "help/2.mp4", "pain/1.mp4"):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).touch()
-    assert inspect(tmp_path).summary["manifest"]["classes"] == {
+    assert inspect(tmp_path).facts["manifest"]["classes"] == {
         "help": {"recordings": 2},
         "pain": {"recordings": 1},
     }
@@ -174,7 +173,7 @@ def test_class_balance_counts_background(tmp_path):
     (tmp_path / "a.csv").write_text("start,end,label\n1,2,wave\n")
     (tmp_path / "m.csv").write_text("id,video,annotations\na,a.mp4,a.csv\n")
     store = make_store(tmp_path / "video.h5", {"a": noise()})
-    classes = inspect(store, manifest=tmp_path / "m.csv").summary["manifest"]["classes"]
+    classes = inspect(store, manifest=tmp_path / "m.csv").facts["manifest"]["classes"]
     assert classes["background"] == {"recordings": 1, "segments": 2, "seconds": 3}
 
 

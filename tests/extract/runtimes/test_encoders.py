@@ -254,7 +254,7 @@ def test_the_batch_halves_until_it_fits():
     encoder.register_forward_pre_hook(limit)
     runtime = torch_runtime(encoder, "cpu", "fp32", 8)
     assert np.allclose(runtime.encode(PICTURES.numpy()), exact, atol=1e-6)
-    assert runtime.feed.chunk_size == 2
+    assert runtime.input_spec.chunk_size == 2
     room[0] = 0
     with pytest.raises(KinesicError, match="cpu ran out of memory"):
         runtime.encode(PICTURES.numpy())

@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 
 import kinesic
-from kinesic.data.formats.annotations import read_annotations
 from kinesic.data.store import Features
 from kinesic.data.types import Extent, segment_at
 from kinesic.extract.in_memory import MemoryStore

@@ -2,10 +2,12 @@ import logging
 
 import pytest
 
-from kinesic.data import guesses
+from kinesic import guesses
 from kinesic.data.manifest.reader import read_manifest
 from kinesic.data.signals.reader import lacks_times, read_signal, usual_channels
 from kinesic.data.types import Stream
+from kinesic.pipeline.config import resolve
+from kinesic.pipeline.modalities import recipes_for
 
 
 @pytest.fixture(autouse=True)
@@ -95,3 +97,9 @@ def test_a_guess_that_nobody_heard_is_reported_later(tmp_path, caplog):
         guesses.report_guess(tmp_path, "it is a guess")
     guesses.report_guess(tmp_path, "it is a guess")
     assert_reported(caplog, ["it is a guess"])
+
+
+def test_a_stray_picture_and_a_depth_column_are_reported(tmp_path, caplog):
+    lay(tmp_path, {f"clip/{name}.png": "" for name in (1, 2, 3, "cover")} | {"m.csv": "depth\nclip\n"})
+    recipes_for(read_manifest(tmp_path / "m.csv"), resolve({}))
+    assert_reported(caplog, ["taken for strays", "'depth' is taken for depth"])
