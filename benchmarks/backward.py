@@ -16,7 +16,14 @@ from kinesic.models.heads.context import DropoutMasks, SequenceContext
 from kinesic.models.heads.registry import HEADS
 from kinesic.models.heads.settings import HeadSettings
 
-CLASSES, WIDTH, STEPS = 12, 2048, 10
+CLASSES, STEPS = 12, 10
+# The head, the width of each modality and the steps. The first is the default on Knot Tying.
+CASES = [
+    ("tmmf", [2048, 144, 152], 300),
+    ("tmmf", [2048], 1500),
+    ("mstcn", [2048], 300),
+    ("mstcn", [2048], 1500),
+]
 
 
 def autograd(stack, x, context):
@@ -39,18 +46,20 @@ def compiled(stack, x, context):
     return masked_stack(stack, x, [context.dropout_masks.mask(x, layer.dropout).clone() for layer in stack])
 
 
-def steps(name, length, forward_stack):
+def steps(name, widths, length, forward_stack):
     """Return a function that gives the frames per second of forward, backward and AdamW."""
-    network = HEADS[name]([WIDTH], CLASSES, HeadSettings(name=name))
+    network = HEADS[name](widths, CLASSES, HeadSettings(name=name))
     optimiser = torch.optim.AdamW(network.parameters(), fused=True)
-    x, labels = torch.randn(length, 1, WIDTH), torch.randint(CLASSES, (length,))
-    context = SequenceContext(present=[None], dropout_masks=DropoutMasks(np.random.default_rng(0)))
+    inputs, labels = [torch.randn(length, 1, width) for width in widths], torch.randint(CLASSES, (length,))
+    context = SequenceContext(
+        present=[None] * len(widths), dropout_masks=DropoutMasks(np.random.default_rng(0))
+    )
 
     def train(count):
         with mock.patch.object(layers, "forward_stack", forward_stack):
             for _ in range(count):
                 optimiser.zero_grad()
-                sum(F.cross_entropy(scores[:, 0], labels) for scores in network([x], context)).backward()
+                sum(F.cross_entropy(scores[:, 0], labels) for scores in network(inputs, context)).backward()
                 optimiser.step()
 
     if (warm_up := seconds(partial(train, 2))) > 2:
@@ -63,11 +72,8 @@ def main():
     torch.set_num_threads(1)
     torch.set_flush_denormal(True)
     ways = {"autograd": autograd, "torch.compile": compiled, "written out": layers.forward_stack}
-    for name in ("tmmf", "mstcn"):
-        for length in (300, 1500):
-            compare(
-                f"{name}, {length} steps", {way: steps(name, length, each) for way, each in ways.items()}, 5
-            )
+    for case in CASES:
+        compare("{}, widths {}, {} steps".format(*case), {way: steps(*case, ways[way]) for way in ways}, 5)
 
 
 if __name__ == "__main__":

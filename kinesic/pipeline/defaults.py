@@ -5,6 +5,7 @@ Then freeze the new revision beside the others, in `tests/format_1`.
 """
 
 import contextlib
+import logging
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,8 @@ from typing import Any
 from kinesic.data.recipe import Recipe
 from kinesic.data.runs.records import RUN_FILE, Run, read_record
 from kinesic.errors import KinesicError
+
+log = logging.getLogger(__name__)
 
 REVISION = 2
 # What each revision had otherwise than the next. Revision 1 is kinesic 1.0.
@@ -42,7 +45,9 @@ def revision_of(folder: Path) -> int:
     for path in (path for place in ("", "tuned/*/*/", "runs/*/") for path in folder.glob(place + RUN_FILE)):
         with contextlib.suppress(KinesicError):  # A damaged run is refused when it is opened.
             revisions.append(read_record(path, Run).config.get("defaults", 1))
-    return min(revisions)
+    if (revision := min(revisions)) < REVISION:
+        log.info("%s keeps the defaults that it was made with. Today's are `defaults: %d`.", folder, REVISION)
+    return revision
 
 
 def former_defaults(revision: int) -> dict[str, Any]:

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import kinesic
+from kinesic.data.formats.annotations import gather_annotations
 from kinesic.data.store import Features
 from kinesic.data.types import Extent, segment_at
 from kinesic.extract.in_memory import MemoryStore
@@ -30,7 +31,7 @@ def test_a_recording_without_annotations_is_labelled_from_stores_as_from_its_fil
     predictor, stores = trained(study, "plain")
     segments, _ = predictor.heads.label_features("f1", stores, [0])
     assert segments == predictor.predict(study).segments["f1"]
-    truth = read_annotations(study.parent / "f1.csv").segments
+    truth = gather_annotations(study.parent / "f1.csv", []).segments
     assert [each.label for each in segments if each.label != "background"] == [each.label for each in truth]
 
 
@@ -41,7 +42,7 @@ def test_embeddings_lie_nearest_to_those_of_the_same_class(study, head):
     for id in ("f0", "f1"):
         embedded = predictor.heads.models[0].embed(id, stores)
         assert len(embedded.values) == len(stores["hand"][id]) > 32
-        segments = read_annotations(study.parent / f"{id}.csv").segments
+        segments = gather_annotations(study.parent / f"{id}.csv", []).segments
         index = segment_at(segments, embedded.times + 0.05)
         points.append([embedded.values[index == n].mean(axis=0) for n in range(len(segments))])
         labels.append([each.label for each in segments])
