@@ -86,3 +86,19 @@ def test_the_settings_page_gives_every_default():
         f"{section}.{key}": value for section in ("head", "train") for key, value in plain[section].items()
     }
     assert {key: yaml.safe_load(value) for key, value in rows} == defaults
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_source_files_that_are_named_exist(page):
+    for name in re.findall(r"`(\w+/[\w/]+\.py)`", page.read_text(encoding="utf-8")):
+        assert (ROOT / name).exists() or (ROOT / "kinesic" / name).exists()
+
+
+def test_the_architecture_page_names_what_the_code_has():
+    source = "".join(path.read_text(encoding="utf-8") for path in (ROOT / "kinesic").rglob("*.py"))
+    for name in re.findall(
+        r"`(_?[A-Z]\w+)`", (ROOT / "docs" / "architecture.md").read_text(encoding="utf-8")
+    ):
+        assert name in ("PATH", "DataLoader") or re.search(
+            rf"^(class {name}\b|{name}\b.* = )", source, re.M
+        ), name

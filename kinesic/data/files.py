@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from pathlib import Path
 
-# While this is set, finished drafts wait in it, by their paths, for `Outputs.writing` to put them in place.
+# While this is set, finished temporary files wait in it, by their final paths, for `Outputs.writing`.
 PENDING_FILES: ContextVar[dict[Path, Path] | None] = ContextVar("held_drafts", default=None)
 
 
@@ -24,14 +24,14 @@ def temp_path(path: Path) -> Path:
 
 
 def temp_files_of(path: Path) -> list[Path]:
-    """Return the drafts of `path` that writers, living or dead, have left."""
+    """Return the temporary files of `path` that writers, living or dead, have left."""
     prefix = f".{path.name}."
     return [temp for temp in path.parent.glob(".*.draft*") if temp.name.startswith(prefix)]
 
 
 @contextlib.contextmanager
 def atomic_write(path: Path) -> Iterator[Path]:
-    """Yield a draft to write, which takes the place of `path` if the block ends well."""
+    """Yield a temporary file to write, which takes the place of `path` if the block ends well."""
     path.parent.mkdir(parents=True, exist_ok=True)
     temp, held = temp_path(path), PENDING_FILES.get()
     try:
@@ -51,7 +51,7 @@ def atomic_write(path: Path) -> Iterator[Path]:
 
 
 def write_folder_once(folder: Path, write: Callable[[Path], object]) -> None:
-    """Have `write` fill a draft of `folder`, unless that exists. Of several writers, the first serves all."""
+    """Have `write` fill `folder` atomically, unless it exists. Of several writers, the first serves all."""
     if folder.is_dir():
         return
     temp = temp_path(folder)

@@ -175,8 +175,8 @@ def _protocol(metrics: dict[str, Any], total: int) -> Iterator[str]:
     ignoring = "" if noun == "clip" else f", ignoring {listing(metrics['ignored']) or 'no class'}"
     yield f"Scores over {counted(metrics['recordings'], noun)}{of_subjects}{in_folds}{ignoring}."
     if interval["bounds"]:
-        doubt = ", so few that the true intervals are wider" if interval["units"] < FEW_UNITS else ""
-        yield f"The 95% intervals come from resampling {interval['units']:,} {interval['resampled']}{doubt}."
+        few = ", so few that the true intervals are wider" if interval["units"] < FEW_UNITS else ""
+        yield f"The 95% bootstrap intervals resample {interval['units']:,} {interval['resampled']}{few}."
     if folds > 1:
         means = (f"{TITLES[name]} {value:.1f}" for name, value in list(metrics["fold_mean"].items())[:3])
         yield f"Mean over folds: {', '.join(means)}."

@@ -1,4 +1,4 @@
-"""Splits a long video into sections that decoders read side by side, and joins their rows again.
+"""Splits a long video into sections that decoders read in parallel, and joins their rows again.
 
 The rows are exactly those of one pass. Each section first reads the samples before its start, on which
 its own depend. It also reads one frame past its end, and unless that is the next section's first frame
