@@ -151,7 +151,7 @@ def data_digest(rows: Iterable[tuple[object, ...]]) -> str:
 
 
 def write_record(path: Path, record: Any) -> None:
-    """Save a dataclass, or a dictionary, as JSON, under the format version."""
+    """Save a dataclass as JSON, under the format version."""
     write_text(path, json.dumps({"format_version": FORMAT_VERSION, **to_plain(record)}, ensure_ascii=False))
 
 

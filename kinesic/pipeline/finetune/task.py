@@ -2,6 +2,7 @@
 
 import abc
 import dataclasses
+import json
 import logging
 from collections import defaultdict
 from collections.abc import Sequence
@@ -11,7 +12,7 @@ from typing import Any, ClassVar
 
 from torch import nn
 
-from kinesic.data.files import place_copy, write_bytes
+from kinesic.data.files import place_copy, write_bytes, write_text
 from kinesic.data.fingerprints import fingerprints
 from kinesic.data.outputs import Outputs
 from kinesic.data.recipe import Recipe
@@ -24,7 +25,6 @@ from kinesic.data.runs.records import (
     Run,
     Split,
     data_digest,
-    write_record,
 )
 from kinesic.data.runs.run_dir import RunDir
 from kinesic.data.types import Manifest, Recording
@@ -35,7 +35,7 @@ from kinesic.extract.weights import identified
 from kinesic.machine import describe
 from kinesic.pipeline.config import Config
 from kinesic.pipeline.finetune.frame_cache import cache_frames
-from kinesic.schema import to_plain
+from kinesic.schema import FORMAT_VERSION, to_plain
 from kinesic.train.checkpoints import write_tensors
 from kinesic.train.distributed import ProcessGroup
 from kinesic.train.leakage import refuse_leaks
@@ -222,9 +222,9 @@ class FinetuneTask(abc.ABC):
         }
         shown = {key: getattr(self.recipe, key) for key in SHOWN}
         write_tensors(folder / ENCODER_WEIGHTS, network.state_dict(), None)
-        write_record(
-            folder / ENCODER_CARD, {"kind": self.kind, **design, "shown": shown, "trained_on": trained_on}
-        )
+        card = {"format_version": FORMAT_VERSION, "kind": self.kind, **design}
+        card |= {"shown": shown, "trained_on": trained_on}
+        write_text(folder / ENCODER_CARD, json.dumps(to_plain(card), ensure_ascii=False) + "\n")
         self.run_dir.write_result(number, result)
         (folder / CHECKPOINT_FILE).unlink(missing_ok=True)
 
