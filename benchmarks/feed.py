@@ -27,7 +27,7 @@ SIZE, CELLS, CHANNELS = 224, 14, 1024
 class StandIn:
     """Does what a GPU's runtime leaves to the host: it stages the pictures, and hands pooled rows back."""
 
-    device, description, feed = "cpu", "a stand-in", InputSpec(SIZE, 32, resizes=True)
+    device, description, input_spec = "cpu", "a stand-in", InputSpec(SIZE, 32, resizes=True)
 
     def __init__(self):
         self._staging = np.empty(1 << 26, np.uint8)
@@ -71,7 +71,7 @@ def measure(folder, device):
     """Feed one long video, whose small frames cost the decoders little."""
     short = write_h264(folder / "small.mp4", scene((SIZE, SIZE), 60), (SIZE, SIZE), bit_rate=100_000)
     frames = looped(short, folder / "small-long.mp4", 12_000 * cores())
-    return feed(folder / "small-long.mp4", frames, instant_runtime(devices(device)[0]))
+    return input_spec(folder / "small-long.mp4", frames, instant_runtime(devices(device)[0]))
 
 
 @click.command()

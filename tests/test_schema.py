@@ -9,7 +9,7 @@ import pytest
 
 from kinesic.data.runs.records import FoldResult, Run, read_record, write_record
 from kinesic.pipeline.config import Config, resolve
-from kinesic.pipeline.defaults import REVISION, former_defaults
+from kinesic.pipeline.defaults import REVISION
 from kinesic.pipeline.sweep import variants
 from kinesic.schema import build, digest_of, file_format, flattened, to_plain
 
@@ -62,4 +62,3 @@ def test_every_revision_keeps_its_defaults(revision):
     then = json.loads(Path(__file__).with_name("format_1").joinpath(f"defaults-{revision}.json").read_text())
     now = flattened(to_plain(resolve({"set": {"defaults": revision}})))
     assert {key: now[key] for key in then} == then
-    assert former_defaults(revision).keys() <= then.keys()

@@ -5,13 +5,14 @@ Then freeze the new revision beside the others, in `tests/format_1`.
 """
 
 import contextlib
+import itertools
 import logging
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from kinesic.data.recipe import Recipe
-from kinesic.data.runs.records import RUN_FILE, Run, read_record
+from kinesic.data.runs.run_dir import RunDir
 from kinesic.errors import KinesicError
 
 log = logging.getLogger(__name__)
@@ -21,6 +22,8 @@ REVISION = 2
 FORMER_DEFAULTS: dict[int, dict[str, Any]] = {
     1: {
         "head.centre": 0.8,
+        "train.splice": 0.0,
+        "train.excerpts": 0.0,
         "modalities.picture.size": None,
         "modalities.picture.precision": "auto",
         "modalities.flow.size": None,
@@ -42,9 +45,10 @@ ECONOMIES: dict[str, dict[str, Any]] = {
 def revision_of(folder: Path) -> int:
     """Return the revision of the defaults that a run or a sweep was made with. A new one gets today's."""
     revisions = [REVISION]
-    for path in (path for place in ("", "tuned/*/*/", "runs/*/") for path in folder.glob(place + RUN_FILE)):
+    inner = itertools.chain(folder.glob("tuned/*/head"), folder.glob("runs/*"))
+    for run_dir in map(RunDir, [folder] if RunDir(folder).exists else inner):
         with contextlib.suppress(KinesicError):  # A damaged run is refused when it is opened.
-            revisions.append(read_record(path, Run).config.get("defaults", 1))
+            revisions += [run.revision] if (run := run_dir.started()) else []
     if (revision := min(revisions)) < REVISION:
         log.info("%s keeps the defaults that it was made with. Today's are `defaults: %d`.", folder, REVISION)
     return revision

@@ -16,7 +16,7 @@ import joblib
 from tqdm import tqdm
 
 from kinesic.machine import ask_driver, cores, describe, devices, exit_with, processes_on
-from kinesic.models.heads.registry import HEADS, HeadFactory
+from kinesic.models.heads.registry import HeadFactory, add_head, head_factory
 from kinesic.pipeline.cluster import in_bundles
 from kinesic.progress import SHOW_PROGRESS, logged
 from kinesic.train.heads.workload import Workload
@@ -74,18 +74,18 @@ def train_all(
         return []
     if scheduler:  # Each of a cluster's workers finds its own cores and GPUs.
         work = functools.partial(train_all, request=request, workload=workload)
-        return in_bundles(scheduler, work, [_with_heads(call) for call in calls])
+        return in_bundles(scheduler, work, calls)
     log.info("Training on %s.", placement := place(request, workload, placed_as or len(calls)))
     return parallel_map(calls, placement)
 
 
-def _with_heads(call: Call[T]) -> Call[T]:
-    """Send the table of heads along with a call, since a worker knows nothing of a user's own."""
-    return functools.partial(_call_with_heads, dict(HEADS), call)
+def with_head(name: str, call: Call[T]) -> Call[T]:
+    """Send a head's factory along with a call, since a worker knows nothing of a user's own."""
+    return functools.partial(_call_with_head, name, head_factory(name), call)
 
 
-def _call_with_heads(heads: dict[str, HeadFactory], call: Call[T], device: str, threads: int) -> T:
-    HEADS.update(heads)
+def _call_with_head(name: str, factory: HeadFactory, call: Call[T], device: str, threads: int) -> T:
+    add_head(name, factory)
     return call(device, threads)
 
 
@@ -95,8 +95,7 @@ def parallel_map(calls: Sequence[Call[T]], placement: Placement) -> list[T]:
         return [call(placement.devices[0], placement.threads) for call in logged(calls, "training")]
     # Only one worker at a time can draw a bar without garbling another's.
     bars = [SHOW_PROGRESS.get() and index % placement.workers == 0 for index in range(len(calls))]
-    pairs = zip(map(_with_heads, calls), bars, strict=True)
-    jobs = (joblib.delayed(_call)(*each, placement, os.getpid()) for each in pairs)
+    jobs = (joblib.delayed(_call)(*each, placement, os.getpid()) for each in zip(calls, bars, strict=True))
     options = {"batch_size": 1, "max_nbytes": None, "return_as": "generator_unordered"}
     with warnings.catch_warnings():
         # loky replaces a worker that has grown between two calls, which loses nothing, and warns of it.

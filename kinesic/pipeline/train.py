@@ -17,7 +17,7 @@ from kinesic.data.store import Store, open_stores
 from kinesic.data.types import BACKGROUND, UNLABELLED, Manifest
 from kinesic.errors import KinesicError, command
 from kinesic.pipeline.config import Config, Options, resolve
-from kinesic.pipeline.parallel import Placement, parallel_map, place, train_all
+from kinesic.pipeline.parallel import Placement, parallel_map, place, train_all, with_head
 from kinesic.pipeline.splits import plan_splits
 from kinesic.schema import to_plain
 from kinesic.train.examples import Example, examples_of
@@ -154,7 +154,7 @@ def _typed_rates(manifest: Manifest) -> dict[str, tuple[float, ...]]:
 
 def _train_folds(folds: list[Fold], config: Config, threads: int | None, scheduler: str | None) -> None:
     """Train the members in parallel, and then finish each fold."""
-    jobs, workers = [job for fold in folds for job in fold.jobs()], 1
+    jobs, workers = [with_head(config.head.name, job) for fold in folds for job in fold.jobs()], 1
     if threads:
         parallel_map(jobs, Placement((config.device,), 1, threads))
     else:
@@ -163,7 +163,8 @@ def _train_folds(folds: list[Fold], config: Config, threads: int | None, schedul
         networks = len(folds[0].run.splits) * config.train.members
         train_all(jobs, config.device, workload, scheduler, placed_as=networks)
         workers = 1 if scheduler else place(config.device, workload, networks).workers
-    parallel_map([fold.finish for fold in folds], Placement(("cpu",), workers, 1))
+    finishing = [with_head(config.head.name, fold.finish) for fold in folds]
+    parallel_map(finishing, Placement(("cpu",), workers, 1))
 
 
 def _classes(examples: Sequence[Example], *, background: bool) -> tuple[str, ...]:

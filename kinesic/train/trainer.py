@@ -155,7 +155,9 @@ class Trainer:
                 group["lr"] = peak * share
             totals += module.training_step(batch)
         # The last update can make weights non-finite before any loss has shown it.
-        totals[0] += 0 * torch.stack([each.sum() for each in module.network.state_dict().values()]).sum()
+        norms = [each for name, each in module.network.named_buffers() if "running_" in name]
+        sums = [each.detach().sum() for each in (*module.network.parameters(), *norms)]
+        totals[0] += 0 * torch.stack(sums).sum()
         return totals
 
     @torch.no_grad()

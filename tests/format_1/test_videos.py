@@ -131,3 +131,21 @@ def test_a_pixel_run_is_refused_where_a_head_is_needed():
     ):
         with pytest.raises(kinesic.KinesicError, match="has no head to apply"):
             call()
+
+
+def test_a_sweep_never_ranks_the_first_releases_runs_against_new_ones():
+    settings = SMALL | {"head.stages": 1, "head.layers": 1}
+    result = kinesic.sweep(
+        "clips.csv", "sweep", vary={"head": ["tmmf", "lstm"]}, modalities="video_flow", set=settings
+    )
+    runs = [RunDir(row.runs[0]).read() for row in result.variants]
+    assert [(run.has_first_release_heads, run.config["train"]["excerpts"]) for run in runs] == [
+        (False, 0)
+    ] * 2
+    assert len({path.stat().st_ino for path in Path("sweep").glob("features-*/*.h5")}) == 1
+
+
+def test_the_encoders_of_a_replaced_run_do_not_decide_its_defaults():
+    for overwrite in (True, False):
+        kinesic.run("clips.csv", "folds", modalities="video_flow", set=SMALL, overwrite=overwrite)
+        assert RunDir("folds").read().config["head"]["centre"] == "auto"

@@ -272,8 +272,8 @@ def test_a_users_own_module_serves_as_a_head(data, tmp_path, monkeypatch):
 
 def test_the_api_prints_nothing_and_leaves_global_state_alone(data, tmp_path, capfd):
     def state():
-        chances = torch.get_rng_state().tolist(), np.random.get_state()[1].tolist(), random.getstate()
-        return chances, torch.get_num_threads(), torch.is_grad_enabled()
+        probabilities = torch.get_rng_state().tolist(), np.random.get_state()[1].tolist(), random.getstate()
+        return probabilities, torch.get_num_threads(), torch.is_grad_enabled()
 
     before = state()
     kinesic.run(data[0], tmp_path, epochs=1, set=QUICK)

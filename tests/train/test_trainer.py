@@ -49,3 +49,12 @@ def test_a_non_finite_loss_stops_and_keeps_the_last_good_checkpoint(tmp_path):
     with pytest.raises(KinesicError, match=r"loss became nan in epoch 2\. The last good checkpoint"):
         counted_fit(tmp_path / "c", [1, float("nan")], [50, 50], "last")
     assert torch.equal(read_tensors(tmp_path / "c")[0]["network/weight"], torch.ones(1, 1))
+
+
+def test_an_infinite_mask_is_no_spoilt_weight(tmp_path):
+    module = Counter([1], None)
+    module.network.register_buffer("mask", nn.Transformer.generate_square_subsequent_mask(4))
+    assert (
+        Trainer(tmp_path / "c", ProcessGroup("cpu"), 1, "cycle", "last").fit(module, 0).history[0]["loss"]
+        == 1
+    )

@@ -129,6 +129,16 @@ class Run:
         """The classes that are no gestures."""
         return list(self.config.get("ignore", [BACKGROUND]))
 
+    @property
+    def revision(self) -> int:
+        """That of the defaults that it was made with."""
+        return int(self.config.get("defaults", 2 if "splice" in self.config.get("train", ()) else 1))
+
+    @property
+    def has_first_release_heads(self) -> bool:
+        """Whether 1.0, which had no splicing, trained its heads. They cannot be trained further."""
+        return self.kind == "head" and "splice" not in self.config["train"]
+
     def has_data_of(self, other: "Run") -> bool:
         """Tell whether two runs have the same labels, sources, splits and recipes."""
         if (self.data, self.splits, list(self.recipes)) != (other.data, other.splits, list(other.recipes)):

@@ -159,7 +159,7 @@ class RunDir:
             delete_run(self.path)
         elif earlier := self.started():
             self.check_settings(run.config)
-            same_data, first_release = earlier.has_data_of(run), _is_from_first_release(earlier)
+            same_data, first_release = earlier.has_data_of(run), earlier.has_first_release_heads
             if not same_data or (first_release and self.unfinished_folds(run)):
                 self._spare_encoders(run)
                 cause = (
@@ -179,7 +179,7 @@ class RunDir:
     def _can_resume(self, run: Run) -> bool:
         """Tell whether this very run is here, stopped but sound, so that --overwrite need not restart it."""
         earlier = self.unfinished_folds(run) and self.holds_settings(run.config) and self.started()
-        if not earlier or _is_from_first_release(earlier) or not earlier.has_data_of(run):
+        if not earlier or earlier.has_first_release_heads or not earlier.has_data_of(run):
             return False
         try:
             for path in self.path.glob("fold-*/[!.]*.safetensors"):
@@ -205,11 +205,6 @@ def _changes(earlier: Run, config: Mapping[str, Any]) -> str:
         key for key in now if key in before and before[key] != now[key] and not key.startswith(INCIDENTAL)
     )
     return "; ".join(f"{key} {json.dumps(before[key])} → {json.dumps(now[key])}" for key in keys)
-
-
-def _is_from_first_release(run: Run) -> bool:
-    """Heads from 1.0, which had no splicing, can be kept but not trained further."""
-    return run.kind == "head" and "splice" not in run.config["train"]
 
 
 def _lock(descriptor: int) -> None:

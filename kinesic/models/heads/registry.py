@@ -19,9 +19,9 @@ def add_head(name: str, factory: HeadFactory) -> None:
     """Let `head=name` mean your own module, in this process.
 
     Args:
-        factory: Called as `factory(widths, classes, settings)`. The module's `forward(inputs, steps)` takes
-            one (T, B, width) tensor per modality, and returns a list whose last item is (T, B, classes).
-            Its `forward_features`, if it has one, takes the same and returns (T, B, C) embeddings.
+        factory: Called as `factory(widths, classes, settings)`. The module's `forward(inputs, context)`
+            takes one (T, B, width) tensor per modality, and returns a list whose last item is
+            (T, B, classes). Its `forward_features`, if it has one, returns (T, B, C) embeddings.
     """
     HEADS[name] = factory
 

@@ -1,5 +1,6 @@
 """The `export` command."""
 
+import contextlib
 import json
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,7 +13,7 @@ from kinesic.data.manifest.reader import read_manifest
 from kinesic.data.outputs import Outputs
 from kinesic.data.recipe import Recipe
 from kinesic.data.runs.run_dir import RunDir
-from kinesic.data.store import open_stores
+from kinesic.data.store import Store, open_stores
 from kinesic.errors import KinesicError, command, listing, require, unknown
 from kinesic.pipeline.inference.predictor import Predictor
 from kinesic.schema import FORMAT_VERSION, to_plain
@@ -133,6 +134,9 @@ def _features(source: Path, folder: Path | None, manifest: str | Path | None, ou
         raise KinesicError(f"MS-TCN's layout needs labels and a folder: {way}")
     home = source / "features" if RunDir(source).exists else source
     described = read_manifest(manifest, sources=False)
-    home, names = (source.parent, [source.stem]) if source.is_file() else (home, None)
-    with open_stores(home, described, names) as stores, outputs.writing():
+    with contextlib.ExitStack() as stack, outputs.writing():
+        if source.is_file():
+            stores = {source.stem: stack.enter_context(Store(source))}
+        else:
+            stores = stack.enter_context(open_stores(home, described))
         return Export((mstcn.write(folder, [stores[name] for name in sorted(stores)], described),))

@@ -1,6 +1,7 @@
 """A sweep's folder. Its runs and stores are found by the settings that they hold, and not by their names."""
 
 import contextlib
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -21,20 +22,29 @@ class SweepDir:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._runs: dict[str, RunDir] = {}
+        self._first_release_runs: dict[str, RunDir] = {}
         self._stores: dict[tuple[str, str], Path] = {}
         for run_dir in map(RunDir, sorted(path.glob("runs/*/"))):
             with contextlib.suppress(KinesicError):  # A damaged run or store is refused if it is used.
                 if run := run_dir.started():
-                    self._runs[settings_digest(resolve({"config": [{"defaults": 1}, run.config]}))] = run_dir
+                    digest = settings_digest(resolve({"config": [{"defaults": run.revision}, run.config]}))
+                    if not run.has_first_release_heads:
+                        self._runs[digest] = run_dir
+                    elif not run_dir.unfinished_folds(run):
+                        self._first_release_runs[digest] = run_dir
         for file in sorted(path.glob("features-*/[!.]*.h5")):
             with contextlib.suppress(KinesicError), Store(file) as store:
                 self._stores[file.stem, _request(store.recipe)] = file
 
-    def run_dir(self, name: str, config: Config) -> RunDir:
-        digest = settings_digest(config)
-        return self._runs.get(digest) or RunDir(
-            self.path / "runs" / safe_name(f"{name[:60]}-{digest[:8]}".lower())
+    def run_dirs(self, variants: Sequence[tuple[str, Config]]) -> list[RunDir]:
+        """Return each one's run. As 1.0 trained and decoded otherwise, its runs serve for all or for none."""
+        digests = [settings_digest(config) for _, config in variants]
+        held = self._first_release_runs if self._first_release_runs.keys() >= set(digests) else self._runs
+        names = (
+            f"{name[:60]}-{digest[:8]}".lower() for (name, _), digest in zip(variants, digests, strict=True)
         )
+        fresh = (RunDir(self.path / "runs" / safe_name(name)) for name in names)
+        return [held.get(digest, run_dir) for digest, run_dir in zip(digests, fresh, strict=True)]
 
     def features(self, recipes: dict[str, Recipe], config: Config) -> Path:
         """Return a variant's features folder, and link into it the stores that others have already made."""

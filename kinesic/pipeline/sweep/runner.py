@@ -1,11 +1,10 @@
 """The `sweep` command: trains variants over shared stores, and compares them in one table."""
 
 import contextlib
-import dataclasses
 import statistics
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -20,7 +19,7 @@ from kinesic.pipeline.config import Config, Options, Seed
 from kinesic.pipeline.defaults import REVISION, revision_of
 from kinesic.pipeline.extract import fill_stores
 from kinesic.pipeline.modalities import recipes_for
-from kinesic.pipeline.parallel import train_all
+from kinesic.pipeline.parallel import train_all, with_head
 from kinesic.pipeline.run import without_failures
 from kinesic.pipeline.splits import plan_splits
 from kinesic.pipeline.sweep.folder import SweepDir
@@ -73,7 +72,10 @@ def sweep(
     outputs = Outputs("sweep", folder, overwrite=overwrite, reserved=(folder / "runs").is_dir())
     outputs.check(tables, [described.path])
 
-    trials, failures, sweep_dir = list[_Trial](), list[object](), SweepDir(folder)
+    named = [
+        (name, replace(each, seed=seed)) for name, each in variants.items() for seed in seeds or [each.seed]
+    ]
+    sweep_dir, failures, data = SweepDir(folder), list[object](), {}
     for name, config in variants.items():
         home, usable, modalities = given, described, config.train.modalities
         if not home or config.modalities != base.modalities:
@@ -85,9 +87,12 @@ def sweep(
                 continue
             usable, modalities = without_failures(described, extraction), tuple(extraction.stores)
             failures += extraction.failures
-        for own in (dataclasses.replace(config, seed=seed) for seed in seeds or [config.seed]):
-            trials.append(_Trial(name, usable, home, modalities, sweep_dir.run_dir(name, own), own))
+        data[name] = usable, home, modalities
 
+    placed = zip(named, sweep_dir.run_dirs(named), strict=True)
+    trials = [
+        _Trial(name, *data[name], run_dir, config) for (name, config), run_dir in placed if name in data
+    ]
     rows = _train(trials, base.device, scheduler, failures)
     failures = list(dict.fromkeys(failures))
     if not rows:
@@ -136,7 +141,7 @@ class _Trial:
 
     def __call__(self, device: str, threads: int) -> tuple[Path, dict[str, float] | str]:
         """Train, and return the run with its scores, or else with the reason why it stopped."""
-        config, run_dir = dataclasses.replace(self.config, device=device), self.run_dir
+        config, run_dir = replace(self.config, device=device), self.run_dir
         try:
             fit_heads(
                 self.manifest, self.features, run_dir, config, modalities=self.modalities, threads=threads
@@ -158,7 +163,8 @@ def _train(
     for trial in {each.name: each for each in trials}.values():
         with contextlib.suppress(KinesicError):  # It fails by name when it is trained.
             workloads.append(trial.workload())
-    results = dict(train_all(trials, device, max(workloads, key=Workload.seconds), scheduler))
+    calls = [with_head(trial.config.head.name, trial) for trial in trials]
+    results = dict(train_all(calls, device, max(workloads, key=Workload.seconds), scheduler))
     scored: dict[str, dict[Path, dict[str, float]]] = defaultdict(dict)
     for trial in trials:
         if isinstance(result := results[trial.run_dir.path], str):

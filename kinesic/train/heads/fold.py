@@ -86,7 +86,9 @@ class Fold:
             first.temperature = model.temperature = self._temperature(validated, val)
             model.save(self.run_dir.fold(self.number))
             outcomes, validation = self._results(model, test), self._results(validated, val)
-        fitted = replace(build(FoldResult, saved[0][1]), seed=self.seed, rate=config.alignment.rate)
+        fitted = build(
+            FoldResult, saved[0][1] | {"seed": self.seed, "outcomes": (), "rate": config.alignment.rate}
+        )
         self.run_dir.write_result(self.number, replace(fitted, outcomes=outcomes, validation=validation))
         for path in self._member_paths():
             path.unlink()

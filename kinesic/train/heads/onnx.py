@@ -16,7 +16,7 @@ OPSET, TRACED_STEPS, CHECKED_STEPS, TOLERANCE = 18, 37, (1, 2, 19, 150), 1e-3
 
 
 class OnnxModule(nn.Module):
-    """The mean of models that share a layout, for one recording.
+    """The mean of models that share an alignment, for one recording.
 
     It takes (steps, width) for each modality and then `present`, (steps, modalities). It returns
     probabilities: (steps, classes), or (classes,) for a clip.

@@ -1,5 +1,6 @@
 """The Dataset and DataLoader of decoded frames, which are cached on disk."""
 
+import multiprocessing
 import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -117,7 +118,8 @@ class FrameDataset(Dataset[np.ndarray]):
         cuts = range(sizes, len(self), sizes) if isinstance(sizes, int) else np.cumsum(sizes)[:-1]
         indices = [part.tolist() for part in np.split(np.arange(len(self)), cuts) if len(part)]
         options: dict[str, Any] = {"pin_memory": device.startswith("cuda")}
-        if device != "cpu" and sys.platform == "linux" and len(indices) > 1:
+        can_fork = sys.platform == "linux" and not multiprocessing.current_process().daemon
+        if device != "cpu" and can_fork and len(indices) > 1:
             options |= {"num_workers": min(cores(), MAX_WORKERS), "multiprocessing_context": "fork"}
             options |= {"prefetch_factor": 1, "worker_init_fn": lambda _: cv2.setNumThreads(0)}
         # With a generator of its own, the loader draws nothing from the one that dropout uses.

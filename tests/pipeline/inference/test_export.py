@@ -11,6 +11,7 @@ from kinesic.data.runs.run_dir import RunDir
 from kinesic.errors import KinesicError
 from kinesic.models.heads.registry import HEADS
 from kinesic.train.heads import onnx as portable
+from tests.signals import gestures
 
 onnx = pytest.importorskip("onnx")
 reference = pytest.importorskip("onnx.reference")
@@ -93,3 +94,15 @@ def test_features_go_out_in_the_mstcn_layout(data, tmp_path):
 def test_wrong_requests_are_refused(run, options, message):
     with pytest.raises(KinesicError, match=message):
         kinesic.export(run, **options)
+
+
+def test_one_store_is_exported_under_any_name(tmp_path):
+    manifest = gestures(tmp_path, subjects="b")
+    stores = kinesic.extract(manifest, tmp_path / "features").stores
+    kinesic.export(
+        stores["arm"].rename(tmp_path / "features/hand.hdf5"),
+        tmp_path / "out",
+        format="mstcn",
+        manifest=manifest,
+    )
+    assert np.load(tmp_path / "out/features/b0.npy").shape[0] == 7

@@ -84,8 +84,8 @@ def test_a_moved_run_needs_neither_its_stores_nor_its_encoder_file(data, tmp_pat
     weights.unlink()
     predictor = kinesic.load(moved := (tmp_path / "run").rename(tmp_path / "moved"))
     assert_as_evaluated(moved, predictor.predict(manifest).segments)
-    (chances,) = predictor.predict(data / "sample/f1_colour.webm").probabilities.values()
-    assert sum(chances.values()) == pytest.approx(1)
+    (probabilities,) = predictor.predict(data / "sample/f1_colour.webm").probabilities.values()
+    assert sum(probabilities.values()) == pytest.approx(1)
 
 
 def test_a_bare_video_prints_csv_and_says_what_was_missing(data, run, tmp_path, caplog):
