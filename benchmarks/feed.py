@@ -71,7 +71,7 @@ def measure(folder, device):
     """Feed one long video, whose small frames cost the decoders little."""
     short = write_h264(folder / "small.mp4", scene((SIZE, SIZE), 60), (SIZE, SIZE), bit_rate=100_000)
     frames = looped(short, folder / "small-long.mp4", 12_000 * cores())
-    return input_spec(folder / "small-long.mp4", frames, instant_runtime(devices(device)[0]))
+    return feed(folder / "small-long.mp4", frames, instant_runtime(devices(device)[0]))
 
 
 @click.command()
