@@ -29,7 +29,8 @@ def fingerprints(streams: Sequence[Stream], memo: Path | None = None) -> list[st
 
 def fingerprint_of(content: str, stream: Stream) -> str:
     """Return a stream's fingerprint, given the digest of its bytes."""
-    return _hash(content, stream.rate, stream.start, stream.end)
+    focus = (stream.crop, stream.person) if stream.crop or stream.person else ()
+    return _hash(content, stream.rate, stream.start, stream.end, *focus)
 
 
 def content_digests(sources: Sequence[Path], memo: Path | None = None) -> dict[Path, str | None]:

@@ -4,10 +4,12 @@ import dataclasses
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
+from kinesic.data.types import Stream
 from kinesic.errors import KinesicError
 from kinesic.schema import Count, Positive, Weight, Whole, file_format
 
 ColourValue = tuple[Whole, Whole, Whole]
+PointLayout = Literal["xy", "xyz", "xyc", "xyzc"]
 Side = Annotated[int, "a size from 16 to 2048 pixels", lambda value: 16 <= value <= 2048]
 Cells = Annotated[int, "a whole number from 1 to 128", lambda value: 1 <= value <= 128]
 
@@ -18,7 +20,7 @@ PAPER_GLOVES = (((0, 120, 0), (140, 255, 100)), ((25, 0, 75), (180, 38, 255)))
 @file_format(
     "stream fps sampling frames motion seed crop view depth_range mask_space mask_ranges size encoder stage "
     "pooling grid precision weights trained_on calibration",
-    added="channels options",
+    added="channels options keypoints person",
 )
 @dataclass(frozen=True)
 class Recipe:
@@ -51,6 +53,9 @@ class Recipe:
             `extract`.
         channels: The names of a signal's channels, if its tables have a header. Filled in by `extract`.
         options: The view's own settings, which its class declares.
+        keypoints: If a row is a list of points, what each has: coordinates, and perhaps a confidence, which
+            is 0 where the point is missing. Filled in by `extract`.
+        person: Whom a view looks at, counted from the left from 1, where the manifest does not say.
     """
 
     stream: str = ""
@@ -75,6 +80,8 @@ class Recipe:
     calibration: dict[str, tuple[float, float]] | None = None
     channels: tuple[str, ...] | None = None
     options: dict[str, Any] = dataclasses.field(default_factory=dict)
+    keypoints: PointLayout | None = None
+    person: Count | None = None
 
     def __post_init__(self) -> None:
         left, top, right, bottom = self.crop
@@ -93,6 +100,15 @@ class Recipe:
     def is_signal(self) -> bool:
         return self.view == "signal"
 
+    def focused_on(self, stream: Stream) -> "Recipe":
+        """Return this recipe for one row of a manifest. Its crop is taken within the row's."""
+        left, top, right, bottom = stream.crop or (0.0, 0.0, 1.0, 1.0)
+        edges = zip(self.crop, (left, top) * 2, (right - left, bottom - top) * 2, strict=True)
+        crop: Any = tuple(min(1.0, start + share * size) for share, start, size in edges)
+        return dataclasses.replace(
+            self, crop=crop, person=int(stream.person) if stream.person else self.person
+        )
+
     def differences(self, wanted: "Recipe") -> list[str]:
         """Say in what this recipe's values would differ from those of `wanted`.
 
@@ -103,7 +119,8 @@ class Recipe:
             del ours["encoder"]
         if self.precision != wanted.precision or not wanted.calibration:
             del ours["calibration"]
-        if not (self.channels and wanted.channels):
-            del ours["channels"]
+        for key in ("channels", "keypoints"):  # Older stores know neither.
+            if not (ours[key] and theirs[key]):
+                del ours[key]
         changed = [key for key in ours if ours[key] != theirs[key] and key != "trained_on"]
         return [f"{key} {ours[key]!s:.60} → {theirs[key]!s:.60}" for key in changed]

@@ -83,12 +83,16 @@ class Stream:
         rate: Samples per second from the `<stream>_rate` column, for a stream with no clock of its own.
         start: The first second to use. Times still count from the stream's first frame.
         end: The second to stop before, or None for the whole stream.
+        crop: Left, top, right and bottom, as fractions: the part of the frame that the row is about.
+        person: Whom it is about: a number from 1, counted from the left, or a name in a keypoint file.
     """
 
     path: Path
     rate: float | None = None
     start: float = 0.0
     end: float | None = None
+    crop: tuple[float, ...] | None = None
+    person: str | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -57,6 +57,7 @@ def write_manifest(path: str | Path, recordings: Iterable[Recording]) -> None:
         for name, stream in recording.streams.items():
             row |= {name: _relative(stream.path, folder), f"{name}_rate": stream.rate}
             row |= {"start": stream.start or (None if stream.end is None else 0), "end": stream.end}
+            row |= {"crop": " ".join(map(str, stream.crop))} if stream.crop else {}
         if recording.segments is not None:
             file = folder / f"{path.stem}_annotations" / f"{safe_name(recording.id)}.csv"
             write_annotations(file, recording.segments, unit=recording.unit)

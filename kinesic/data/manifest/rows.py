@@ -1,7 +1,9 @@
 """Turns the rows of a manifest table into recordings, and finds all that is wrong with them."""
 
+import contextlib
 import logging
 import os
+import re
 import stat
 from collections import Counter
 from collections.abc import Callable
@@ -130,12 +132,27 @@ class RowReader:
         path = self._path(cell, name)
         mode = self._mode(path, cell, name) if path and self.sources else 0
         stream = Stream(Path(path), rate, start, end)
+        if kind == "pictures":
+            person = cells.get("person", "")  # A name means nothing in a video.
+            number = str(int(person)) if person.isdecimal() and int(person) else None
+            stream = replace(stream, crop=self._crop(cells.get("crop", "")), person=number)
         timed = self.needs_clock or start or end is not None
         is_signal = stat.S_ISREG(mode) and kind == "signal"
         clockless = lacks_times(stream.path) if is_signal else stat.S_ISDIR(mode)
         if clockless and timed and not cells.get(column):
             self._fault(f"{cell!r} carries no times. Give its samples per second in a column {column}")
         return stream
+
+    def _crop(self, cell: str) -> tuple[float, ...] | None:
+        """Read four fractions, with spaces, semicolons or commas between them."""
+        words = re.split(r"[,;]?\s+|;" if re.search(r"[\s;]", cell) else ",", cell.strip("[]() "))
+        with contextlib.suppress(ValueError):
+            left, top, right, bottom = box = tuple(float(word.replace(",", ".")) for word in words)
+            if 0 <= left < right <= 1 and 0 <= top < bottom <= 1:
+                return box
+        if cell:
+            self._fault(f"crop is {cell!r}. Give left, top, right and bottom from 0 to 1, as in 0 0 0.5 1")
+        return None
 
     def _annotated(self, recording: Recording, cells: dict[str, str]) -> Recording:
         cell = cells["annotations"]

@@ -191,7 +191,8 @@ class JobReader:
         processors = []
         for name, recipe in job.recipes.items():
             spec, sampler = self.specs.get(name), Sampler(recipe, times, origin)
-            processors.append(FrameProcessor(name, recipe, spec, sampler, self.stack, job.views[name]))
+            focused = recipe.focused_on(job.stream)
+            processors.append(FrameProcessor(name, focused, spec, sampler, self.stack, job.views[name]))
         return processors
 
 

@@ -115,7 +115,9 @@ def _look(stream: Stream, share: float, recipe: Recipe) -> tuple[float, np.ndarr
 
 def _view_from(stream: Stream, recipe: Recipe) -> tuple[float, np.ndarray, np.ndarray]:
     sampler = RateSampler(recipe.fps)
-    view = VIEWS[recipe.view](recipe, recipe.size or (TILE if recipe.encoder else RAW_SIZE))
+    view = VIEWS[recipe.view](
+        recipe.focused_on(stream), recipe.size or (TILE if recipe.encoder else RAW_SIZE)
+    )
     due = ((time, load()) for _, time, load in open_video(stream) if sampler.due(time))
     seconds, picture, seen = [(time, each, view(each)) for time, each in itertools.islice(due, 2)][-1]
     # A stack is drawn side by side, and an absent subject as black.
