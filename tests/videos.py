@@ -1,5 +1,6 @@
 """Writes real videos whose frames say which they are."""
 
+from concurrent.futures import ThreadPoolExecutor
 from fractions import Fraction
 
 import av
@@ -43,7 +44,15 @@ def textured(count, *, size=(96, 64), seed=0, shift=2):
         yield np.roll(picture, shift * index, axis=1)
 
 
-def write_video(path, frames, *, codec="libx264", pixels=None, rate=30, times=None, rotation=0, options=None):
+def write_video(path, frames, **options):
+    """Encode a video. The options are those of `_encode`."""
+    # Under root, SVT-AV1 gives the calling thread real-time priority. Later tests and their processes
+    # would inherit it, and starve the other test worker.
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(_encode, path, frames, **options).result()
+
+
+def _encode(path, frames, *, codec="libx264", pixels=None, rate=30, times=None, rotation=0, options=None):
     """Encode BGR or 16-bit frames. `times` are in seconds, and `rotation` is anticlockwise."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with av.open(str(path), "w", options=options or {}) as container:

@@ -1,6 +1,7 @@
 import itertools
 import os
 import struct
+import sys
 from types import SimpleNamespace
 
 import av
@@ -327,3 +328,9 @@ def test_thumbnails_are_near_their_times(tmp_path):
     assert [number_in(each) for each in open_video(Stream(path)).pictures_at([0, 3, 18, 5])] == pytest.approx(
         [0, 30, 180, 50], abs=1
     )
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's scheduler")
+def test_writing_av1_leaves_the_tests_priority_alone(tmp_path):
+    write_video(tmp_path / "a.mp4", numbered(3), codec="libsvtav1")
+    assert os.sched_getscheduler(0) not in (os.SCHED_FIFO, os.SCHED_RR)
