@@ -16,8 +16,9 @@ from videos import looped, scene, write_h264
 from kinesic.data.recipe import Recipe
 from kinesic.data.types import Stream
 from kinesic.extract.engine import Engine
-from kinesic.extract.jobs import Finished, InputSpec, Job
+from kinesic.extract.jobs import Finished, Job
 from kinesic.extract.parts import write_parts
+from kinesic.extract.runtimes.base import InputSpec
 from kinesic.extract.settings import ExtractSettings
 from kinesic.machine import cores, devices
 

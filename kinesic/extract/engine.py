@@ -14,7 +14,7 @@ from kinesic.data.recipe import Recipe
 from kinesic.errors import KinesicError
 from kinesic.extract.decode.pool import Decoder, Decoders
 from kinesic.extract.decode.sections import SplitJob, section_counts
-from kinesic.extract.jobs import Chunk, Failed, Finished, Job, Message
+from kinesic.extract.jobs import Chunk, Failed, Finished, Job, Message, prepare_views
 from kinesic.extract.pooling import ChangePooling
 from kinesic.extract.runtimes.base import Runtime
 from kinesic.extract.runtimes.selection import load_runtimes
@@ -72,6 +72,7 @@ class Engine:
         """
         if not jobs:
             return
+        prepare_views(jobs)
         with contextlib.ExitStack() as stack:
             tasks: list[tuple[Job, SplitJob | None]] = []
             for job, count in section_counts(jobs, self._max_decoders):

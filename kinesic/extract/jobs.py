@@ -1,5 +1,6 @@
 """What a decoder is asked for, and what it answers."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -31,19 +32,10 @@ class Job:
                 self.views[name] = view_of(recipe)
 
 
-@dataclass(frozen=True, slots=True)
-class InputSpec:
-    """How an encoder wants its pictures.
-
-    Attributes:
-        size: The side of its input.
-        chunk_size: Pictures at a time.
-        resizes: It resizes them itself, as a GPU does at next to no cost.
-    """
-
-    size: int
-    chunk_size: int = 8
-    resizes: bool = False
+def prepare_views(jobs: Iterable[Job]) -> None:
+    """Let each view fetch what it needs, or refuse, before any decoder starts."""
+    for view in {view for job in jobs for view in job.views.values()}:
+        view.prepare()
 
 
 @dataclass(frozen=True, slots=True)

@@ -18,7 +18,7 @@ from kinesic.data.video.frames import bytes_of
 from kinesic.errors import Failure
 from kinesic.extract.calibration import calibrated, fastest
 from kinesic.extract.engine import Engine
-from kinesic.extract.jobs import Failed, Job
+from kinesic.extract.jobs import Failed, Job, prepare_views
 from kinesic.extract.merge import StoreUpdate, StreamSource, merge
 from kinesic.extract.parts import JobResult, write_parts
 from kinesic.extract.views import view_of
@@ -117,6 +117,7 @@ def _plan(updates: dict[str, StoreUpdate], *, whole_store: bool) -> dict[tuple[s
 def _work(jobs: list[Job], updates: dict[str, StoreUpdate], engine: Engine, worker: Worker) -> dict[str, str]:
     """Turn jobs into parts, and return by fingerprint why any failed."""
     paths, reasons = {job.fingerprint: job.stream.path for job in jobs}, {}
+    prepare_views(jobs)  # A cluster's workers may share this machine's files, but not its network.
     results = worker(engine, jobs, {name: update.parts for name, update in updates.items()})
     for fingerprint, end in progress(results, "extracting", total=len(jobs)):
         if isinstance(end, Failed):
@@ -148,6 +149,7 @@ def _store_update(
         held_options = stored.options if stored and stored.view == recipe.view and not overwrite else {}
         recipe = dataclasses.replace(recipe, options=held_options | recipe.options)
         recipe = dataclasses.replace(recipe, options=to_plain(view_of(recipe).settings_of(recipe)))
+        recipe = view_of(recipe).completed(recipe)
     recipe = identified(recipe, None if overwrite else stored)
     if stored and recipe.precision in ("auto", "fastest"):
         kept = dataclasses.replace(recipe, precision=stored.precision)

@@ -1,6 +1,7 @@
 """Views: what is taken from each sampled frame. To add one, subclass `View` and list it in `VIEWS`."""
 
 import dataclasses
+import math
 from typing import Any, ClassVar, final
 
 import cv2
@@ -8,8 +9,11 @@ import numpy as np
 from PIL import Image
 
 from kinesic.data.recipe import Recipe
+from kinesic.data.skeleton import with_skeleton
 from kinesic.data.video.pictures import in_colour
-from kinesic.errors import KinesicError, listing, unknown
+from kinesic.errors import KinesicError, listing, require, unknown
+from kinesic.extract.landmarks.tracking import Tracker
+from kinesic.extract.landmarks.weights import DIGEST, fetch_networks
 from kinesic.schema import build
 
 # The size that a view is taken at when no encoder sets one.
@@ -63,6 +67,15 @@ class View:
         return build(cls.Settings, recipe.options, "options")
 
     @classmethod
+    def completed(cls, recipe: Recipe) -> Recipe:
+        """Fill in what a store is to record of the view, such as its weights' digest."""
+        return recipe
+
+    @classmethod
+    def prepare(cls) -> None:
+        """Fetch what the view needs, or refuse. It is called before any frame is read."""
+
+    @classmethod
     def history(cls, recipe: Recipe) -> int | None:
         """Return how many earlier samples a result depends on. With None, for any, no video is split."""
         return None
@@ -81,11 +94,23 @@ class View:
         values = np.full(shape, np.nan, np.float32) if seen is None else seen.reshape(shape) / np.float32(255)
         return np.concatenate([self.pooled(each) for each in values])
 
+    def shown(self, picture: np.ndarray) -> np.ndarray | None:
+        """Return what `preview` draws. By default, the pictures."""
+        return self(picture)
+
+    def remarks(self) -> list[str]:
+        """Return what the user should be told, once the whole stream has been seen."""
+        return []
+
+    def crop_edges(self, picture: np.ndarray) -> list[int]:
+        """Return the left, top, right and bottom of the recipe's crop, in pixels."""
+        return [
+            int(edge * side) for edge, side in zip(self.recipe.crop, picture.shape[1::-1] * 2, strict=True)
+        ]
+
     def cropped(self, picture: np.ndarray) -> np.ndarray:
         """Return the recipe's crop of a frame, in 8-bit BGR."""
-        height, width = picture.shape[:2]
-        edges = zip(self.recipe.crop, (width, height, width, height), strict=True)
-        left, top, right, bottom = (int(edge * side) for edge, side in edges)
+        left, top, right, bottom = self.crop_edges(picture)
         box = picture[top : max(bottom, top + 1), left : max(right, left + 1)]
         return in_colour(box, self.recipe.depth_range)
 
@@ -175,8 +200,61 @@ class Flow(Grey):
         return self._dis.calc(previous, grey, None) * np.float32(100 / self.size)  # type: ignore[call-overload]
 
 
+class Landmarks(View):
+    """75 points of a body and its hands: x and y as fractions of the whole frame, and a confidence."""
+
+    def __init__(self, recipe: Recipe, size: int) -> None:
+        super().__init__(recipe, size)
+        self._tracker = Tracker(recipe.person, 30.0 if recipe.fps == "native" else recipe.fps)
+        self._found = False
+
+    @classmethod
+    def completed(cls, recipe: Recipe) -> Recipe:
+        if recipe.encoder:
+            raise KinesicError(f"The landmarks view gives points. Remove its encoder, {recipe.encoder}.")
+        return dataclasses.replace(recipe, keypoints="xyc", weights=DIGEST)
+
+    @classmethod
+    def prepare(cls) -> None:
+        require("openvino", extra="cpu", purpose="Finding landmarks")
+        fetch_networks()
+
+    def row(self, picture: np.ndarray) -> np.ndarray:
+        points = self._tracker(cv2.cvtColor(self.cropped(picture), cv2.COLOR_BGR2RGB))
+        if not (found := points[:, 2] > 0).any():
+            return np.full(points.size, np.nan, np.float32)
+        self._found = True
+        points[found, :2] = (points[found, :2] + self.crop_edges(picture)[:2]) / picture.shape[1::-1]
+        return points.ravel()
+
+    def shown(self, picture: np.ndarray) -> np.ndarray:
+        small = cv2.cvtColor(in_colour(picture), cv2.COLOR_BGR2RGB)
+        scale = 2 * RAW_SIZE / max(picture.shape[:2])
+        small = cv2.resize(
+            small, [math.ceil(scale * side) for side in picture.shape[1::-1]], interpolation=cv2.INTER_AREA
+        )
+        return with_skeleton(small, self.row(picture))
+
+    def remarks(self) -> list[str]:
+        if self._found:
+            return []
+        person, people = self.recipe.person, self._tracker.people
+        if people:
+            return [
+                f"it has no landmarks, as it never shows a person {person}. Set `person` to {people} or less"
+            ]
+        return [f"it has no landmarks, as {f'no person {person}' if person else 'nobody'} is found in it"]
+
+
 # A depth camera's frames need nothing that the colour view does not do; the name says what they are.
-VIEWS: dict[str, type[View]] = {"colour": Colour, "depth": Colour, "flow": Flow, "glove": Glove, "grey": Grey}
+VIEWS: dict[str, type[View]] = {
+    "colour": Colour,
+    "depth": Colour,
+    "flow": Flow,
+    "glove": Glove,
+    "grey": Grey,
+    "landmarks": Landmarks,
+}
 
 
 def view_of(recipe: Recipe) -> type[View]:

@@ -23,7 +23,8 @@ import numpy as np
 from kinesic.errors import KinesicError
 from kinesic.extract.decode.reader import JobReader
 from kinesic.extract.decode.shared_memory import BUFFER_BYTES, SharedBuffer
-from kinesic.extract.jobs import Chunk, Failed, InputSpec, Job
+from kinesic.extract.jobs import Chunk, Failed, Job
+from kinesic.extract.runtimes.base import InputSpec
 from kinesic.machine import QUIET_LIBRARIES, exit_with
 
 T = TypeVar("T")

@@ -17,7 +17,8 @@ from kinesic.data.video.file import Frame
 from kinesic.data.video.reader import VideoReader, open_video
 from kinesic.extract.decode.sections import Bounds, lead_samples, section_bounds
 from kinesic.extract.decode.shared_memory import BUFFER_BYTES
-from kinesic.extract.jobs import Chunk, Finished, InputSpec, Job, Seam, SectionFinished
+from kinesic.extract.jobs import Chunk, Finished, Job, Seam, SectionFinished
+from kinesic.extract.runtimes.base import InputSpec
 from kinesic.extract.sampling import PICKS, Sampler
 from kinesic.extract.views import RAW_SIZE, View, view_of
 
@@ -76,6 +77,9 @@ class FrameProcessor:
             self._samples = []
             stacked, absent = self._stack(values), np.flatnonzero(absences).tolist()
             yield Chunk(self._modality, np.array(frames), np.array(times), stacked, np.array(repeats), absent)
+
+    def remarks(self) -> list[str]:
+        return self._view.remarks()
 
     def _catch_up(self) -> Iterator[Chunk]:
         """Show the view the samples before a section, and give `change` pooling the last of them."""
@@ -157,7 +161,8 @@ class JobReader:
         if following:
             yield SectionFinished(first, count, following, video.decoder_note)
         else:
-            end = Finished(video.extent, tuple(video.remarks), video.decoder_note)
+            remarks = *video.remarks, *(remark for each in processors for remark in each.remarks())
+            end = Finished(video.extent, remarks, video.decoder_note)
             yield SectionFinished(first, count, end, video.decoder_note) if job.section else end
 
     def _lead_in(self, job: Job, bounds: Bounds) -> tuple[VideoReader, Iterable[Frame], list[FrameProcessor]]:

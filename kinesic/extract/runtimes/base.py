@@ -1,12 +1,27 @@
 """What extraction needs of a loaded encoder, whichever library runs it."""
 
+from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
 
 from kinesic.errors import KinesicError
-from kinesic.extract.jobs import InputSpec
 from kinesic.extract.pooling import ChangePooling
+
+
+@dataclass(frozen=True, slots=True)
+class InputSpec:
+    """How an encoder wants its pictures.
+
+    Attributes:
+        size: The side of its input.
+        chunk_size: Pictures at a time.
+        resizes: It resizes them itself, as a GPU does at next to no cost.
+    """
+
+    size: int
+    chunk_size: int = 8
+    resizes: bool = False
 
 
 class ConversionError(KinesicError):

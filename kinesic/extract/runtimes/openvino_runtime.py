@@ -16,10 +16,9 @@ import numpy as np
 import kinesic
 from kinesic.data.files import write_folder_once
 from kinesic.data.recipe import Recipe
-from kinesic.extract.jobs import InputSpec
 from kinesic.extract.pooling import ChangePooling
 from kinesic.extract.runtimes._openvino import ov, ovc_logger
-from kinesic.extract.runtimes.base import ConversionError
+from kinesic.extract.runtimes.base import ConversionError, InputSpec
 from kinesic.extract.runtimes.quantise import quantise
 from kinesic.extract.weights import network_of
 from kinesic.machine import cache_folder, cores

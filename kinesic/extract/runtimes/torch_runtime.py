@@ -15,8 +15,8 @@ from torch.nn import functional as F
 
 from kinesic.data.recipe import Recipe
 from kinesic.errors import KinesicError
-from kinesic.extract.jobs import InputSpec
 from kinesic.extract.pooling import ChangePooling
+from kinesic.extract.runtimes.base import InputSpec
 from kinesic.extract.weights import checked_source
 from kinesic.machine import has_bf16
 from kinesic.models.encoders.backbones import load_backbone

@@ -15,6 +15,7 @@ from kinesic.extract.engine import Engine, StreamEncoder
 from kinesic.extract.in_memory import MemoryStore
 from kinesic.extract.jobs import Chunk
 from kinesic.extract.sampling import Sampler
+from kinesic.extract.views import view_of
 from kinesic.train.heads.model import Model
 from kinesic.train.seeding import seeded
 
@@ -40,6 +41,8 @@ class StreamingPredictor:
         runtimes = {name: engine.runtimes(recipe)[0] for name, recipe in recipes.items() if recipe.encoder}
         specs = {name: runtime.input_spec for name, runtime in runtimes.items()}
         self._model, self._encoder, self._steps = model, StreamEncoder(recipes, runtimes), 0
+        for recipe in recipes.values():
+            view_of(recipe).prepare()
         self._processors = [
             FrameProcessor(name, each, specs.get(name), Sampler(each)) for name, each in recipes.items()
         ]

@@ -52,7 +52,7 @@ def preview(
     overwrite: bool = False,
     **options: Unpack[Options],
 ) -> Preview:
-    """Draw what each modality sees of a few frames, before a long extraction. It needs no weights.
+    """Draw what each modality sees of a few frames, before a long extraction. It needs no encoder.
 
     Args:
         source: A video, a folder or a manifest.
@@ -73,6 +73,7 @@ def preview(
     for name, recipe in recipes_for(manifest, resolve(options)).items():
         if recipe.view not in VIEWS:
             continue
+        VIEWS[recipe.view].prepare()
         originals, views = [], []
         for recording, share in _moments(manifest.recordings, recipe.stream, frames):
             stream = recording.streams[recipe.stream]
@@ -119,7 +120,7 @@ def _view_from(stream: Stream, recipe: Recipe) -> tuple[float, np.ndarray, np.nd
         recipe.focused_on(stream), recipe.size or (TILE if recipe.encoder else RAW_SIZE)
     )
     due = ((time, load()) for _, time, load in open_video(stream) if sampler.due(time))
-    seconds, picture, seen = [(time, each, view(each)) for time, each in itertools.islice(due, 2)][-1]
+    seconds, picture, seen = [(time, each, view.shown(each)) for time, each in itertools.islice(due, 2)][-1]
     # A stack is drawn side by side, and an absent subject as black.
     seen = np.zeros((1, 1, 3), np.uint8) if seen is None else np.hstack([*seen.reshape(-1, *seen.shape[-3:])])
     return seconds, cv2.cvtColor(in_colour(picture), cv2.COLOR_BGR2RGB), seen

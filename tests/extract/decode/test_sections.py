@@ -9,7 +9,8 @@ from kinesic.data.types import Stream
 from kinesic.extract.decode import sections
 from kinesic.extract.decode.reader import JobReader
 from kinesic.extract.decode.sections import SplitJob, section_counts
-from kinesic.extract.jobs import Failed, InputSpec, Job
+from kinesic.extract.jobs import Failed, Job
+from kinesic.extract.runtimes.base import InputSpec
 from tests.data.video.test_reader import KINDS, punch
 from tests.extract.common import contents
 from tests.videos import PLAIN, textured, write_frames, write_video

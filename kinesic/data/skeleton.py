@@ -1,0 +1,33 @@
+"""The 75 points of the landmarks view, in MediaPipe's order, and how they are drawn."""
+
+import itertools
+
+import cv2
+import numpy as np
+
+BODY_LINES = [
+    [8, 6, 5, 4, 0, 1, 2, 3, 7],
+    [9, 10],
+    [15, 13, 11, 12, 14, 16],
+    [11, 23, 24, 12],
+    [23, 25, 27, 29, 31, 27],
+    [24, 26, 28, 30, 32, 28],
+]
+HAND_LINES = [[0, 5, 9, 13, 17, 0], [0, 1, 2, 3, 4], *([*range(base, base + 4)] for base in (5, 9, 13, 17))]
+# Each part's first point, lines and RGB colour: the body, the left hand and the right hand.
+PARTS = (0, BODY_LINES, (255, 255, 255)), (33, HAND_LINES, (255, 160, 0)), (54, HAND_LINES, (0, 200, 255))
+MIN_CONFIDENCE = 0.5
+
+
+def with_skeleton(picture: np.ndarray, row: np.ndarray) -> np.ndarray:
+    """Return a copy of an RGB picture of the whole frame, with a row's confident points joined up on it."""
+    drawn, points = picture.copy(), np.nan_to_num(row.astype(float)).reshape(-1, 3)
+    places = (points[:, :2] * picture.shape[1::-1]).round().astype(int).tolist()
+    width = max(1, min(picture.shape[:2]) // 200)
+    for first, lines, colour in PARTS:
+        bones = [[first + a, first + b] for line in lines for a, b in itertools.pairwise(line)]
+        for ink, thickness in ((0, 0, 0), width + 1), (colour, width):
+            for a, b in bones:
+                if points[[a, b], 2].min() >= MIN_CONFIDENCE:
+                    cv2.line(drawn, places[a], places[b], ink, thickness, cv2.LINE_AA)
+    return drawn
