@@ -12,7 +12,9 @@ import numpy as np
 
 from kinesic.extract.landmarks.weights import network_files
 
-MIN_SCORE = 0.5
+MIN_SCORE, MIN_PALM_SCORE = 0.5, 0.4
+# The hand networks know skin by its colour, so a grey picture is tinted: a curve for each of R, G and B.
+TINT = (255 * np.linspace(0, 1, 256)[:, None, None] ** [0.6, 0.7, 0.7] * [1.0, 0.8, 0.68]).astype(np.uint8)
 # Detections that overlap by more than this are of one thing.
 SAME_IOU = 0.3
 MAX_DETECTIONS = 8
@@ -78,15 +80,22 @@ class Network:
         options = {"INFERENCE_NUM_THREADS": 1, "INFERENCE_PRECISION_HINT": "f32", "ENABLE_CPU_PINNING": False}
         self._request = core.compile_model(model, "CPU", options).create_infer_request()
         self._input, self._lock = self._request.get_input_tensor().data[0], threading.Lock()
-        self.size = len(self._input)
+        self.size, self._tints = len(self._input), name.startswith(("hand", "palm"))
 
     def __call__(self, picture: np.ndarray, low: float = 0.0) -> list[np.ndarray]:
         """Return the outputs for a picture, whose values are first spread from `low` to 1."""
+        if self._tints and _is_grey(picture):
+            picture = cv2.LUT(picture, TINT)
         with self._lock:
             np.multiply(picture, np.float32((1 - low) / 255), out=self._input)
             if low:
                 self._input += low
             return [each[0] for each in self._request.infer().to_tuple()]
+
+
+def _is_grey(picture: np.ndarray) -> bool:
+    sample = picture[::16, ::16].astype(int)
+    return bool(abs(sample[..., 0] - sample[..., 2]).mean() < 3)
 
 
 OUTPUTS = {"pose_landmark_full": (0, 1, 3), "hand_landmark_full": (0, 1, 2), "hand_recrop": (0,)}
@@ -103,15 +112,28 @@ def detect_faces(frame: np.ndarray, regions: list[Region]) -> list[Detection]:
     return _detect("pose_detection", frame, regions, anchors={8: 2, 16: 2, 32: 6}, low=-1.0)
 
 
+def face_score(frame: np.ndarray, face: Detection) -> float:
+    """Return a second detector's probability that this is a face, from close up."""
+    net, up = network("face_detection_short_range"), np.sign(face.points[1] - face.points[0])
+    return float(_sigmoid(net(Region(face.centre, 2 * face.side * up).cut(frame, net.size), -1.0)[1].max()))
+
+
 def detect_hands(frame: np.ndarray, regions: list[Region]) -> list[Region]:
     """Find hands by their palms, likeliest first."""
-    palms = _detect("palm_detection_full", frame, regions, anchors={8: 2, 16: 6}, low=0.0)
+    palms = _detect(
+        "palm_detection_full", frame, regions, anchors={8: 2, 16: 6}, low=0.0, least=MIN_PALM_SCORE
+    )
     ups = [each.side * np.sign(each.points[2] - each.points[0]) for each in palms]
     return [Region(each.centre, up).moved(scale=2.6, rise=0.5) for each, up in zip(palms, ups, strict=True)]
 
 
 def _detect(
-    name: str, frame: np.ndarray, regions: list[Region], anchors: dict[int, int], low: float
+    name: str,
+    frame: np.ndarray,
+    regions: list[Region],
+    anchors: dict[int, int],
+    low: float,
+    least: float = MIN_SCORE,
 ) -> list[Detection]:
     """Run a single-shot detector in upright regions, with `anchors` to a cell at each stride."""
     net, found = network(name), []
@@ -121,7 +143,7 @@ def _detect(
     for region in regions:
         values, logits = net(region.cut(frame, net.size, cv2.BORDER_CONSTANT), low)
         scores = _sigmoid(logits[:, 0])
-        kept = (scores > MIN_SCORE) & (values[:, 2] > 0)
+        kept = (scores > least) & (values[:, 2] > 0)
         places = region.to_frame((_places(values[kept], 2) + centres[kept, None]) / net.size)
         places[:, 1] = values[kept, 2:4].max(axis=1) * abs(region.up) / net.size
         found.append(np.column_stack([scores[kept], places]))
@@ -171,19 +193,24 @@ def _refined(places: np.ndarray, heatmaps: np.ndarray) -> np.ndarray:
     return np.where(heat.max((1, 2)) >= MIN_SCORE, centres, places)
 
 
-def hand_region(frame: np.ndarray, wrist: complex, little: complex, index: complex) -> Region:
-    """Return the region of a hand, from the body's rough points for it."""
-    net, knuckles = network("hand_recrop"), (2 * index + little) / 3
-    rough = Region(knuckles, 2 * (knuckles - wrist)).moved(scale=2.7, rise=0.1)
+def rough_hand_region(wrist: complex, little: complex, index: complex) -> Region:
+    """Return a generous region for a hand, from the body's three points for it."""
+    knuckles = (2 * index + little) / 3
+    return Region(knuckles, 2 * (knuckles - wrist)).moved(scale=2.7, rise=0.1)
+
+
+def sharpened_hand_region(frame: np.ndarray, rough: Region) -> Region:
+    """Return the region that the hand network expects, from a rough one."""
+    net = network("hand_recrop")
     centre, bottom = rough.to_frame(_places(net(rough.cut(frame, net.size))[0].ravel(), 2) / net.size)
     return Region(centre, 2 * (centre - bottom)).moved(rise=0.1)
 
 
-def find_hand(frame: np.ndarray, region: Region) -> Landmarks | None:
-    """Return the 21 points of the hand in a region."""
+def find_hand(frame: np.ndarray, region: Region, *, least: float = MIN_SCORE) -> Landmarks | None:
+    """Return the 21 points of the hand in a region, if the probability of one is at least `least`."""
     net = network("hand_landmark_full")
     values, presence, rightness = net(region.cut(frame, net.size))
-    if presence[0] < MIN_SCORE:
+    if presence[0] < least:
         return None
     points = region.to_frame(_places(values, 3) / net.size)
     # The next region is twice the box around all but the fingers' ends, with the knuckles upwards.

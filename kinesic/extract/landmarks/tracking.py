@@ -3,66 +3,31 @@
 import itertools
 import math
 
-import cv2
 import numpy as np
 
+from kinesic.extract.landmarks.hands import AttachedHand, LoneHands
+from kinesic.extract.landmarks.keyframe import Keyframe, Tolerance
 from kinesic.extract.landmarks.networks import (
     Detection,
     Landmarks,
     Region,
     body_region,
     detect_faces,
-    detect_hands,
+    face_score,
     find_body,
-    find_hand,
-    hand_region,
 )
+from kinesic.extract.landmarks.search import Backoff, close_regions, search_regions
 
-NOSE, SHOULDERS = 0, [11, 12]
+NOSE = 0
 # The body's wrist, little finger and index finger, on its left and on its right.
 HAND_POINTS = [15, 17, 19], [16, 18, 20]
-MIN_WRIST_CONFIDENCE = 0.1
-MAX_WAIT_SECONDS = 2.0
-# A pixel has changed if it differs by this many levels, and a region if this share of its pixels has.
-CHANGE_LEVELS = 16
-HAND_CHANGE, BODY_CHANGE = 0.0, 0.0
+# The least product of two detectors' scores. Either alone takes some fists and elbows for faces.
+MIN_FACE_SCORE = 0.45
+TOLERANCE = Tolerance(size=128, shift=4, error=18)
+# As shares of a body's region: how far its face can move in one sample, and how much the region jitters.
+MAX_LEAP, JITTER = 0.2, 0.016
 
-Hands = list[Landmarks | None]
-
-
-class Backoff:
-    """Spaces out a search that keeps failing: each wait is a share of the time that it has failed for."""
-
-    def __init__(self, fps: float, share: float) -> None:
-        self._longest, self._share = MAX_WAIT_SECONDS * fps, share
-        self.reset()
-
-    def reset(self) -> None:
-        self._samples, self._next = 0, 0.0
-
-    def due(self) -> bool:
-        """Count a sample in which something is missing, and tell whether to search it."""
-        self._samples += 1
-        if self._samples < self._next:
-            return False
-        self._next = self._samples + min(self._longest, int(self._share * self._samples))
-        return True
-
-
-def search_regions(frame: np.ndarray) -> list[Region]:
-    """Return the whole frame and, if it is long, squares along it, in which people are larger."""
-    height, width = frame.shape[:2]
-    short, long, size = min(height, width), max(height, width), complex(width, height)
-    count = min(5, math.ceil(1.4 * long / short)) if long > 1.5 * short else 0
-    first = complex(short, short) / 2
-    tiles = [Region(centre, -1j * short) for centre in np.linspace(first, size - first, count)]
-    return [Region(size / 2, -1j * long), *tiles]
-
-
-def is_still(frame: np.ndarray, before: np.ndarray, region: Region, share: float) -> bool:
-    """Tell whether less than a share of a region has changed between two frames."""
-    change = cv2.absdiff(region.cut(frame, 64), region.cut(before, 64))
-    return bool((change > CHANGE_LEVELS).mean() < share)
+Person = tuple[Detection, Landmarks]
 
 
 class BodyTracker:
@@ -74,41 +39,51 @@ class BodyTracker:
 
     def __init__(self, person: int | None, fps: float) -> None:
         self.faces: list[complex] = []
-        self._number = person - 1 if person else None
+        self._number, self._chosen = person - 1 if person else None, bool(person)
         self._body: Landmarks | None = None
-        self._seen, self._search = np.empty(0), Backoff(fps, 0.5)
+        self._keyframe: Keyframe | None = None
+        self._fps, self._search, self._close_search = fps, Backoff(fps, 0.5), Backoff(fps, 4.0)
 
     def __call__(self, frame: np.ndarray) -> Landmarks | None:
-        if last := self._body:
-            if is_still(frame, self._seen, last.region, BODY_CHANGE):
-                return last
-            self._body = find_body(frame, last.region)
-            # A face that leaps is somebody else's.
-            if self._body and abs(self._body.points[NOSE] - last.points[NOSE]) > abs(last.region.up) / 5:
-                self._body = None
-        if not self._body and self._search.due():
-            self._body = self._find(frame)
-        if self._body:
+        last = self._body
+        body = self._keyframe.carry(last, frame) if last and self._keyframe else None
+        if last and not body:
+            body = self._body = _followed(frame, last)
+            self._keyframe = Keyframe(frame, body.region, TOLERANCE, self._fps) if body else None
+        if not body and (closely := self._close_search.due()) | self._search.due():
+            # Somebody who is far from where the chosen person has just been is not that person.
+            reach = 2 * MAX_LEAP * abs(last.region.up) if last and self._chosen else math.inf
+            body = self._body = self._identify(self._everybody(frame, closely), reach)
+        if body:
             assert self._number is not None
-            self.faces[self._number], self._seen = self._body.points[NOSE], frame
+            self.faces[self._number] = body.points[NOSE]
             self._search.reset()
-        return self._body
+            self._close_search.reset()
+        return body
 
-    def _find(self, frame: np.ndarray) -> Landmarks | None:
-        """Find everybody, tell who is who by where they were, and return our person."""
-        people: list[tuple[Detection, Landmarks]] = []
-        for face in detect_faces(frame, search_regions(frame)):
-            body = find_body(frame, body_region(*face.points[:2]))
-            if not body or abs(body.points[NOSE] - face.centre) > face.side:
-                continue
-            if all(abs(body.points[NOSE] - other.points[NOSE]) > face.side / 2 for _, other in people):
-                people.append((face, body))
-        people.sort(key=lambda each: each[0].centre.real)
+    def _everybody(self, frame: np.ndarray, closely: bool) -> list[Person]:
+        """Find people, from left to right. A close look is only taken to count them, or if none is seen."""
+        people: list[Person] = []
+        for regions in search_regions(frame), close_regions(frame):
+            for face in detect_faces(frame, regions):
+                if any(abs(face.centre - other.centre) < other.side for other, _ in people):
+                    continue
+                if face.score * face_score(frame, face) >= MIN_FACE_SCORE:
+                    body = find_body(frame, body_region(*face.points[:2]))
+                    if body and abs(body.points[NOSE] - face.centre) < face.side:
+                        people.append((face, body))
+            if not closely or (people and not self._chosen):
+                break
+        return sorted(people, key=lambda each: each[0].centre.real)
+
+    def _identify(self, people: list[Person], reach: float) -> Landmarks | None:
+        """Tell who is who by where they were, and return our person, who moved by less than `reach`."""
         noses = [body.points[NOSE] for _, body in people]
-        pairs = itertools.product(range(len(self.faces)), range(len(people)))
+        pairs = itertools.product(enumerate(self.faces), enumerate(noses))
         numbered: dict[int, int] = {}
-        for number, found in sorted(pairs, key=lambda pair: abs(self.faces[pair[0]] - noses[pair[1]])):
-            if number not in numbered and found not in numbered.values():
+        for leap, number, found in sorted((abs(old - new), a, b) for (a, old), (b, new) in pairs):
+            is_free = number not in numbered and found not in numbered.values()
+            if is_free and (leap < reach or number != self._number):
                 numbered[number], self.faces[number] = found, noses[found]
         for found in sorted(set(range(len(people))) - set(numbered.values())):
             numbered[len(self.faces)] = found
@@ -118,98 +93,15 @@ class BodyTracker:
         return people[numbered[self._number]][1] if self._number in numbered else None
 
 
-class AttachedHand:
-    """Follows the hand at one of a body's wrists."""
-
-    def __init__(self, points: list[int]) -> None:
-        self._points = points
-        self._hand: Landmarks | None = None
-        self._seen: tuple[np.ndarray, Region] | None = None
-
-    def __call__(self, frame: np.ndarray, body: Landmarks | None) -> Landmarks | None:
-        if not body or body.confidence[self._points[0]] < MIN_WRIST_CONFIDENCE:
-            self._hand = self._seen = None
-            return None
-        if self._seen:
-            before, region = self._seen
-            near = abs(body.points[self._points].mean() - region.centre) < abs(region.up) / 2
-            if near and is_still(frame, before, region, HAND_CHANGE):
-                return self._hand
-        region = hand_region(frame, *body.points[self._points])
-        if self._hand and _agrees(self._hand, region):
-            region = self._hand.region
-        height, width = frame.shape[:2]
-        margin = abs(region.up) * OUT
-        outside = max(
-            -region.centre.real, -region.centre.imag, region.centre.real - width, region.centre.imag - height
-        )
-        self._hand = find_hand(frame, region) if outside < margin else None
-        self._seen = frame, region
-        return self._hand
-
-
-OUT = 0.25
-
-
-def _agrees(hand: Landmarks, region: Region) -> bool:
-    """Tell whether a hand's last place still fits the region that the body suggests. It is the more exact."""
-    turn = hand.region.up / region.up
-    offsets = region.from_frame(np.append(hand.points, hand.region.centre)) - (0.5 + 0.5j)
-    reach = np.maximum(abs(offsets.real), abs(offsets.imag))
-    alike = abs(np.angle(turn, deg=True)) < 40 and abs(abs(turn) - 1) < 0.4
-    return bool(alike and reach[-1] < 0.2 and reach.max() < 0.45)
-
-
-class LoneHands:
-    """Follows up to two hands with no body in view, and keeps each on its side."""
-
-    def __init__(self, fps: float) -> None:
-        self._hands: Hands = [None, None]
-        self._last: Hands = [None, None]
-        self._search = Backoff(fps, 0.25)
-
-    def __call__(self, frame: np.ndarray) -> Hands:
-        found: list[Landmarks] = []
-
-        def look(region: Region) -> None:
-            if len(found) < 2 and not any(_same_place(region, each.region) for each in found):
-                hand = find_hand(frame, region)
-                if hand and not any(_same_hand(hand, each) for each in found):
-                    found.append(hand)
-
-        tracked = [hand for hand in self._hands if hand]
-        for hand in tracked:
-            look(hand.region)
-        if len(found) < len(tracked):
-            self._search.reset()
-        if len(found) < 2 and self._search.due():
-            for region in detect_hands(frame, search_regions(frame))[:3]:
-                look(region)
-        padded: Hands = [*found, None, None][:2]
-        self._hands = min(padded, padded[::-1], key=self._cost)
-        self._last = [hand or last for hand, last in zip(self._hands, self._last, strict=True)]
-        return self._hands
-
-    def _cost(self, hands: Hands) -> float:
-        """Say how badly hands fit the left and right sides: by their shapes, and by where each side was."""
-        cost = 0.0
-        for side, (hand, last) in enumerate(zip(hands, self._last, strict=True)):
-            if hand:
-                cost += 0.25 * abs(hand.rightness - side)
-                cost += (
-                    min(1.5, abs(hand.points.mean() - last.points.mean()) / abs(hand.region.up))
-                    if last
-                    else 2
-                )
-        return cost
-
-
-def _same_place(one: Region, other: Region) -> bool:
-    return abs(one.centre - other.centre) < 0.15 * abs(other.up)
-
-
-def _same_hand(one: Landmarks, other: Landmarks) -> bool:
-    return abs(one.points - other.points).mean() < 0.15 * abs(other.region.up)
+def _followed(frame: np.ndarray, last: Landmarks) -> Landmarks | None:
+    """Find a body where it last was. Its region resists small changes, which keeps the points steady."""
+    body, old = find_body(frame, last.region), last.region
+    if not body or abs(body.points[NOSE] - last.points[NOSE]) > MAX_LEAP * abs(old.up):
+        return None
+    move, stretch = body.region.centre - old.centre, body.region.up - old.up
+    change = abs(move) + 0.4 * abs(stretch)
+    share = change / (change + JITTER * abs(old.up))
+    return body._replace(region=Region(old.centre + share * move, old.up + share * stretch))
 
 
 class Tracker:
@@ -221,7 +113,7 @@ class Tracker:
 
     def __init__(self, person: int | None, fps: float) -> None:
         self._body, self._lone = BodyTracker(person, fps), LoneHands(fps)
-        self._hands, self._person = [AttachedHand(points) for points in HAND_POINTS], person or 1
+        self._hands, self._person = [AttachedHand(points, fps) for points in HAND_POINTS], person or 1
 
     @property
     def people(self) -> int:
