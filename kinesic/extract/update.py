@@ -11,7 +11,7 @@ from pathlib import Path
 
 from kinesic.data.fingerprints import content_digests
 from kinesic.data.recipe import Recipe
-from kinesic.data.signals.reader import usual_channels
+from kinesic.data.signals.reader import Layout, usual_layout
 from kinesic.data.store import DamagedStoreError, Store
 from kinesic.data.types import Manifest, Recording
 from kinesic.data.video.frames import bytes_of
@@ -140,7 +140,7 @@ def _store_update(
         with contextlib.suppress(DamagedStoreError), Store(path) as store:
             stored, held = store.recipe, set(store.ids)
     if recipe.is_signal:
-        recipe = dataclasses.replace(recipe, channels=_channels(recipe.stream, manifest, stored, held))
+        recipe = _with_layout(recipe, manifest, stored, held)
         # The columns have changed in the very files that the store was made from, so all of it is stale.
         overwrite |= bool(stored and stored.channels and stored.channels != recipe.channels)
     else:
@@ -162,16 +162,24 @@ def _store_update(
         return update
 
 
-def _channels(
-    column: str, manifest: Manifest, stored: Recipe | None, held: set[str]
-) -> tuple[str, ...] | None:
-    """Return the names that a signal's store is to have: its own, as long as any of its rows are kept."""
+def _with_layout(recipe: Recipe, manifest: Manifest, stored: Recipe | None, held: set[str]) -> Recipe:
+    """Fill in a signal's channels and keypoints: the store's own, as long as any of its rows are kept."""
+    column = recipe.stream
     streams = {each.id: each.streams[column] for each in manifest.recordings if column in each.streams}
-    of_held = usual_channels([stream for id, stream in streams.items() if id in held])
-    if not (stored and stored.channels):  # The files that a store holds know its order best.
-        return of_held or usual_channels(list(streams.values()))
-    changed = of_held and held <= streams.keys() and set(of_held) != set(stored.channels)
-    return of_held if changed else stored.channels
+    if stored and not (stored.is_signal and recipe.options in ({}, stored.options)):
+        stored = None
+    options = stored.options if stored else recipe.options
+    # A store of ordinary signals stays one, since its rows may be from before keypoints were told apart.
+    asked = "none" if stored and not stored.keypoints else options.get("keypoints")
+    # The files that a store holds know its order best.
+    layout = usual_layout([stream for id, stream in streams.items() if id in held], asked)
+    if stored and stored.channels:
+        changed = layout.channels and held <= streams.keys() and set(layout.channels) != set(stored.channels)
+        layout = layout if changed else Layout(stored.channels, stored.keypoints)
+    elif not layout.channels:
+        layout = usual_layout(list(streams.values()), asked)
+        layout = Layout(None, stored.keypoints) if stored and stored.keypoints else layout
+    return dataclasses.replace(recipe, channels=layout.channels, keypoints=layout.keypoints, options=options)
 
 
 def share_of(recordings: Sequence[Recording], index: int, count: int) -> tuple[Recording, ...]:

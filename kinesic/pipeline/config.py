@@ -79,6 +79,7 @@ class Config:
         classes: If given, any other label is a fault, which catches misspellings.
         ignore: The classes that are no gestures, and so count for no segment score.
         modalities: Recipes by name. One without a `stream` applies to every video column.
+        keypoints: By signal column, what each of its points has, or `none`. By default, its files tell.
     """
 
     defaults: Revision = REVISION
@@ -89,6 +90,7 @@ class Config:
     classes: tuple[str, ...] | None = None
     ignore: tuple[str, ...] = (BACKGROUND,)
     modalities: dict[str, Recipe] = field(default_factory=dict)
+    keypoints: dict[str, Literal["xy", "xyz", "xyc", "xyzc", "none"]] = field(default_factory=dict)
     extract: ExtractSettings = field(default_factory=ExtractSettings)
     head: HeadSettings = field(default_factory=HeadSettings)
     train: TrainSettings = field(default_factory=TrainSettings)

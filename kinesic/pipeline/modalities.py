@@ -26,9 +26,13 @@ def recipes_for(manifest: Manifest, config: Config) -> dict[str, Recipe]:
             raise unknown(f"stream of modality {name!r}:", recipe.stream, manifest.streams)
         if recipe.view not in VIEWS and manifest.streams.get(recipe.stream) != "signal":
             raise unknown("view", recipe.view, VIEWS)
+    signals = [column for column, kind in manifest.streams.items() if kind == "signal"]
+    for column in config.keypoints.keys() - signals:
+        raise unknown("signal under keypoints:", column, signals)
     for column, kind in manifest.streams.items():
         if kind == "signal":
-            named.append((column, Recipe(stream=column, view="signal", fps="native")))
+            options = {"keypoints": config.keypoints[column]} if column in config.keypoints else {}
+            named.append((column, Recipe(stream=column, view="signal", fps="native", options=options)))
             continue
         for name, recipe in config.modalities.items():
             if recipe.stream in ("", column):

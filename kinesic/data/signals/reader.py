@@ -8,12 +8,15 @@ import zipfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 
 from kinesic.data.files import atomic_write
+from kinesic.data.keypoints.arrays import array_layout, marked_missing, report_array
+from kinesic.data.recipe import PointLayout
 from kinesic.data.signals.holes import longest_pause
-from kinesic.data.signals.tables import MAX_VALUES, in_seconds, read_signal_table, table_layout, time_unit
+from kinesic.data.tables.samples import MAX_VALUES, in_seconds, read_signal_table, table_layout, time_unit
 from kinesic.data.tables.sheets import TABLE_SUFFIXES
 from kinesic.data.types import DEFAULT_RATE, Extent, Stream
 from kinesic.errors import KinesicError, listing
@@ -28,6 +31,8 @@ MAP_FROM_BYTES = 1 << 18
 # A clock that stands still for this long, and for this many times the rest of the signal, has been reset.
 JUMP_SECONDS, JUMP_RATIO = 86_400.0, 10
 MAX_VOTING_FILES = 200
+# Telling keypoints takes a look at the values too, so fewer files vote on that.
+MAX_PEEKED_FILES = 20
 
 
 @dataclass(frozen=True)
@@ -46,13 +51,26 @@ class Signal:
     samples: np.ndarray
 
 
-def read_signal(stream: Stream, channels: Sequence[str] | None = None) -> Signal:
+@dataclass(frozen=True)
+class Layout:
+    """What the rows of a signal hold. The attributes are those of a `Recipe`."""
+
+    channels: tuple[str, ...] | None = None
+    keypoints: PointLayout | None = None
+
+
+def read_signal(
+    stream: Stream,
+    channels: Sequence[str] | None = None,
+    keypoints: PointLayout | Literal["auto"] | None = "auto",
+) -> Signal:
     """Read a signal. Gaps are filled by interpolation over time, but holes in all channels are left out.
 
     The file's own times come first, then `stream.rate`, then `DEFAULT_RATE`.
 
     Args:
         channels: The columns to take from a table that has a header, in this order.
+        keypoints: What each point is to have. With None, an array or a table is an ordinary signal.
     """
     path, lines = stream.path, None
     if path.suffix.lower() in ARRAY_SUFFIXES:
@@ -64,6 +82,8 @@ def read_signal(stream: Stream, channels: Sequence[str] | None = None) -> Signal
     if values.size > MAX_VALUES or values.size > MAX_CHANNELS * len(values):
         limits = f"{MAX_VALUES:,} values and {MAX_CHANNELS:,} channels"
         raise KinesicError(f"{path} has the shape {values.shape}, but the limits are {limits}.")
+    if keypoints and keypoints != "auto":
+        values = _as_points(path, values, keypoints)
     rate = stream.rate or DEFAULT_RATE
     if times is None:
         times, length = np.arange(len(values)) / rate, len(values) / rate
@@ -90,6 +110,16 @@ def read_signal(stream: Stream, channels: Sequence[str] | None = None) -> Signal
         _fill_gaps(path, times, values)
         times, values, samples = times[kept], values[kept], samples[kept]
     return Signal(times, values, Extent(stream.start, end, rate), samples)
+
+
+def _as_points(path: Path, values: np.ndarray, layout: PointLayout) -> np.ndarray:
+    """Check that bare numbers can be points of a layout, and give the missing ones a confidence of 0."""
+    if values[0].size % len(layout) or (values.ndim > 2 and values.shape[-1] != len(layout)):
+        raise KinesicError(
+            f"{path} has the shape {values.shape}, but frames × points × {len(layout)} ({layout}) is needed. "
+            "Save it so, or correct the setting keypoints.<stream>."
+        )
+    return marked_missing(values.reshape(len(values), -1, len(layout))) if "c" in layout else values
 
 
 def _in_holes(times: np.ndarray, values: np.ndarray) -> np.ndarray:
@@ -228,3 +258,24 @@ def usual_channels(streams: Sequence[Stream]) -> tuple[str, ...] | None:
             headers.append(signal_layout(path)[1])
     usual = statistics.multimode(frozenset(names) for names in headers if names)[:1]
     return next((tuple(names) for names in headers if frozenset(names) in usual), None)
+
+
+def usual_layout(streams: Sequence[Stream], asked: PointLayout | Literal["none"] | None = None) -> Layout:
+    """Return the layout that most of these signals have, be they keypoints or not.
+
+    Args:
+        asked: The user's word on what each point has, or that these are no keypoints.
+    """
+    if asked:
+        return Layout(usual_channels(streams), None if asked == "none" else asked)
+    paths = list(dict.fromkeys(stream.path for stream in streams))
+    arrays = []
+    for path in paths[:: len(paths) // MAX_PEEKED_FILES + 1]:
+        with contextlib.suppress(KinesicError, OSError):  # It fails by name, and alone, when it is read.
+            if path.suffix.lower() in ARRAY_SUFFIXES:
+                values = _read_arrays(path)[1]
+                arrays.append((path, values.shape, array_layout(values)))
+    keypoints = statistics.mode([layout for *_, layout in arrays] or [None])
+    if arrays:
+        report_array(*next(each for each in arrays if each[2] == keypoints))
+    return Layout(usual_channels(streams), keypoints)

@@ -202,7 +202,8 @@ def _seam(frame: Frame) -> Seam:
 
 
 def _signal(job: Job) -> Iterator[Chunk | Finished]:
-    signal = read_signal(job.stream, next(iter(job.recipes.values())).channels)
+    recipe = next(iter(job.recipes.values()))
+    signal = read_signal(job.stream, recipe.channels, recipe.keypoints)
     step = max(1, BLOCK_BYTES // signal.values[0].nbytes)
     for first in range(0, len(signal.times), step):
         block = slice(first, first + step)

@@ -1,0 +1,1 @@
+"""Keypoint streams: the files of pose tools, and arrays of points."""
