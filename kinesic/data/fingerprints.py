@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from kinesic.data.files import version_of, write_text
+from kinesic.data.keypoints.openpose import openpose_files
 from kinesic.data.types import Stream
 from kinesic.data.video.frames import files_of
 from kinesic.progress import progress
@@ -48,7 +49,7 @@ def content_digests(sources: Sequence[Path], memo: Path | None = None) -> dict[P
 
     def digest(path: Path) -> str | None:
         with contextlib.suppress(OSError):
-            return content_digest(files_of(path), known)
+            return content_digest(files_of(path) or openpose_files(path), known)
         return None
 
     paths = list(dict.fromkeys(sources))

@@ -4,6 +4,7 @@ import contextlib
 import re
 from collections import Counter
 
+from kinesic.data.keypoints.reader import is_openpose
 from kinesic.data.signals.reader import SIGNAL_SUFFIXES
 from kinesic.data.tables.numbers import PLAIN
 from kinesic.data.tables.table import Table
@@ -49,6 +50,8 @@ def stream_columns(table: Table, *, sources: bool) -> dict[str, StreamKind]:
             doubtful.append(name)
         elif kinds and (announced or 2 * kinds.total() >= len(sample)):
             found[name] = kinds.most_common(1)[0][0]
+        elif any(is_openpose(table.path.parent / cell) for cell in sample[:SAMPLE_FOLDERS]):
+            found[name] = "signal"
         elif (pathlike and announced) or absent_folders or _names_frames(table, sample, announced=announced):
             found[name] = "pictures"
         elif pathlike and not sources:

@@ -5,9 +5,13 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
+from kinesic.data.keypoints.hdf5 import holds_poses
+from kinesic.data.keypoints.openpose import FRAME_FILE
+from kinesic.data.keypoints.reader import HDF5_SUFFIXES
 from kinesic.data.manifest.columns import KINDS, suffix
 from kinesic.data.names import SPLITS, class_faults
-from kinesic.data.signals.reader import ARRAY_SUFFIXES, SIGNAL_SUFFIXES
+from kinesic.data.signals.reader import SIGNAL_SUFFIXES
+from kinesic.data.tables.sheets import TABLE_SUFFIXES
 from kinesic.data.types import UNLABELLED, Manifest, Recording, Stream, StreamKind
 from kinesic.data.video.frames import PICTURE_SUFFIXES, VIDEO_SUFFIXES, natural_key
 from kinesic.errors import KinesicError, listing, raise_faults
@@ -21,7 +25,7 @@ Parts = tuple[str, ...]
 
 
 def read_folder(folder: Path, *, labels: bool) -> Manifest:
-    """Read `[split/][class/]clip`, where a clip is a video, a folder of frames or a signal file."""
+    """Read `[split/][class/]clip`, where a clip is a video, a folder of frames or a signal."""
     kind, clips = _clips(folder)
     if clips == [()]:
         return read_sources([folder])
@@ -113,7 +117,7 @@ def _walk(folder: str, parts: Parts, above: frozenset[object], found: dict[str, 
         return
     with os.scandir(folder) as scan:
         entries = [entry for entry in scan if not entry.name.startswith((".", "__MACOSX", "~$", "@eaDir"))]
-    pictures = False
+    pictures = poses = False
     for entry in entries:
         ending = suffix(entry.name)
         if entry.is_dir():
@@ -122,7 +126,11 @@ def _walk(folder: str, parts: Parts, above: frozenset[object], found: dict[str, 
             pictures = True
         elif ending in VIDEO_SUFFIXES:
             found["videos"].append((*parts, entry.name))
+        elif ending == ".json":
+            poses = poses or bool(FRAME_FILE.fullmatch(entry.name))
+        elif ending in HDF5_SUFFIXES and not holds_poses(Path(entry.path)):
+            continue
         elif ending in SIGNAL_SUFFIXES and not entry.name.lower().startswith(("readme", "licen")):
-            found["arrays" if ending in ARRAY_SUFFIXES else "tables"].append((*parts, entry.name))
-    if pictures:
-        found["frames"].append(parts)
+            found["tables" if ending in TABLE_SUFFIXES else "arrays"].append((*parts, entry.name))
+    if pictures or poses:
+        found["frames" if pictures else "arrays"].append(parts)

@@ -1,10 +1,12 @@
 """Reads and writes manifests: the list of recordings that every command starts from."""
 
+import contextlib
 import os
 from collections.abc import Iterable
 from pathlib import Path
 
 from kinesic.data.formats.annotations import write_annotations
+from kinesic.data.keypoints.tables import table_header
 from kinesic.data.manifest.columns import KINDS, RESERVED, URL
 from kinesic.data.manifest.folders import as_text, read_folder, read_sources
 from kinesic.data.manifest.rows import RowReader
@@ -22,7 +24,7 @@ def read_manifest(*inputs: str | Path, sources: bool = True, labels: bool = True
 
     Args:
         inputs: One table; a folder that holds `data_manifest.csv` or class folders; or any number of
-            videos, arrays, folders of videos and folders of frames.
+            videos, arrays, keypoint files, folders of videos and folders of frames.
         sources: Whether the files of the streams must exist.
         labels: Whether to read labels. If not, every recording is unlabelled and the task is None.
     """
@@ -31,13 +33,24 @@ def read_manifest(*inputs: str | Path, sources: bool = True, labels: bool = True
     raise_faults("Nothing can be read from", [fault for each in inputs if (fault := _input_fault(str(each)))])
     paths = [path / MANIFEST_NAME if (path / MANIFEST_NAME).is_file() else path for path in map(Path, inputs)]
     if len(paths) > 1:
-        if tables := [path for path in paths if path.is_file() and path.suffix.lower() in TABLE_SUFFIXES]:
+        if tables := [path for path in paths if is_manifest_table(path)]:
             raise KinesicError(f"{tables[0]} is read as a manifest, so it must be the only input.")
     elif paths[0].is_dir():
         return read_folder(paths[0], labels=labels)
-    elif paths[0].suffix.lower() in TABLE_SUFFIXES or paths[0].suffix.lower() not in KINDS:
+    elif is_manifest_table(paths[0]) or paths[0].suffix.lower() not in KINDS:
         return RowReader(paths[0], sources=sources, labels=labels).read()
     return read_sources(paths)
+
+
+def is_manifest_table(path: Path) -> bool:
+    """Tell whether a path is a table of recordings, and not a pose tool's table of points."""
+    if not path.is_file() or path.suffix.lower() not in TABLE_SUFFIXES:
+        return False
+    with contextlib.suppress(KinesicError):  # Reading it as a manifest says what is wrong.
+        # A manifest may note a place or two, but most of a pose tool's columns are points.
+        if header := table_header(path):
+            return "point" not in header.roles and 2 * len(header.columns) < len(header.names)
+    return True
 
 
 def write_manifest(path: str | Path, recordings: Iterable[Recording]) -> None:

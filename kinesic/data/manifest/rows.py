@@ -5,12 +5,13 @@ import logging
 import os
 import re
 import stat
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
 from kinesic.data.formats.annotations import Annotations, gather_annotations
+from kinesic.data.keypoints.reader import can_hold_several, is_openpose
 from kinesic.data.manifest.columns import KINDS, RESERVED, URL, USUAL_STREAMS, stream_columns, suffix
 from kinesic.data.names import SPLITS, WINDOWS_DEVICE, class_faults, subject_faults
 from kinesic.data.signals.reader import lacks_times
@@ -54,6 +55,7 @@ class RowReader:
         for line, cells in self.table.records():
             self.where = file_line(path, line)
             recordings.append(self._recording(cells))
+        self._warn_of_lookalikes(recordings)
         recordings = self._with_distinct_ids(recordings)
         clip = next((each for each in recordings if each.label is not None), None)
         timed = next((each for each in recordings if each.segments is not None), None)
@@ -84,9 +86,14 @@ class RowReader:
             edge, _, unit = name.partition("_")
             if edge in ("start", "end") and unit in ("frame", "ms") and edge not in header:
                 self._fault(f"{name} cannot cut a recording. Give {edge} in seconds, or rename the column")
+
+    def _warn_of_lookalikes(self, recordings: list[Recording]) -> None:
+        path, header = self.table.path, self.table.header
+        picks = any(stream.person for each in recordings for stream in each.streams.values())
+        notes = set(self.notes) - ({"person"} if picks else set())
         for meant, names in LOOKALIKES.items():
             absent = meant not in header and (meant != "label" or "annotations" not in header)
-            if self.labels and absent and (name := next((name for name in names if name in self.notes), "")):
+            if self.labels and absent and (name := next((name for name in names if name in notes), "")):
                 log.warning("%s: the column %r is only a note. Did you mean %r?", path, name, meant)
 
     def _recording(self, cells: dict[str, str]) -> Recording:
@@ -126,14 +133,21 @@ class RowReader:
         rate = self._number(cells, column, self.table.numbers.number)
         if rate is not None and not RATE_RANGE[0] <= rate <= RATE_RANGE[1]:
             self._fault(f"{column} is {rate:g}. Give the samples per second")
-        kind = KINDS.get(suffix(cell), "pictures")
-        if kind != self.kinds[name]:
-            self._fault(f"{cell!r} is unlike the other files under {name}, which hold {self.kinds[name]}")
         path = self._path(cell, name)
         mode = self._mode(path, cell, name) if path and self.sources else 0
-        stream = Stream(Path(path), rate, start, end)
-        if kind == "pictures":
-            person = cells.get("person", "")  # A name means nothing in a video.
+        stream, person = Stream(Path(path), rate, start, end), cells.get("person", "")
+        kind = KINDS.get(suffix(cell))
+        if (
+            not kind
+            and self.kinds[name] == "signal"
+            and (not stream.path.exists() or is_openpose(stream.path))
+        ):
+            kind = "signal"
+        if (kind := kind or "pictures") != self.kinds[name]:
+            self._fault(f"{cell!r} is unlike the other files under {name}, which hold {self.kinds[name]}")
+        if kind == "signal" and person and can_hold_several(stream.path):
+            stream = replace(stream, person=person)
+        elif kind == "pictures":  # A name means nothing in a video.
             number = str(int(person)) if person.isdecimal() and int(person) else None
             stream = replace(stream, crop=self._crop(cells.get("crop", "")), person=number)
         timed = self.needs_clock or start or end is not None
@@ -177,14 +191,19 @@ class RowReader:
         return replace(recording, segments=segments, annotations=file, unit=unit, segment_lines=found.lines)
 
     def _with_distinct_ids(self, recordings: list[Recording]) -> list[Recording]:
-        """Tell parts of one file apart by their ranges, and report the ids that still repeat."""
+        """Tell parts of one file apart by their ranges and people, and report the ids that still repeat."""
         counts = Counter(each.id for each in recordings)
+        people: dict[str, set[str]] = defaultdict(set)
+        for each in recordings:
+            people[each.id].add(_person(each))
         seen: dict[str, str] = {}
         distinct = []
         for each, typed in zip(recordings, self.table.column("id"), strict=True):
+            who = f"#{_person(each)}" if len(people[each.id]) > 1 and not typed else ""
             if counts[each.id] > 1 and not typed and each.streams and each.span:
                 start, end = ("" if time is None else f"{time:.12g}" for time in each.span)
                 each = replace(each, id=f"{each.id}@{start}-{end}")
+            each = replace(each, id=each.id + who) if who else each
             if each.id and seen.setdefault(each.id, each.where) != each.where:
                 self.faults.append(f"{each.where}: the id {each.id!r} is already used ({seen[each.id]})")
             distinct.append(each)
@@ -221,3 +240,7 @@ class RowReader:
 
     def _fault(self, text: str) -> None:
         self.faults.append(f"{self.where}: {text}")
+
+
+def _person(recording: Recording) -> str:
+    return next((stream.person for stream in recording.streams.values() if stream.person), "")

@@ -14,6 +14,13 @@ import numpy as np
 
 from kinesic.data.files import atomic_write
 from kinesic.data.keypoints.arrays import array_layout, marked_missing, report_array
+from kinesic.data.keypoints.reader import (
+    KEYPOINT_SUFFIXES,
+    read_detections,
+    states_times,
+    track_of,
+    usual_points,
+)
 from kinesic.data.recipe import PointLayout
 from kinesic.data.signals.holes import longest_pause
 from kinesic.data.tables.samples import MAX_VALUES, in_seconds, read_signal_table, table_layout, time_unit
@@ -24,7 +31,7 @@ from kinesic.errors import KinesicError, listing
 log = logging.getLogger(__name__)
 
 ARRAY_SUFFIXES = frozenset({".npy", ".npz"})
-SIGNAL_SUFFIXES = ARRAY_SUFFIXES | TABLE_SUFFIXES
+SIGNAL_SUFFIXES = ARRAY_SUFFIXES | TABLE_SUFFIXES | KEYPOINT_SUFFIXES
 MAX_CHANNELS = 1_000_000
 # Below this size, reading a file costs less than mapping it.
 MAP_FROM_BYTES = 1 << 18
@@ -40,9 +47,9 @@ class Signal:
     """The wanted part of a signal file.
 
     Attributes:
-        times: float64, strictly rising, in seconds from the file's first sample.
+        times: float64, strictly rising, in seconds from the file's first sample, or from frame 0 of keypoints.
         values: float32, time × channel.
-        samples: The index of each row among the file's samples.
+        samples: The index of each row among the file's samples, or the number of its frame.
     """
 
     times: np.ndarray
@@ -72,9 +79,15 @@ def read_signal(
         channels: The columns to take from a table that has a header, in this order.
         keypoints: What each point is to have. With None, an array or a table is an ordinary signal.
     """
-    path, lines = stream.path, None
-    if path.suffix.lower() in ARRAY_SUFFIXES:
+    path, lines, frames, rate = stream.path, None, None, stream.rate or DEFAULT_RATE
+    layout = None if keypoints == "auto" else keypoints
+    plain = path.suffix.lower() in TABLE_SUFFIXES and not keypoints
+    if not plain and (found := read_detections(path)):
+        frames, values, times, stated = track_of(stream, found, channels, layout)
+        rate, layout = stated or rate, None
+    elif path.suffix.lower() in ARRAY_SUFFIXES:
         times, values = _read_arrays(path)
+        layout = array_layout(values) if keypoints == "auto" else layout
     else:
         times, values, lines = read_signal_table(path, channels)
     if not values.size:
@@ -82,13 +95,14 @@ def read_signal(
     if values.size > MAX_VALUES or values.size > MAX_CHANNELS * len(values):
         limits = f"{MAX_VALUES:,} values and {MAX_CHANNELS:,} channels"
         raise KinesicError(f"{path} has the shape {values.shape}, but the limits are {limits}.")
-    if keypoints and keypoints != "auto":
-        values = _as_points(path, values, keypoints)
-    rate = stream.rate or DEFAULT_RATE
+    if layout:
+        values = _as_points(path, values, layout)
     if times is None:
-        times, length = np.arange(len(values)) / rate, len(values) / rate
+        frames = np.arange(len(values)) if frames is None else frames
+        times, length = frames / rate, float(frames[-1] + 1) / rate
     else:
         times, values = _rising(path, times, values, lines)
+        frames = frames if frames is not None and len(frames) == len(times) else np.arange(len(times))
         intervals = np.diff(times)
         rate = 1 / float(intervals[intervals <= longest_pause(times)].mean()) if len(intervals) else rate
         length = float(times[-1]) + 1 / rate
@@ -97,14 +111,14 @@ def read_signal(
     end = length if stream.end is None else min(stream.end, length)
     first, stop = np.searchsorted(times, (stream.start - 1e-9, end - 1e-9))
     if first == stop:  # The range falls between two samples, so the one before it holds.
-        if first < len(times) and times[first] - times[first - 1] > longest_pause(times):
+        if times[0] >= end or (first < len(times) and times[first] - times[first - 1] > longest_pause(times)):
             span = f"from {stream.start:g} s to {end:g} s"
             raise KinesicError(f"{path} has no samples {span}. Correct the range.")
         first, stop = max(first - 1, 0), max(first, 1)
     times = np.maximum(times[first:stop], stream.start)
     with np.errstate(over="ignore"):
         values = np.array(values[first:stop], np.float32, order="C").reshape(len(times), -1)
-    samples = np.arange(first, stop)
+    samples = frames[first:stop]
     if not np.isfinite(values).all():
         kept = ~_in_holes(times, values)
         _fill_gaps(path, times, values)
@@ -149,7 +163,8 @@ def write_array(path: Path, values: np.ndarray) -> Path:
 def lacks_times(path: Path) -> bool:
     """Tell whether a signal file needs to be given a rate."""
     try:
-        return not signal_layout(path)[0]
+        timed = states_times(path)
+        return not (signal_layout(path)[0] if timed is None else timed)
     except KinesicError:  # A damaged signal fails by name, and alone, when it is read.
         return False
 
@@ -266,16 +281,22 @@ def usual_layout(streams: Sequence[Stream], asked: PointLayout | Literal["none"]
     Args:
         asked: The user's word on what each point has, or that these are no keypoints.
     """
-    if asked:
-        return Layout(usual_channels(streams), None if asked == "none" else asked)
     paths = list(dict.fromkeys(stream.path for stream in streams))
-    arrays = []
-    for path in paths[:: len(paths) // MAX_PEEKED_FILES + 1]:
+    peeked = paths[:: len(paths) // MAX_PEEKED_FILES + 1] if asked != "none" else []
+    files, arrays, tables = [], [], 0
+    for path in peeked:
         with contextlib.suppress(KinesicError, OSError):  # It fails by name, and alone, when it is read.
-            if path.suffix.lower() in ARRAY_SUFFIXES:
+            if found := read_detections(path, peek=True):
+                files.append(found)
+            elif path.suffix.lower() not in ARRAY_SUFFIXES:
+                tables += 1
+            elif not asked:
                 values = _read_arrays(path)[1]
                 arrays.append((path, values.shape, array_layout(values)))
-    keypoints = statistics.mode([layout for *_, layout in arrays] or [None])
-    if arrays:
+    if files and len(files) >= tables:
+        return Layout(*usual_points(files, None if asked == "none" else asked))
+    keypoints = None if asked == "none" else asked
+    if arrays and not tables:
+        keypoints = statistics.mode(layout for *_, layout in arrays)
         report_array(*next(each for each in arrays if each[2] == keypoints))
     return Layout(usual_channels(streams), keypoints)

@@ -74,7 +74,7 @@ def read_signal_table(
     The values are time × channel, with NaN in the gaps. Under a header, they are `channels` in that order.
     """
     with _open_samples(path) as (names, numbers, rows):
-        table, lines = _parse(path, rows, names, numbers)
+        table, lines = parse_samples(path, rows, names, numbers)
     clock, times = _time_column(names), None
     if clock is not None:
         column = sum(map(bool, names[:clock]))
@@ -179,9 +179,14 @@ def _numbers_columns(row: list[str], below: list[list[str]]) -> bool:
     return len(row) > 2 and row in counts and fractional
 
 
+def is_number(cell: str) -> bool:
+    """Tell whether a cell looks like a number or a time."""
+    return bool(_NUMERIC.fullmatch(cell))
+
+
 def _is_sample(cells: list[str]) -> bool:
     """Tell numbers from a title or a header: at least half of a sample's filled cells are numbers."""
-    numeric = [bool(_NUMERIC.fullmatch(cell)) for cell in cells if cell.lower() not in GAPS]
+    numeric = [is_number(cell) for cell in cells if cell.lower() not in GAPS]
     return 2 * sum(numeric) + (numeric[:1] == [True]) > len(numeric)
 
 
@@ -199,7 +204,7 @@ def _comma_float(cell: str) -> float:
     return float(cell.replace(".", "?").replace(",", "."))
 
 
-def _parse(
+def parse_samples(
     path: Path, rows: Iterator[Row], names: list[str], numbers: Numbers
 ) -> tuple[np.ndarray, np.ndarray]:
     """Parse the named columns, trying `float` on a whole row before the slow and thorough way."""

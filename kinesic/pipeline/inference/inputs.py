@@ -6,10 +6,9 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from kinesic.data.manifest.columns import RESERVED, USUAL_STREAMS
-from kinesic.data.manifest.reader import read_manifest
+from kinesic.data.manifest.reader import is_manifest_table, read_manifest
 from kinesic.data.runs.records import Run
 from kinesic.data.signals.reader import lacks_times
-from kinesic.data.tables.sheets import TABLE_SUFFIXES
 from kinesic.data.tables.table import read_table
 from kinesic.data.types import DEFAULT_RATE, Manifest, Stream, StreamKind
 from kinesic.errors import KinesicError, listing
@@ -46,7 +45,7 @@ def read_inputs(
         trained_rate: Gives what that was for a stream in training, if the run knows.
     """
     manifest, wanted = read_manifest(*inputs, labels=False), columns_of(run)
-    if not _is_table(manifest) and len(manifest.streams) == 1:
+    if not is_manifest_table(manifest.path) and len(manifest.streams) == 1:
         manifest = _renamed(manifest, run, rate, trained_rate)
     elif rate:
         raise KinesicError(f"--rate is for bare files. In {manifest.path}, use a <stream>_rate column.")
@@ -67,10 +66,6 @@ def read_inputs(
         if ids := [each.id for each in usable if column not in each.streams]:
             log.warning("The run also reads %s, which is missing from %s.", column, listing(ids, limit=3))
     return manifest
-
-
-def _is_table(manifest: Manifest) -> bool:
-    return manifest.path.is_file() and manifest.path.suffix.lower() in TABLE_SUFFIXES
 
 
 def _renamed(manifest: Manifest, run: Run, rate: float | None, trained_rate: RateOf) -> Manifest:
@@ -103,6 +98,10 @@ def input_files(manifest: Manifest) -> Iterator[Path]:
     yield manifest.path
     for path in (stream.path for each in manifest.recordings for stream in each.streams.values()):
         yield from path.iterdir() if path.is_dir() else [path]
-    table = read_table(manifest.path, expect={*RESERVED, *USUAL_STREAMS}) if _is_table(manifest) else None
+    table = (
+        read_table(manifest.path, expect={*RESERVED, *USUAL_STREAMS})
+        if is_manifest_table(manifest.path)
+        else None
+    )
     if table and "annotations" in table.header:
         yield from (manifest.path.parent / cell.replace("\\", "/") for cell in table.column("annotations"))

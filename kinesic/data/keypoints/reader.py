@@ -1,0 +1,184 @@
+"""Reads any pose tool's file as one individual's points, frame by frame."""
+
+import contextlib
+import pickle
+import statistics
+import struct
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple, cast
+
+import numpy as np
+
+from kinesic.data.keypoints.arrays import marked_missing
+from kinesic.data.keypoints.detections import Detections, blank
+from kinesic.data.keypoints.hdf5 import read_hdf5
+from kinesic.data.keypoints.individuals import pick
+from kinesic.data.keypoints.openpose import openpose_files, read_openpose
+from kinesic.data.keypoints.pose_format import read_pose
+from kinesic.data.keypoints.tables import read_table_points, table_header
+from kinesic.data.recipe import PointLayout
+from kinesic.data.tables.samples import in_seconds
+from kinesic.data.tables.sheets import TABLE_SUFFIXES
+from kinesic.data.tables.table import column_name
+from kinesic.data.types import Stream
+from kinesic.data.video.frames import frame_files
+from kinesic.errors import KinesicError, listing
+
+HDF5_SUFFIXES = frozenset({".h5", ".hdf5", ".slp"})
+KEYPOINT_SUFFIXES = HDF5_SUFFIXES | {".pose"}
+READERS = {
+    **dict.fromkeys(TABLE_SUFFIXES, read_table_points),
+    **dict.fromkeys(HDF5_SUFFIXES, read_hdf5),
+    ".pose": read_pose,
+}
+_DAMAGE = (
+    ValueError,
+    LookupError,
+    TypeError,
+    AttributeError,
+    ArithmeticError,
+    EOFError,
+    struct.error,
+    pickle.PickleError,
+)
+
+
+class Track(NamedTuple):
+    """One individual, in every frame that the file lists.
+
+    Attributes:
+        frames: Strictly rising.
+        values: (frames, channels).
+        times: In seconds from frame 0, if the file's time column is the clock.
+        rate: Frames per second, if the file states them.
+    """
+
+    frames: np.ndarray
+    values: np.ndarray
+    times: np.ndarray | None
+    rate: float | None
+
+
+def is_openpose(path: Path) -> bool:
+    """Tell whether a path is a folder of OpenPose's files. One that holds pictures too is a folder of frames."""
+    with contextlib.suppress(OSError, ValueError):
+        return bool(openpose_files(path)) and not frame_files(path)
+    return False
+
+
+def can_hold_several(path: Path) -> bool:
+    """Tell whether a signal is of a kind that has room for several individuals."""
+    with contextlib.suppress(KinesicError):  # A damaged file fails by name, and alone, when it is read.
+        if path.suffix.lower() in TABLE_SUFFIXES:
+            header = table_header(path)
+            if header is None or any(each.individual for each in header.columns.values()):
+                return header is not None
+            if "individual" in header.roles:
+                return True
+            found = read_detections(path, peek=True)
+            return found is not None and len(np.unique(found.frames)) < len(found.frames)
+        if path.suffix.lower() in (".h5", ".hdf5") and (found := read_detections(path, peek=True)):
+            return found.tracks is not None or len(found.frames) > 1
+    return path.suffix.lower() in KEYPOINT_SUFFIXES or path.is_dir()
+
+
+def states_times(path: Path) -> bool | None:
+    """Tell whether a pose tool's file has a clock or a rate of its own. Give None for any other signal."""
+    if path.suffix.lower() in TABLE_SUFFIXES:
+        return "time" in header.roles if (header := table_header(path)) else None
+    if path.suffix.lower() == ".pose" and (found := read_detections(path, peek=True)):
+        return found.rate is not None
+    return False if path.suffix.lower() in HDF5_SUFFIXES or path.is_dir() else None
+
+
+def read_detections(path: Path, *, peek: bool = False) -> Detections | None:
+    """Read a pose tool's file, or return None for an array or another table.
+
+    Args:
+        peek: Read only enough to know its points.
+    """
+    reader = read_openpose if path.is_dir() else READERS.get(path.suffix.lower())
+    try:
+        with np.errstate(over="ignore"):
+            found = reader(path, peek=peek) if reader else None
+        if found and found.values.shape[1] != len(found.points):
+            raise ValueError("its names do not fit its points")
+    except (OSError, *_DAMAGE) as error:
+        raise KinesicError(
+            f"{path} cannot be read as keypoints ({error}). Export it again, or as CSV."
+        ) from None
+    return found
+
+
+def usual_points(
+    files: Sequence[Detections], layout: PointLayout | None = None
+) -> tuple[tuple[str, ...] | None, PointLayout]:
+    """Return the channels that suit most of these files, and what each point has."""
+    files = [each for each in files if each.points] or files
+    axes = statistics.mode(map(_axes, files))
+    names = [_names(each) for each in files if _axes(each) == axes]
+    if any(each.sparse for each in files):
+        points = list(dict.fromkeys(name for own in sorted(names, key=len, reverse=True) for name in own))
+    else:
+        usual = statistics.mode(map(frozenset, names))
+        points = next(own for own in names if frozenset(own) == usual)
+    layout = layout or cast(PointLayout, axes + "c" * any(each.scored for each in files))
+    return tuple(f"{point}.{_spelt(axis)}" for point in points for axis in layout) or None, layout
+
+
+def track_of(
+    stream: Stream, found: Detections, channels: Sequence[str] | None, layout: PointLayout | None
+) -> Track:
+    """Return the stream's person, with the points of `channels` in that order. By default, the file's own."""
+    path, names = stream.path, _names(found)
+    own_channels, layout = usual_points([found], layout)
+    wanted = list(dict.fromkeys(name.rpartition(".")[0] for name in channels or own_channels or ()))
+    if not wanted or not len(found.frames):
+        raise KinesicError(f"{path} holds no points: nobody was found in any frame.")
+    lacking = set(wanted) - set(names)
+    if len(set(names)) < len(names) or (lacking and names and not (found.sparse and lacking < set(wanted))):
+        raise KinesicError(
+            f"{path} has the points {listing(names)}, but {listing(wanted)} are needed, each once, in any "
+            "order. Rename them, or give files of another skeleton a column of their own."
+        )
+    if "z" in layout and "z" not in _axes(found):
+        raise KinesicError(
+            f"{path} has points in two dimensions, but three are needed, as in the other files."
+        )
+    values = marked_missing(found.values)
+    if np.isinf(values).any():
+        frame = found.frames[np.isinf(values).any(axis=(1, 2)).argmax()]
+        raise KinesicError(f"{path}: a value is infinite in frame {frame}. Write NaN for a missing point.")
+    rows = pick(path, found, values, stream.person)
+    frames, firsts = np.unique(found.frames, return_index=True)
+    if len(twice := np.flatnonzero(np.diff(found.frames[rows]) == 0)):
+        frame = found.frames[rows[twice[0]]]
+        raise KinesicError(f"{path} has one individual twice in frame {frame}. Correct its track or frame.")
+    points = blank(path, len(frames), len(wanted), values.shape[2])
+    places = {name: index for index, name in enumerate(names)}
+    present = [index for index, name in enumerate(wanted) if name in places]
+    taken = values[np.ix_(rows, [places[wanted[index]] for index in present])]
+    points[np.ix_(np.searchsorted(frames, found.frames[rows]), present)] = taken
+    points = marked_missing(points)
+    if "c" not in layout:  # Only a gap can then mark a missing point.
+        points[points[..., -1] == 0] = np.nan
+    points = points[..., [-1 if axis == "c" else "xyz".index(axis) for axis in layout]]
+    times = None
+    if found.clock and not (found.numbered and stream.rate):
+        times = in_seconds(path, found.clock[0], found.clock[1][firsts])
+        if len(frames) > 1:  # The frames before the first took time too.
+            times += frames[0] * times[-1] / (frames[-1] - frames[0])
+    return Track(frames, points.reshape(len(frames), -1), times, found.rate)
+
+
+def _names(found: Detections) -> list[str]:
+    return [column_name(point) for point in found.points]
+
+
+def _axes(found: Detections) -> str:
+    return "xyz"[: found.values.shape[2] - 1]
+
+
+def _spelt(axis: str) -> str:
+    return "confidence" if axis == "c" else axis
