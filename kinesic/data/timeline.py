@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from kinesic.data.keypoints.reader import is_openpose
 from kinesic.data.signals.reader import read_signal
 from kinesic.data.store import Store
 from kinesic.data.types import DEFAULT_RATE, ROUNDING_SECONDS, UNLABELLED, Extent, Recording, Segment, Stream
@@ -33,7 +34,8 @@ class Timeline:
     @classmethod
     def of_source(cls, stream: Stream) -> "Timeline":
         """Read a stream through."""
-        if not stream.path.is_dir() and stream.path.suffix.lower() not in VIDEO_SUFFIXES | PICTURE_SUFFIXES:
+        pictures = stream.path.is_dir() or stream.path.suffix.lower() in VIDEO_SUFFIXES | PICTURE_SUFFIXES
+        if not pictures or is_openpose(stream.path):
             return cls(read_signal(stream).extent)
         video = open_video(stream)
         try:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from kinesic.data.fingerprints import content_digests
 from kinesic.data.recipe import Recipe
-from kinesic.data.signals.reader import Layout, usual_layout
+from kinesic.data.signals.layout import Layout, usual_layout
 from kinesic.data.store import DamagedStoreError, Store
 from kinesic.data.types import Manifest, Recording
 from kinesic.data.video.frames import bytes_of
@@ -172,7 +172,7 @@ def _with_layout(recipe: Recipe, manifest: Manifest, stored: Recipe | None, held
         stored = None
     options = stored.options if stored else recipe.options
     # A store of ordinary signals stays one, since its rows may be from before keypoints were told apart.
-    asked = "none" if stored and not stored.keypoints else options.get("keypoints")
+    asked = (stored.keypoints or "none") if stored else options.get("keypoints")
     # The files that a store holds know its order best.
     layout = usual_layout([stream for id, stream in streams.items() if id in held], asked)
     if stored and stored.channels:

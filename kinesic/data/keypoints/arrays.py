@@ -1,11 +1,15 @@
-"""Tells from its shape and values whether an array holds keypoints."""
+"""Tells from its shape and values whether an array holds keypoints, and marks the missing ones."""
 
+import logging
 from pathlib import Path
 
 import numpy as np
 
 from kinesic.data.recipe import PointLayout
+from kinesic.errors import KinesicError
 from kinesic.guesses import report_guess
+
+log = logging.getLogger(__name__)
 
 # Fewer triples than this are likelier an accelerometer, a gyroscope and a magnetometer than a body.
 MIN_TRIPLES = 4
@@ -13,6 +17,7 @@ MAX_ARRAY_POINTS = 1000
 # The peaks of heat maps can be a little over 1.
 MAX_CONFIDENCE = 1.25
 MIN_PIXELS = 20
+HAND_POINTS = 21
 
 
 def array_layout(values: np.ndarray) -> PointLayout | None:
@@ -44,9 +49,57 @@ def report_array(path: Path, shape: tuple[int, ...], layout: PointLayout | None)
         report_guess(path, "the array is taken for sensors. If it holds points, set keypoints.<stream>=xyz")
 
 
+def with_confidence(layout: PointLayout) -> PointLayout:
+    """Return the layout that has the same coordinates, and a confidence."""
+    return "xyzc" if "z" in layout else "xyc"
+
+
+def unplaced(coordinates: np.ndarray) -> np.ndarray:
+    """Tell which of (frames, points, 2 or 3) are NaN, or zeros in its place. One alone may be an origin."""
+    zeros = (coordinates == 0).all(axis=2)
+    return np.isnan(coordinates).any(axis=2) | (zeros & (zeros.sum(axis=1, keepdims=True) > 1))
+
+
+def undo_placeholders(points: np.ndarray) -> None:
+    """Mend two habits of MediaPipe's users: zeros for points not found, and a visibility never set."""
+    points[missing := unplaced(points[..., :-1])] = np.nan
+    placed = ~missing.all(axis=0)
+    unset = placed & (missing | (points[..., -1] == 0)).all(axis=0)
+    if unset.sum() >= min(HAND_POINTS, placed.sum()):  # Fewer are only out of sight.
+        points[:, unset, -1] = 1
+
+
+def as_points(path: Path, values: np.ndarray, layout: PointLayout) -> np.ndarray:
+    """Return bare numbers as marked points of a layout, adding a confidence if they have none."""
+    axes = len(layout.removesuffix("c"))
+    size = values.shape[-1] if values.ndim > 2 else len(layout)
+    if size not in (axes, len(layout)) or values[0].size % size:
+        raise KinesicError(
+            f"{path} has the shape {values.shape}, but frames × points × {len(layout)} ({layout}) is needed. "
+            "Save it so, or correct the setting keypoints.<stream>."
+        )
+    points = np.ones((len(values), values[0].size // size, axes + 1))
+    points[..., :size] = values.reshape(len(values), -1, size)
+    undo_placeholders(points)
+    return marked_missing(points)
+
+
 def marked_missing(points: np.ndarray) -> np.ndarray:
     """Return (..., coordinates and confidence) in float32, with zeros for each point that was not found."""
     with np.errstate(over="ignore"):
         points = np.array(points, np.float32)
-    points[np.isnan(points).any(axis=-1) | (points[..., -1] < 0)] = 0
+    points[np.isnan(points).any(axis=-1) | (points[..., -1] <= 0)] = 0
     return points
+
+
+def in_layout(path: Path, points: np.ndarray, layout: PointLayout) -> np.ndarray:
+    """Turn marked points into (frames, channels). Without a confidence, a missing point becomes a gap."""
+    if "c" not in layout and (missing := points[..., -1] == 0).any():
+        log.warning(
+            "%s has missing points, which are interpolated because its stream has no confidence. "
+            "To keep them missing, extract into a new folder with keypoints.<stream>=%sc.",
+            path,
+            layout,
+        )
+        points[missing] = np.nan
+    return points[..., [-1 if axis == "c" else "xyz".index(axis) for axis in layout]].reshape(len(points), -1)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -13,6 +13,7 @@ from kinesic.errors import KinesicError
 
 UNTRACKED = -1
 CONFIDENCE_NAMES = ("likelihood", "score", "confidence", "conf", "visibility", "vis", "prob", "v", "c", "p")
+LABELLED_PICTURES = "holds DeepLabCut's training pictures. Give the file that it wrote for the video."
 
 
 class Column(NamedTuple):
@@ -31,11 +32,12 @@ class Detections:
         frames: (n,) the frame of each.
         values: (n, points, 3 or 4) coordinates and then a confidence, with NaN for a point not found.
         tracks: (n,) the index of each in `individuals`, or `UNTRACKED`. None if all are untracked.
-        scored: Whether the confidences tell anything that the coordinates do not.
+        scored: Whether the file has confidences or missing points.
         sparse: Whether the file leaves out the points that were never found.
         rate: Frames per second, if the file states them.
         clock: The name and the (n,) values of a time column.
         numbered: Whether the file gives the frames' numbers.
+        solo: Whether the file has no way to name an individual, as with one that was made for each person.
     """
 
     points: Sequence[str]
@@ -48,21 +50,17 @@ class Detections:
     rate: float | None = None
     clock: tuple[str, np.ndarray] | None = None
     numbered: bool = True
+    solo: bool = False
 
     @classmethod
     def of_tracks(
-        cls,
-        points: Sequence[str],
-        frames: np.ndarray,
-        values: np.ndarray,
-        individuals: Sequence[str],
-        scored: bool = True,
+        cls, points: Sequence[str], frames: np.ndarray, values: np.ndarray, individuals: Sequence[str]
     ) -> Self:
         """Take (frames, individuals, points, values). Without names, the individuals are untracked."""
         count = values.shape[1]
         tracks = np.tile(np.arange(count), len(frames)) if any(individuals) else None
         flat = values.reshape(len(frames) * count, *values.shape[2:])
-        return cls(points, frames.repeat(count), flat, tracks, individuals, scored)
+        return cls(points, frames.repeat(count), flat, tracks, individuals)
 
     @classmethod
     def of_columns(cls, path: Path, columns: Sequence[Column], frames: np.ndarray, table: np.ndarray) -> Self:
@@ -83,8 +81,9 @@ class Detections:
             if individual in individuals:
                 values[:, individuals[individual], points[point], axes.index(axis)] = table[:, index]
         values[np.isnan(values[..., -1]), -1] = 1  # A point that was placed by hand has no score.
-        scored = any(each.axis == "c" for each in kept)
-        return cls.of_tracks(list(points), frames, values, list(individuals), scored)
+        scored = any(each.axis == "c" for each in kept) or bool(np.isnan(values).any())
+        found = cls.of_tracks(list(points), frames, values, list(individuals))
+        return replace(found, scored=scored, solo=not any(individuals))
 
 
 def axis_of(name: str) -> str | None:

@@ -10,12 +10,21 @@ from typing import Any, NoReturn
 import h5py
 import numpy as np
 
-from kinesic.data.keypoints.detections import Column, Detections, axis_of, blank, check_size
+from kinesic.data.keypoints.detections import (
+    LABELLED_PICTURES,
+    Column,
+    Detections,
+    axis_of,
+    blank,
+    check_size,
+)
 from kinesic.errors import KinesicError
 from kinesic.guesses import report_guess
 
 SLEAP_AXES = ("track", "xy", "node", "frame")
 SLEAP_PREDICTED = 1
+# The index, the columns' labels and the values.
+DataFrame = tuple[np.ndarray, list[Any], np.ndarray]
 
 
 class _PlainUnpickler(pickle.Unpickler):
@@ -28,7 +37,7 @@ class _PlainUnpickler(pickle.Unpickler):
 
 
 def holds_poses(path: Path) -> bool:
-    """Tell a pose tool's file from other HDF5 files, such as stores. A damaged one counts, and fails later."""
+    """Tell a pose tool's file from other HDF5 files, such as stores. A damaged one counts, to fail later."""
     with contextlib.suppress(OSError), h5py.File(path) as file:
         return "node_names" in file or "pred_points" in file or _data_frame(file) is not None
     return True
@@ -61,33 +70,38 @@ def _texts(data: h5py.Dataset) -> list[str]:
     return [text.decode() for text in data[:]]
 
 
+def _table_frame(path: Path, group: h5py.Group, rows: slice) -> DataFrame:
+    table, attributes = _read(path, group["table"], rows), group["table"].attrs
+    blocks = [name for name in table.dtype.names or () if name.startswith("values_block")]
+    labels = []
+    for key in (f"{name}_kind" for name in blocks if f"{name}_kind" in attributes):
+        labels += _PlainUnpickler(io.BytesIO(attributes[key]), encoding="utf-8").load()
+    return table["index"], labels, np.hstack([table[name] for name in blocks])
+
+
+def _fixed_frame(path: Path, group: h5py.Group, rows: slice) -> DataFrame:
+    blocks = [f"block{index}" for index in range(group.attrs["nblocks"])]
+    labels: list[Any] = []
+    for block in blocks:
+        levels = []
+        for level in range(group.attrs[f"{block}_items_nlevels"]):
+            names = _texts(group[f"{block}_items_level{level}"])
+            levels.append([names[code] for code in group[f"{block}_items_label{level}"]])
+        labels += zip(*levels, strict=True)
+    index = _read(path, group["axis1"], rows) if "axis1" in group else np.array(["several levels"])
+    return index, labels, np.hstack([_read(path, group[f"{block}_values"], rows) for block in blocks])
+
+
 def _deeplabcut(path: Path, group: h5py.Group, rows: slice) -> Detections:
     """Read a pandas data frame, in its table format or its fixed one. Each has a block for each dtype."""
-    labels: list[Any] = []
-    if "table" in group:
-        table, attributes = _read(path, group["table"], rows), group["table"].attrs
-        fields = [name for name in table.dtype.names or () if name.startswith("values_block")]
-        frames, blocks = table["index"], [table[name] for name in fields]
-        for key in (f"{name}_kind" for name in fields if f"{name}_kind" in attributes):
-            labels += _PlainUnpickler(io.BytesIO(attributes[key]), encoding="utf-8").load()
-    else:
-        frames, blocks = _read(path, group["axis1"], rows), []
-        for block in (f"block{index}" for index in range(group.attrs["nblocks"])):
-            blocks.append(_read(path, group[f"{block}_values"], rows))
-            levels = [
-                np.array(_texts(group[f"{block}_items_level{level}"]))[
-                    group[f"{block}_items_label{level}"][:]
-                ]
-                for level in range(group.attrs[f"{block}_items_nlevels"])
-            ]
-            labels += zip(*(level.tolist() for level in levels), strict=True)
-    values = np.hstack(blocks)
+    frames, labels, values = (_table_frame if "table" in group else _fixed_frame)(path, group, rows)
+    if frames.dtype.kind in "SU":
+        raise KinesicError(f"{path} {LABELLED_PICTURES}")
     if not labels and not values.shape[1] % 3:
         report_guess(path, "columns without names are taken for each point's x, y and likelihood")
         labels = [(point, axis) for point in range(values.shape[1] // 3) for axis in "xyc"]
-    if len(labels) != values.shape[1] or not all(
-        isinstance(each, tuple) and axis_of(each[-1]) for each in labels
-    ):
+    named = all(isinstance(each, tuple) and axis_of(each[-1]) for each in labels)
+    if not named or len(labels) != values.shape[1]:
         raise ValueError("its columns are not body parts with x, y and likelihood")
     columns = [
         Column(str(each[1]) if len(each) > 3 else "", str(each[-2]), axis_of(each[-1]) or "")
@@ -128,7 +142,9 @@ def _sleap_project(path: Path, file: h5py.File, rows: slice) -> Detections:
         ]
         scores = np.nan_to_num(found["score"], nan=1) if name == "pred_points" else 1
         values[own] = np.stack([found["x"], found["y"], scores * found["visible"]], axis=2)
-    if file["metadata"].attrs["format_id"] < 1.1:  # Until then, 0 was a pixel's corner and not its centre.
+    if (
+        file["metadata"].attrs.get("format_id", 1) < 1.1
+    ):  # Until then, 0 was a pixel's corner, not its centre.
         values[..., :2] -= 0.5
     numbers = frames["frame_idx"][instances["frame_id"]].astype(np.int64)
     names = [json.loads(track)[1] for track in file["tracks_json"]]

@@ -21,14 +21,17 @@ ROLES = {
     "part": (r"handedness|hand_(label|type|side)", r"hand|side|part|(landmark_)?type", rf"hand{_NUMBER}"),
     "point": (rf"{_POINT}_name", rf"{_POINT}{_NUMBER}", r"name|id|idx|index"),
 }
-_ABOUT_THE_FRAME = re.compile(
-    r"|unnamed_0|id|index|row_id|labels?|class|subject|fps|video(_.*)?|.*(width|height|presence|score|detected)"
+# Columns that describe a frame, and measure no movement.
+_NOTE = re.compile(
+    r"|unnamed_0|row_id|labels?|class|subject|fps|video(_.*)?|.*(width|height|presence|score|detected)|"
+    + "|".join(each for patterns in ROLES.values() for each in patterns)
 )
-# Vectors that are not places. A single letter abbreviates one, as in a_x and g_x.
+# Vectors that are not places, and the letters that abbreviate them, as in a_x and g_x.
 _SENSOR = re.compile(
     r"(.*_)?([a-z]*acc(el[a-z]*)?|gyr[a-z]*|mag(n[a-z]*)?|grav[a-z]*|imu|sensor|quat[a-z]*|euler|orient[a-z]*"
-    r"|rot(ation[a-z]*)?|ang(le|ular)?|[a-z]*vel(ocity)?|force|torque|moment|gaze)\d*(_.*)?|[agm]\d*"
+    r"|rot(ation[a-z]*)?|ang(le|ular)?|(lin|ang)?vel|[a-z]*velocity|force|torque|moment|gaze)\d*(_.*)?"
 )
+_ABBREVIATION = re.compile(r"[a-z]|[agm]\d+")
 _VALUE = "|".join(("x", "y", "z", *CONFIDENCE_NAMES))
 _POINT_FIRST = re.compile(rf"(?P<point>.+?)(?:[_-]|(?<=\d))(?P<axis>{_VALUE})")
 _AXIS_FIRST = re.compile(rf"(?P<axis>{_VALUE})(?:_|(?=\d))(?P<point>.+)")
@@ -55,7 +58,7 @@ class Header:
     native: bool = False
 
 
-def deeplabcut_header(rows: list[list[str]]) -> Header | None:
+def deeplabcut_header(rows: list[list[str]], texts: set[int]) -> Header | None:
     """Read the rows scorer, bodyparts and coords, with individuals if there are several."""
     levels = {row[0].lower(): row for row in rows if row}
     if not rows[-1] or rows[-1][0].lower() != "coords" or "bodyparts" not in levels:
@@ -67,7 +70,8 @@ def deeplabcut_header(rows: list[list[str]]) -> Header | None:
             individual = "".join(individuals[index : index + 1]) or individual
             point = "".join(points[index : index + 1]) or point
             columns[index] = Column(individual, point, axis)
-    return Header(["frame", *rows[-1][1:]], columns, {"frame": 0}, native=True) if columns else None
+    roles = {} if 0 in texts else {"frame": 0}  # The rows of training data start with a picture's path.
+    return Header(["frame", *rows[-1][1:]], columns, roles, native=True) if columns else None
 
 
 def plain_header(cells: list[str], texts: set[int]) -> Header | None:
@@ -94,7 +98,7 @@ def plain_header(cells: list[str], texts: set[int]) -> Header | None:
         elif not long and (match := _POINT_FIRST.fullmatch(name) or _AXIS_FIRST.fullmatch(name)):
             points[match["point"]].setdefault(axis_of(match["axis"]) or "", index)
     points = {point: axes for point, axes in points.items() if {"x", "y"} <= axes.keys()}
-    columns = {}
+    columns: dict[int, Column] = {}
     for point, axes in points.items():
         individual, own = owned.groups() if (owned := _OWNED.fullmatch(point)) else ("", point)
         columns |= {index: Column(individual, own, axis) for axis, index in axes.items()}
@@ -105,13 +109,7 @@ def plain_header(cells: list[str], texts: set[int]) -> Header | None:
         if names[:1] in ([""], ["unnamed_0"]) and "individual" not in roles and 0 not in texts:
             roles["frame"] = 0  # The index of a data frame.
     known = {*columns, *roles.values(), *clocks, *texts}
-    patterns = tuple(each for own in ROLES.values() for each in own)
-    others = [
-        name
-        for index, name in enumerate(names)
-        if index not in known and not _ABOUT_THE_FRAME.fullmatch(name)
-    ]
-    others = [name for name in others if not any(re.fullmatch(each, name) for each in patterns)]
+    others = [name for index, name in enumerate(names) if index not in known and not _NOTE.fullmatch(name)]
     if not (long or _is_skeleton(points, names)) or len(others) > MAX_OTHERS * len(columns) + 4 * long:
         return None
     return Header(names, dict(sorted(columns.items())), roles, others)
@@ -122,4 +120,6 @@ def _is_skeleton(points: dict[str, dict[str, int]], names: list[str]) -> bool:
         return False
     if any("c" in axes for axes in points.values()):
         return True
+    if any(map(_ABBREVIATION.fullmatch, points)):
+        return False
     return len(points) >= (MIN_TRIPLES if all(map(str.isdecimal, points)) else 2)

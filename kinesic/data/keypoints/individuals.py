@@ -39,14 +39,15 @@ def pick(path: Path, found: Detections, values: np.ndarray, person: str | None) 
     names = [name for name, _ in groups]
     if person and person in found.individuals:
         return dict(groups).get(person, seen[:0])
-    if not groups or (not person and len(groups) == 1):
+    if not groups or (len(groups) == 1 and (found.solo or not person)):
         return groups[0][1] if groups else seen
     if person and person.isdecimal() and 1 <= int(person[:9]) <= len(groups):
         return groups[int(person) - 1][1]
     held = listing(f"{number} ({name})" if name else number for number, name in enumerate(names, 1))
+    fault, means = f"no person {person!r}" if person else "several individuals", " or name" * any(names)
     raise KinesicError(
-        f"{path} holds {f'no person {person!r}' if person else 'several individuals'}. From the left, it has "
-        f"{held}. Give one's number{' or name' * any(names)} in the manifest's column person, with a row for each."
+        f"{path} holds {fault}. From the left, it has {held}. "
+        f"Give one's number{means} in the manifest's column person, with a row for each."
     )
 
 

@@ -5,20 +5,21 @@ import pickle
 import statistics
 import struct
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple, cast
 
 import numpy as np
 
-from kinesic.data.keypoints.arrays import marked_missing
-from kinesic.data.keypoints.detections import Detections, blank
+from kinesic.data.keypoints.arrays import in_layout, marked_missing
+from kinesic.data.keypoints.detections import Detections
 from kinesic.data.keypoints.hdf5 import read_hdf5
 from kinesic.data.keypoints.individuals import pick
 from kinesic.data.keypoints.openpose import openpose_files, read_openpose
 from kinesic.data.keypoints.pose_format import read_pose
 from kinesic.data.keypoints.tables import read_table_points, table_header
 from kinesic.data.recipe import PointLayout
-from kinesic.data.tables.samples import in_seconds
+from kinesic.data.tables.samples import MAX_VALUES, in_seconds
 from kinesic.data.tables.sheets import TABLE_SUFFIXES
 from kinesic.data.tables.table import column_name
 from kinesic.data.types import Stream
@@ -45,7 +46,7 @@ _DAMAGE = (
 
 
 class Track(NamedTuple):
-    """One individual, in every frame that the file lists.
+    """One individual, in every frame up to the file's last.
 
     Attributes:
         frames: Strictly rising.
@@ -61,26 +62,10 @@ class Track(NamedTuple):
 
 
 def is_openpose(path: Path) -> bool:
-    """Tell whether a path is a folder of OpenPose's files. One that holds pictures too is a folder of frames."""
+    """Tell whether a path is a folder of OpenPose's files, with no pictures to make it one of frames."""
     with contextlib.suppress(OSError, ValueError):
         return bool(openpose_files(path)) and not frame_files(path)
     return False
-
-
-def can_hold_several(path: Path) -> bool:
-    """Tell whether a signal is of a kind that has room for several individuals."""
-    with contextlib.suppress(KinesicError):  # A damaged file fails by name, and alone, when it is read.
-        if path.suffix.lower() in TABLE_SUFFIXES:
-            header = table_header(path)
-            if header is None or any(each.individual for each in header.columns.values()):
-                return header is not None
-            if "individual" in header.roles:
-                return True
-            found = read_detections(path, peek=True)
-            return found is not None and len(np.unique(found.frames)) < len(found.frames)
-        if path.suffix.lower() in (".h5", ".hdf5") and (found := read_detections(path, peek=True)):
-            return found.tracks is not None or len(found.frames) > 1
-    return path.suffix.lower() in KEYPOINT_SUFFIXES or path.is_dir()
 
 
 def states_times(path: Path) -> bool | None:
@@ -108,6 +93,9 @@ def read_detections(path: Path, *, peek: bool = False) -> Detections | None:
         raise KinesicError(
             f"{path} cannot be read as keypoints ({error}). Export it again, or as CSV."
         ) from None
+    if found and not found.scored:
+        listed = np.unique(found.frames)
+        return replace(found, scored=len(_with_skipped(path, listed, len(found.points))) > len(listed))
     return found
 
 
@@ -151,25 +139,33 @@ def track_of(
         frame = found.frames[np.isinf(values).any(axis=(1, 2)).argmax()]
         raise KinesicError(f"{path}: a value is infinite in frame {frame}. Write NaN for a missing point.")
     rows = pick(path, found, values, stream.person)
-    frames, firsts = np.unique(found.frames, return_index=True)
+    listed, firsts = np.unique(found.frames, return_index=True)
     if len(twice := np.flatnonzero(np.diff(found.frames[rows]) == 0)):
         frame = found.frames[rows[twice[0]]]
         raise KinesicError(f"{path} has one individual twice in frame {frame}. Correct its track or frame.")
-    points = blank(path, len(frames), len(wanted), values.shape[2])
+    frames = _with_skipped(path, listed, len(wanted) * values.shape[2])
+    points = np.zeros((len(frames), len(wanted), values.shape[2]), np.float32)
     places = {name: index for index, name in enumerate(names)}
-    present = [index for index, name in enumerate(wanted) if name in places]
-    taken = values[np.ix_(rows, [places[wanted[index]] for index in present])]
-    points[np.ix_(np.searchsorted(frames, found.frames[rows]), present)] = taken
-    points = marked_missing(points)
-    if "c" not in layout:  # Only a gap can then mark a missing point.
-        points[points[..., -1] == 0] = np.nan
-    points = points[..., [-1 if axis == "c" else "xyz".index(axis) for axis in layout]]
+    present = np.flatnonzero([name in places for name in wanted])
+    taken = values[rows][:, [places[name] for name in wanted if name in places]]
+    points[np.searchsorted(frames, found.frames[rows])[:, None], present] = taken
     times = None
-    if found.clock and not (found.numbered and stream.rate):
-        times = in_seconds(path, found.clock[0], found.clock[1][firsts])
-        if len(frames) > 1:  # The frames before the first took time too.
-            times += frames[0] * times[-1] / (frames[-1] - frames[0])
-    return Track(frames, points.reshape(len(frames), -1), times, found.rate)
+    if found.clock and len(listed) > 1 and not (found.numbered and stream.rate):
+        known = in_seconds(path, found.clock[0], found.clock[1][firsts])
+        period = known[-1] / (listed[-1] - listed[0])  # The frames before the first took time too.
+        times = np.interp(frames, listed, known) + period * np.minimum(frames, listed[0])
+    return Track(frames, in_layout(path, points, layout), times, found.rate)
+
+
+def _with_skipped(path: Path, listed: np.ndarray, width: int) -> np.ndarray:
+    """Add the frames that a file skips, at its usual step: some tools look only at every few frames."""
+    step = statistics.median_low(np.diff(listed).tolist()) if len(listed) > 2 else 1
+    if listed[0] < 0 or int(listed[-1]) // step * width > MAX_VALUES:
+        raise KinesicError(f"{path} has frames from {listed[0]:,} to {listed[-1]:,}. Number them from 0.")
+    starts = np.r_[listed[0] % step, listed]
+    counts = (np.diff(starts) // step).clip(np.arange(len(listed)) > 0)
+    within = np.arange(counts.sum()) - (counts.cumsum() - counts).repeat(counts)
+    return np.r_[starts[:-1].repeat(counts) + step * within, listed[-1]]
 
 
 def _names(found: Detections) -> list[str]:

@@ -9,7 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
-from kinesic.data.keypoints.detections import UNTRACKED, Detections, blank
+from kinesic.data.keypoints.arrays import undo_placeholders
+from kinesic.data.keypoints.detections import LABELLED_PICTURES, UNTRACKED, Detections, blank
 from kinesic.data.keypoints.headers import Header, deeplabcut_header, plain_header
 from kinesic.data.tables.numbers import Numbers
 from kinesic.data.tables.samples import GAPS, MAX_SIGNAL_TABLE_BYTES, is_number, parse_samples
@@ -20,6 +21,8 @@ from kinesic.guesses import report_guess
 
 PEEKED_CELLS = 100_000
 MAX_FRAME = 1 << 40
+# These count the bodies of one frame in any order, and so identify nobody.
+LIST_POSITION = re.compile(r"inst_?\d+|pose_(id|idx|index)|instance_(idx|index)")
 NAMED_ROLES = ("individual", "part", "point")
 # A file with one hand gets the other's points too, so that all files have the same.
 OTHER_SIDE = {"left": "right", "right": "left", "left_hand": "right_hand", "right_hand": "left_hand"}
@@ -39,7 +42,7 @@ def _open(path: Path) -> Iterator[tuple[Header, Numbers, Iterator[Row]] | None]:
                 for each in itertools.zip_longest(*below, fillvalue="")
             ]
             texts = {index for index, each in enumerate(filled) if each and not is_number(each[0])}
-            if header := deeplabcut_header(cells[: top + 1]) or plain_header(row, texts):
+            if header := deeplabcut_header(cells[: top + 1], texts) or plain_header(row, texts):
                 yield header, Numbers(path, below, delimiter), itertools.chain(head[top + 1 :], rows)
                 return
         yield None
@@ -57,16 +60,25 @@ def read_table_points(path: Path, *, peek: bool) -> Detections | None:
         if not opened:
             return None
         header, numbers, rows = opened
-        if header.others:
-            report_guess(
-                path, f"the table is taken for keypoints, without the columns {listing(header.others)}"
-            )
+        if header.native and "frame" not in header.roles:
+            raise KinesicError(f"{path} {LABELLED_PICTURES}")
+        if header.others or not (header.native or any(each.axis == "c" for each in header.columns.values())):
+            without = f", without the columns {listing(header.others)}" if header.others else ""
+            report_guess(path, f"the table is taken for points{without}. If not, set keypoints.<stream>=none")
         used = {index: f"{each.point}.{each.axis}".lstrip(".") for index, each in header.columns.items()}
         used |= {index: role for role, index in header.roles.items()}
         codes: dict[str, dict[str, int]] = {role: {} for role in NAMED_ROLES if role in header.roles}
         rows = itertools.islice(rows, PEEKED_CELLS // len(header.names) + 1 if peek else None)
         names = [used.get(index, "") for index in range(len(header.names))]
         table, lines = parse_samples(path, _coded(rows, header, codes), names, numbers)
+    return _detections(path, header, table, lines, codes)
+
+
+def _detections(
+    path: Path, header: Header, table: np.ndarray, lines: np.ndarray, codes: dict[str, dict[str, int]]
+) -> Detections:
+    """Arrange the numbers of a table's points and roles, which are in the header's order."""
+    used = {*header.columns, *header.roles.values()}
     position = {index: place for place, index in enumerate(sorted(used))}
     if clocks := [role for role in ("frame", "time") if role in header.roles]:
         filled = ~np.isnan(table).all(axis=1)
@@ -90,12 +102,17 @@ def read_table_points(path: Path, *, peek: bool) -> Detections | None:
     roles = {role: each.repeat(copies) for role, each in roles.items()}
     clock = (header.names[header.roles["time"]], roles["time"]) if "time" in roles else None
     found = replace(found, clock=clock, numbered="frame" in roles)
-    if "individual" in roles:
+    owners = [header.names[header.roles["individual"]]] if "individual" in roles else found.individuals
+    if all(map(LIST_POSITION.fullmatch, owners)):
+        found = replace(found, tracks=None, individuals=(), solo=False)
+    elif "individual" in roles:
         tracks = np.nan_to_num(roles["individual"], nan=UNTRACKED).astype(int)
-        found = replace(found, tracks=tracks, individuals=list(codes["individual"]))
+        found = replace(found, tracks=tracks, individuals=list(codes["individual"]), solo=False)
     if "part" in roles or "point" in roles:
         found = _gathered(path, found, roles, codes)
-    return found if header.native else _without_placeholders(found)
+    if not header.native:
+        undo_placeholders(found.values)
+    return replace(found, scored=found.scored or found.sparse or bool(np.isnan(found.values).any()))
 
 
 def _coded(rows: Iterable[Row], header: Header, codes: dict[str, dict[str, int]]) -> Iterator[Row]:
@@ -151,14 +168,3 @@ def _gathered(
         sparse=True,
         clock=found.clock and (found.clock[0], found.clock[1][firsts]),
     )
-
-
-def _without_placeholders(found: Detections) -> Detections:
-    """Undo two habits of MediaPipe's users: zeros for points not found, and a visibility that is never set."""
-    values = found.values
-    zeros = (values[..., :-1] == 0).all(axis=2)
-    values[zeros & (zeros.sum(axis=1, keepdims=True) > 1)] = np.nan  # One alone may be the origin.
-    missing = np.isnan(values).any(axis=2)
-    unset = (missing | (values[..., -1] == 0)).all(axis=0)
-    values[..., -1][unset & ~zeros] = 1
-    return replace(found, scored=found.scored or found.sparse or bool(missing.any()))

@@ -71,6 +71,7 @@ def write_manifest(path: str | Path, recordings: Iterable[Recording]) -> None:
             row |= {name: _relative(stream.path, folder), f"{name}_rate": stream.rate}
             row |= {"start": stream.start or (None if stream.end is None else 0), "end": stream.end}
             row |= {"crop": " ".join(map(str, stream.crop))} if stream.crop else {}
+            row |= {"person": stream.person} if stream.person else {}
         if recording.segments is not None:
             file = folder / f"{path.stem}_annotations" / f"{safe_name(recording.id)}.csv"
             write_annotations(file, recording.segments, unit=recording.unit)

@@ -5,16 +5,17 @@ import logging
 import os
 import re
 import stat
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
 from kinesic.data.formats.annotations import Annotations, gather_annotations
-from kinesic.data.keypoints.reader import can_hold_several, is_openpose
+from kinesic.data.keypoints.reader import is_openpose
 from kinesic.data.manifest.columns import KINDS, RESERVED, URL, USUAL_STREAMS, stream_columns, suffix
 from kinesic.data.names import SPLITS, WINDOWS_DEVICE, class_faults, subject_faults
-from kinesic.data.signals.reader import lacks_times
+from kinesic.data.signals.reader import ARRAY_SUFFIXES, lacks_times
+from kinesic.data.tables.numbers import PLAIN
 from kinesic.data.tables.table import read_table
 from kinesic.data.types import BACKGROUND, UNLABELLED, Manifest, Recording, Segment, Stream, Task
 from kinesic.errors import KinesicError, file_line, listing, raise_faults
@@ -89,12 +90,16 @@ class RowReader:
 
     def _warn_of_lookalikes(self, recordings: list[Recording]) -> None:
         path, header = self.table.path, self.table.header
-        picks = any(stream.person for each in recordings for stream in each.streams.values())
+        listed = (each for each in recordings if each.streams and "person" in each.notes)
+        pairs = {(each.first_stream.path, _person(each.notes)) for each in listed}
+        # `person` is surely meant to pick someone if it never varies, or if it varies within one file.
+        picks = len({who for _, who in pairs}) == 1 or len(dict(pairs)) < len(pairs)
         notes = set(self.notes) - ({"person"} if picks else set())
         for meant, names in LOOKALIKES.items():
             absent = meant not in header and (meant != "label" or "annotations" not in header)
             if self.labels and absent and (name := next((name for name in names if name in notes), "")):
-                log.warning("%s: the column %r is only a note. Did you mean %r?", path, name, meant)
+                does = "only picks someone in a recording" if name == "person" else "is only a note"
+                log.warning("%s: the column %r %s. Did you mean %r?", path, name, does, meant)
 
     def _recording(self, cells: dict[str, str]) -> Recording:
         start = self._number(cells, "start", self.table.numbers.seconds) or 0.0
@@ -135,27 +140,34 @@ class RowReader:
             self._fault(f"{column} is {rate:g}. Give the samples per second")
         path = self._path(cell, name)
         mode = self._mode(path, cell, name) if path and self.sources else 0
-        stream, person = Stream(Path(path), rate, start, end), cells.get("person", "")
-        kind = KINDS.get(suffix(cell))
+        stream, kind = Stream(Path(path), rate, start, end), KINDS.get(suffix(cell))
         if (
             not kind
             and self.kinds[name] == "signal"
-            and (not stream.path.exists() or is_openpose(stream.path))
+            and (is_openpose(stream.path) or not stream.path.exists())
         ):
             kind = "signal"
         if (kind := kind or "pictures") != self.kinds[name]:
             self._fault(f"{cell!r} is unlike the other files under {name}, which hold {self.kinds[name]}")
-        if kind == "signal" and person and can_hold_several(stream.path):
-            stream = replace(stream, person=person)
-        elif kind == "pictures":  # A name means nothing in a video.
-            number = str(int(person)) if person.isdecimal() and int(person) else None
-            stream = replace(stream, crop=self._crop(cells.get("crop", "")), person=number)
+        # These go into the fingerprint, so they must be the same where the file is absent.
+        if kind == "pictures":
+            stream = replace(stream, crop=self._crop(cells.get("crop", "")), person=self._place(cells))
+        elif cells.get("person") and suffix(cell) not in ARRAY_SUFFIXES:
+            stream = replace(stream, person=_person(cells))
         timed = self.needs_clock or start or end is not None
         is_signal = stat.S_ISREG(mode) and kind == "signal"
         clockless = lacks_times(stream.path) if is_signal else stat.S_ISDIR(mode)
         if clockless and timed and not cells.get(column):
             self._fault(f"{cell!r} carries no times. Give its samples per second in a column {column}")
         return stream
+
+    def _place(self, cells: dict[str, str]) -> str | None:
+        """Return a person's number from the left. A name means nothing in a video."""
+        if re.fullmatch(r"[1-9][0-9]{0,8}", person := _person(cells).lstrip("0") or cells.get("person", "")):
+            return person
+        if PLAIN.fullmatch(person) and "signal" not in self.kinds.values():
+            self._fault(f"person is {cells['person']!r}. Count from the left from 1, or rename the column")
+        return None
 
     def _crop(self, cell: str) -> tuple[float, ...] | None:
         """Read four fractions, with spaces, semicolons or commas between them."""
@@ -193,20 +205,20 @@ class RowReader:
     def _with_distinct_ids(self, recordings: list[Recording]) -> list[Recording]:
         """Tell parts of one file apart by their ranges and people, and report the ids that still repeat."""
         counts = Counter(each.id for each in recordings)
-        people: dict[str, set[str]] = defaultdict(set)
-        for each in recordings:
-            people[each.id].add(_person(each))
+        ids = []
+        for each, typed in zip(recordings, self.table.column("id"), strict=True):
+            start, end = ("" if time is None else f"{time:.12g}" for time in each.span or (None, None))
+            ranged = counts[each.id] > 1 and not typed and each.streams and each.span
+            ids.append(f"{each.id}@{start}-{end}" if ranged else each.id)
+        counts = Counter(ids)
         seen: dict[str, str] = {}
         distinct = []
-        for each, typed in zip(recordings, self.table.column("id"), strict=True):
-            who = f"#{_person(each)}" if len(people[each.id]) > 1 and not typed else ""
-            if counts[each.id] > 1 and not typed and each.streams and each.span:
-                start, end = ("" if time is None else f"{time:.12g}" for time in each.span)
-                each = replace(each, id=f"{each.id}@{start}-{end}")
-            each = replace(each, id=each.id + who) if who else each
-            if each.id and seen.setdefault(each.id, each.where) != each.where:
-                self.faults.append(f"{each.where}: the id {each.id!r} is already used ({seen[each.id]})")
-            distinct.append(each)
+        for each, id, typed in zip(recordings, ids, self.table.column("id"), strict=True):
+            if counts[id] > 1 and not typed and (person := _person(each.notes)):
+                id += f"#{person}"
+            if id and seen.setdefault(id, each.where) != each.where:
+                self.faults.append(f"{each.where}: the id {id!r} is already used ({seen[id]})")
+            distinct.append(each if id == each.id else replace(each, id=id))
         return distinct
 
     def _path(self, cell: str, column: str) -> str:
@@ -242,5 +254,6 @@ class RowReader:
         self.faults.append(f"{self.where}: {text}")
 
 
-def _person(recording: Recording) -> str:
-    return next((stream.person for stream in recording.streams.values() if stream.person), "")
+def _person(cells: dict[str, str]) -> str:
+    """Return the cell `person`. A data frame writes 1 as 1.0 if the column has an empty cell."""
+    return cells.get("person", "").removesuffix(".0")

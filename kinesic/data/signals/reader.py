@@ -13,14 +13,8 @@ from typing import Literal
 import numpy as np
 
 from kinesic.data.files import atomic_write
-from kinesic.data.keypoints.arrays import array_layout, marked_missing, report_array
-from kinesic.data.keypoints.reader import (
-    KEYPOINT_SUFFIXES,
-    read_detections,
-    states_times,
-    track_of,
-    usual_points,
-)
+from kinesic.data.keypoints.arrays import array_layout, as_points, in_layout, with_confidence
+from kinesic.data.keypoints.reader import KEYPOINT_SUFFIXES, read_detections, states_times, track_of
 from kinesic.data.recipe import PointLayout
 from kinesic.data.signals.holes import longest_pause
 from kinesic.data.tables.samples import MAX_VALUES, in_seconds, read_signal_table, table_layout, time_unit
@@ -38,8 +32,6 @@ MAP_FROM_BYTES = 1 << 18
 # A clock that stands still for this long, and for this many times the rest of the signal, has been reset.
 JUMP_SECONDS, JUMP_RATIO = 86_400.0, 10
 MAX_VOTING_FILES = 200
-# Telling keypoints takes a look at the values too, so fewer files vote on that.
-MAX_PEEKED_FILES = 20
 
 
 @dataclass(frozen=True)
@@ -47,7 +39,7 @@ class Signal:
     """The wanted part of a signal file.
 
     Attributes:
-        times: float64, strictly rising, in seconds from the file's first sample, or from frame 0 of keypoints.
+        times: float64, strictly rising, in seconds from the file's first sample, or a pose tool's frame 0.
         values: float32, time × channel.
         samples: The index of each row among the file's samples, or the number of its frame.
     """
@@ -56,14 +48,6 @@ class Signal:
     values: np.ndarray
     extent: Extent
     samples: np.ndarray
-
-
-@dataclass(frozen=True)
-class Layout:
-    """What the rows of a signal hold. The attributes are those of a `Recipe`."""
-
-    channels: tuple[str, ...] | None = None
-    keypoints: PointLayout | None = None
 
 
 def read_signal(
@@ -86,7 +70,7 @@ def read_signal(
         frames, values, times, stated = track_of(stream, found, channels, layout)
         rate, layout = stated or rate, None
     elif path.suffix.lower() in ARRAY_SUFFIXES:
-        times, values = _read_arrays(path)
+        times, values = read_arrays(path)
         layout = array_layout(values) if keypoints == "auto" else layout
     else:
         times, values, lines = read_signal_table(path, channels)
@@ -95,8 +79,6 @@ def read_signal(
     if values.size > MAX_VALUES or values.size > MAX_CHANNELS * len(values):
         limits = f"{MAX_VALUES:,} values and {MAX_CHANNELS:,} channels"
         raise KinesicError(f"{path} has the shape {values.shape}, but the limits are {limits}.")
-    if layout:
-        values = _as_points(path, values, layout)
     if times is None:
         frames = np.arange(len(values)) if frames is None else frames
         times, length = frames / rate, float(frames[-1] + 1) / rate
@@ -116,24 +98,20 @@ def read_signal(
             raise KinesicError(f"{path} has no samples {span}. Correct the range.")
         first, stop = max(first - 1, 0), max(first, 1)
     times = np.maximum(times[first:stop], stream.start)
+    values = values[first:stop]
+    if layout:
+        points = as_points(path, values, layout)
+        if keypoints == "auto" and not points[..., -1].all():
+            layout = with_confidence(layout)
+        values = in_layout(path, points, layout)
     with np.errstate(over="ignore"):
-        values = np.array(values[first:stop], np.float32, order="C").reshape(len(times), -1)
+        values = np.array(values, np.float32, order="C").reshape(len(times), -1)
     samples = frames[first:stop]
     if not np.isfinite(values).all():
         kept = ~_in_holes(times, values)
         _fill_gaps(path, times, values)
         times, values, samples = times[kept], values[kept], samples[kept]
     return Signal(times, values, Extent(stream.start, end, rate), samples)
-
-
-def _as_points(path: Path, values: np.ndarray, layout: PointLayout) -> np.ndarray:
-    """Check that bare numbers can be points of a layout, and give the missing ones a confidence of 0."""
-    if values[0].size % len(layout) or (values.ndim > 2 and values.shape[-1] != len(layout)):
-        raise KinesicError(
-            f"{path} has the shape {values.shape}, but frames × points × {len(layout)} ({layout}) is needed. "
-            "Save it so, or correct the setting keypoints.<stream>."
-        )
-    return marked_missing(values.reshape(len(values), -1, len(layout))) if "c" in layout else values
 
 
 def _in_holes(times: np.ndarray, values: np.ndarray) -> np.ndarray:
@@ -184,7 +162,8 @@ def _readable(path: Path) -> Iterator[None]:
         ) from None
 
 
-def _read_arrays(path: Path) -> tuple[np.ndarray | None, np.ndarray]:
+def read_arrays(path: Path) -> tuple[np.ndarray | None, np.ndarray]:
+    """Return a NumPy file's times in seconds, or None if it has none, and its values."""
     with _readable(path), path.open("rb") as file:
         mapped = path.suffix.lower() == ".npy" and path.stat().st_size > MAP_FROM_BYTES
         loaded = np.load(path, mmap_mode="r") if mapped else np.load(file)
@@ -273,30 +252,3 @@ def usual_channels(streams: Sequence[Stream]) -> tuple[str, ...] | None:
             headers.append(signal_layout(path)[1])
     usual = statistics.multimode(frozenset(names) for names in headers if names)[:1]
     return next((tuple(names) for names in headers if frozenset(names) in usual), None)
-
-
-def usual_layout(streams: Sequence[Stream], asked: PointLayout | Literal["none"] | None = None) -> Layout:
-    """Return the layout that most of these signals have, be they keypoints or not.
-
-    Args:
-        asked: The user's word on what each point has, or that these are no keypoints.
-    """
-    paths = list(dict.fromkeys(stream.path for stream in streams))
-    peeked = paths[:: len(paths) // MAX_PEEKED_FILES + 1] if asked != "none" else []
-    files, arrays, tables = [], [], 0
-    for path in peeked:
-        with contextlib.suppress(KinesicError, OSError):  # It fails by name, and alone, when it is read.
-            if found := read_detections(path, peek=True):
-                files.append(found)
-            elif path.suffix.lower() not in ARRAY_SUFFIXES:
-                tables += 1
-            elif not asked:
-                values = _read_arrays(path)[1]
-                arrays.append((path, values.shape, array_layout(values)))
-    if files and len(files) >= tables:
-        return Layout(*usual_points(files, None if asked == "none" else asked))
-    keypoints = None if asked == "none" else asked
-    if arrays and not tables:
-        keypoints = statistics.mode(layout for *_, layout in arrays)
-        report_array(*next(each for each in arrays if each[2] == keypoints))
-    return Layout(usual_channels(streams), keypoints)
