@@ -1,6 +1,5 @@
 """Tells from its shape and values whether an array holds keypoints, and marks the missing ones."""
 
-import logging
 from pathlib import Path
 
 import numpy as np
@@ -8,8 +7,6 @@ import numpy as np
 from kinesic.data.recipe import PointLayout
 from kinesic.errors import KinesicError
 from kinesic.guesses import report_guess
-
-log = logging.getLogger(__name__)
 
 # Fewer triples than this are likelier an accelerometer, a gyroscope and a magnetometer than a body.
 MIN_TRIPLES = 4
@@ -92,14 +89,8 @@ def marked_missing(points: np.ndarray) -> np.ndarray:
     return points
 
 
-def in_layout(path: Path, points: np.ndarray, layout: PointLayout) -> np.ndarray:
+def in_layout(points: np.ndarray, layout: PointLayout) -> np.ndarray:
     """Turn marked points into (frames, channels). Without a confidence, a missing point becomes a gap."""
-    if "c" not in layout and (missing := points[..., -1] == 0).any():
-        log.warning(
-            "%s has missing points, which are interpolated because its stream has no confidence. "
-            "To keep them missing, extract into a new folder with keypoints.<stream>=%sc.",
-            path,
-            layout,
-        )
-        points[missing] = np.nan
+    if "c" not in layout:
+        points[points[..., -1] == 0] = np.nan
     return points[..., [-1 if axis == "c" else "xyz".index(axis) for axis in layout]].reshape(len(points), -1)

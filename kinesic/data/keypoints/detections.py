@@ -93,7 +93,7 @@ def axis_of(name: str) -> str | None:
 
 def check_size(path: Path, *shape: int) -> None:
     """Refuse a file whose points would fill an array that is too large."""
-    if math.prod(shape) > MAX_VALUES:
+    if math.prod(max(1, size) for size in shape) > MAX_VALUES:
         raise KinesicError(f"{path} has over {MAX_VALUES:,} values, the limit. Split it up.")
 
 

@@ -104,6 +104,8 @@ def plain_header(cells: list[str], texts: set[int]) -> Header | None:
         columns |= {index: Column(individual, own, axis) for axis, index in axes.items()}
     if not long:
         roles.pop("point", None)
+        if "part" in roles and names[roles["part"]] in ("type", "part"):  # It may as well be a label.
+            del roles["part"]
     if not {"frame", "time"} & roles.keys():
         roles.pop("part", None)
         if names[:1] in ([""], ["unnamed_0"]) and "individual" not in roles and 0 not in texts:

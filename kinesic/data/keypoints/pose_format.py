@@ -26,10 +26,10 @@ def read_pose(path: Path, *, peek: bool) -> Detections:
             file.seek(4 * limbs + 6 * colours, 1)
         rate, length, people = _unpack(file, "3H" if version == 0.1 else "fIH")
         start = file.tell()
+    if not (points and people and axes in (2, 3)):
+        raise ValueError("it has no points with two or three coordinates")
     if version == 0.1:  # Its count of frames has only 16 bits, so the file's size tells.
         length = (path.stat().st_size - start) // (4 * people * len(points) * (axes + 1))
-    if axes not in (2, 3):
-        raise ValueError("its points have neither two nor three coordinates")
     shape = length, people, len(points)
     check_size(path, *shape, axes + 1)
     coordinates = np.memmap(path, "<f4", "r", start, (*shape, axes))

@@ -154,7 +154,7 @@ def track_of(
         known = in_seconds(path, found.clock[0], found.clock[1][firsts])
         period = known[-1] / (listed[-1] - listed[0])  # The frames before the first took time too.
         times = np.interp(frames, listed, known) + period * np.minimum(frames, listed[0])
-    return Track(frames, in_layout(path, points, layout), times, found.rate)
+    return Track(frames, in_layout(points, layout), times, found.rate)
 
 
 def _with_skipped(path: Path, listed: np.ndarray, width: int) -> np.ndarray:

@@ -177,7 +177,8 @@ class RowReader:
             if 0 <= left < right <= 1 and 0 <= top < bottom <= 1:
                 return box
         if cell:
-            self._fault(f"crop is {cell!r}. Give left, top, right and bottom from 0 to 1, as in 0 0 0.5 1")
+            fix = "Give left, top, right and bottom from 0 to 1, as in 0 0 0.5 1, or rename the column"
+            self._fault(f"crop is {cell!r}. {fix}")
         return None
 
     def _annotated(self, recording: Recording, cells: dict[str, str]) -> Recording:

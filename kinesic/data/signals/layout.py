@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Literal
 
 from kinesic.data.keypoints.arrays import array_layout, report_array, unplaced, with_confidence
+from kinesic.data.keypoints.detections import Detections
 from kinesic.data.keypoints.reader import read_detections, states_times, usual_points
 from kinesic.data.recipe import PointLayout
 from kinesic.data.signals.reader import ARRAY_SUFFIXES, MAX_VOTING_FILES, read_arrays, usual_channels
@@ -35,7 +36,8 @@ def usual_layout(streams: Sequence[Stream], asked: PointLayout | Literal["none"]
     if asked == "none":
         return Layout(usual_channels(streams))
     paths = list(dict.fromkeys(stream.path for stream in streams))
-    files, arrays, posed, plain = [], [], 0, 0
+    files: list[Detections] = []
+    arrays, posed, plain = [], 0, 0
     for path in paths[:: len(paths) // MAX_PEEKED_FILES + 1]:
         with contextlib.suppress(KinesicError, OSError):  # It fails by name, and alone, when it is read.
             if path.suffix.lower() in ARRAY_SUFFIXES:

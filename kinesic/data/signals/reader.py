@@ -42,12 +42,14 @@ class Signal:
         times: float64, strictly rising, in seconds from the file's first sample, or a pose tool's frame 0.
         values: float32, time × channel.
         samples: The index of each row among the file's samples, or the number of its frame.
+        remarks: Warnings, for the process that logs.
     """
 
     times: np.ndarray
     values: np.ndarray
     extent: Extent
     samples: np.ndarray
+    remarks: tuple[str, ...] = ()
 
 
 def read_signal(
@@ -103,15 +105,19 @@ def read_signal(
         points = as_points(path, values, layout)
         if keypoints == "auto" and not points[..., -1].all():
             layout = with_confidence(layout)
-        values = in_layout(path, points, layout)
+        values = in_layout(points, layout)
     with np.errstate(over="ignore"):
         values = np.array(values, np.float32, order="C").reshape(len(times), -1)
     samples = frames[first:stop]
+    remarks: tuple[str, ...] = ()
     if not np.isfinite(values).all():
+        if keypoints in ("xy", "xyz"):
+            fix = f"To keep them missing, extract into a new folder with keypoints.<stream>={keypoints}c"
+            remarks = (f"its missing points are interpolated, as its stream has no confidence. {fix}",)
         kept = ~_in_holes(times, values)
         _fill_gaps(path, times, values)
         times, values, samples = times[kept], values[kept], samples[kept]
-    return Signal(times, values, Extent(stream.start, end, rate), samples)
+    return Signal(times, values, Extent(stream.start, end, rate), samples, remarks)
 
 
 def _in_holes(times: np.ndarray, values: np.ndarray) -> np.ndarray:

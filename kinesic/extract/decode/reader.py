@@ -215,4 +215,4 @@ def _signal(job: Job) -> Iterator[Chunk | Finished]:
         rows = np.ascontiguousarray(signal.values[block], np.float32)
         for name in job.recipes:
             yield Chunk(name, signal.samples[block], signal.times[block], rows, np.ones(len(rows), int))
-    yield Finished(signal.extent)
+    yield Finished(signal.extent, signal.remarks)
