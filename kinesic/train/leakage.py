@@ -34,7 +34,8 @@ def refuse_label_channels(
     """Refuse channels that stay level through each gesture, at a value that gives a class away."""
     faults = []
     for modality, store in stores.items():
-        if not store.recipe.is_signal:
+        # A hand that only some gestures show is level too, and is no label.
+        if not store.recipe.is_signal or store.recipe.keypoints:
             continue
         names = recipes[modality].channels or [str(number + 1) for number in range(store.width)]
         stretches = _sample([each for each in examples if modality in each.modalities])

@@ -66,6 +66,17 @@ def test_a_store_without_a_confidence_interpolates_and_says_so(tmp_path, caplog)
     assert "b.npy: its missing points are interpolated" in caplog.text
 
 
+def test_a_hand_that_one_class_never_shows_is_not_taken_for_a_label(tmp_path):
+    rng, rows = np.random.default_rng(0), [["pose", "label"]]
+    for index, label in enumerate(["one", "two"] * 8):
+        points = rng.random((10, 8, 2))
+        points[:, 4:] *= np.nan if label == "one" else 1
+        np.save(tmp_path / f"{index}.npy", points)
+        rows.append([f"{index}.npy", label])
+    kinesic.extract(manifest := write_csv(tmp_path / "m.csv", rows), tmp_path / "out")
+    kinesic.train(manifest, tmp_path / "out", tmp_path / "run", set=QUICK, epochs=1)
+
+
 def test_keypoint_files_are_clips_and_not_manifests(tmp_path):
     deeplabcut(tmp_path / "a.csv", wrist=[1, 2, 1])
     folder = write_openpose(tmp_path / "signs" / "wave" / "1", {4: [np.ones((25, 3))]})

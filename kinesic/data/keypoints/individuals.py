@@ -64,7 +64,7 @@ def _follow(path: Path, frames: np.ndarray, values: np.ndarray) -> np.ndarray:
     if most > MAX_INDIVIDUALS:
         crowded = f"frame {frames[firsts[counts.argmax()]]} has {most} individuals"
         raise KinesicError(f"{path}: {crowded}, and the limit is {MAX_INDIVIDUALS}. Check the frame numbers.")
-    places = np.where(values[..., -1:] > 0, values[..., :2], np.nan)  # (n, points, 2)
+    places = np.where(values[..., -1:] > 0, values[..., :2].astype(float), np.nan)  # (n, points, 2)
     centres = np.nanmean(places, axis=1)
     reach = MAX_JUMP * np.linalg.norm(np.nanmax(places, axis=1) - np.nanmin(places, axis=1), axis=1)
     last: list[int] = []  # Each track's latest detection.
