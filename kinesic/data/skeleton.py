@@ -17,6 +17,9 @@ HAND_LINES = [[0, 5, 9, 13, 17, 0], [0, 1, 2, 3, 4], *([*range(base, base + 4)] 
 # Each part's first point, lines and RGB colour: the body, the left hand and the right hand.
 PARTS = (0, BODY_LINES, (255, 255, 255)), (33, HAND_LINES, (255, 160, 0)), (54, HAND_LINES, (0, 200, 255))
 MIN_CONFIDENCE = 0.5
+# Each point's counterpart on the other side.
+MIRRORED = [0, 4, 5, 6, 1, 2, 3, *(point + 2 * (point % 2) - 1 for point in range(7, 33))]
+MIRRORED += [*range(54, 75), *range(33, 54)]
 
 
 def with_skeleton(picture: np.ndarray, row: np.ndarray) -> np.ndarray:

@@ -70,6 +70,7 @@ class Store:
             self.fingerprints: list[str] = file["fingerprints"].asstr()[:].tolist()
             self.offsets: np.ndarray = file["offsets"][:]
             self._extents = np.stack([file[name][:] for name in ("starts", "durations", "source_rates")], 1)
+            self._aspects = file["aspects"][:] if "aspects" in file else np.ones(len(self.ids))
             self._checksums: np.ndarray = file["checksums"][:]
             self._features, self._times, self._frames = file["features"], file["times"], file["frames"]
             if file.attrs["index_checksum"] != index_checksum(file):
@@ -130,7 +131,7 @@ class Store:
     def extent(self, id: str) -> Extent:
         """Return the part of the source that a recording's rows stand for."""
         start, duration, rate = self._extents[self._position(id)].tolist()
-        return Extent(start, start + duration, rate)
+        return Extent(start, start + duration, rate, float(self._aspects[self._position(id)]))
 
     def fingerprint(self, id: str) -> str:
         """Return the digest of the source that a recording's rows came from."""

@@ -58,6 +58,8 @@ def write_store(target: BinaryIO, recipe: Recipe, entries: Sequence[StoreRecord]
         file["starts"] = [entry.extent.start for entry in entries]
         file["durations"] = [entry.extent.duration for entry in entries]
         file["source_rates"] = [entry.extent.rate for entry in entries]
+        if recipe.keypoints and not recipe.is_signal:
+            file["aspects"] = [entry.extent.aspect for entry in entries]
         file.attrs["index_checksum"] = index_checksum(file)
         shapes = {
             "checksums": ((len(entries),), np.uint32),

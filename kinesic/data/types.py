@@ -33,14 +33,19 @@ class Segment:
     confidence: float | None = None
 
 
-@file_format("start end rate")
+@file_format("start end rate", added="aspect")
 @dataclass(frozen=True, slots=True)
 class Extent:
-    """The part of a stream that was read, `[start, end)`, and its mean frames or samples per second."""
+    """The part of a stream that was read, `[start, end)`, and its mean frames or samples per second.
+
+    Attributes:
+        aspect: The frame's width over its height, where rows hold points as fractions of those.
+    """
 
     start: float
     end: float
     rate: float
+    aspect: float = field(default=1.0, compare=False)
 
     @property
     def duration(self) -> float:

@@ -52,7 +52,7 @@ class PartWriter:
     def finish(self, extent: Extent) -> None:
         self._write(np.concatenate(self._times, dtype=np.float64).data)
         self._write(np.concatenate(self._frames, dtype=np.int64).data)
-        bounds = [extent.start, extent.end, extent.rate]
+        bounds = [extent.start, extent.end, extent.rate, extent.aspect]
         note = json.dumps({"extent": bounds, "width": self._width, "blocks": self._blocks}).encode()
         self._write(note + len(note).to_bytes(4))
         self._file.write(self._checksum.to_bytes(4))

@@ -91,7 +91,7 @@ def _decode(folder: Path, jobs: list[Job], size: int, limit: int, engine: Engine
                 with atomic_write(folder / f"{digest}.npy") as temp:
                     np.save(
                         temp,
-                        np.array([dataclasses.astuple(message.extent), *writers.pop(digest).kept], float),
+                        np.array([dataclasses.astuple(message.extent)[:3], *writers.pop(digest).kept], float),
                     )
             else:
                 reasons[digest] = message.reason

@@ -105,6 +105,7 @@ def _card(recipes: dict[str, Recipe], config: "ModelConfig") -> dict[str, Any]:
             "step": "mean and standard deviation" if name in alignment.with_std else "mean",
             "recipe": to_plain(recipes[name]),
         }
+        | ({"min_confidence": alignment.min_confidence} if name in alignment.keypoints else {})
         for name, width in zip(alignment.widths, alignment.inputs, strict=True)
     }
     return {

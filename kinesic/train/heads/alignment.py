@@ -16,11 +16,14 @@ from kinesic.data.types import BACKGROUND, SLACK_SECONDS, UNLABELLED, Extent
 from kinesic.errors import KinesicError
 from kinesic.schema import file_format
 from kinesic.train.examples import Example
+from kinesic.train.heads.settings import TrainSettings
 from kinesic.train.heads.windows import Window
 
 # The steps that `train.rate: auto` gives to a typical gesture, and at least to the briefest class.
 STEPS_PER_GESTURE, STEPS_PER_BRIEFEST = 24, 5
 MAX_STEPS = 50_000_000
+# A tracker that loses its body for less than this does not cut a gesture in two.
+HELD_SECONDS = 0.5
 
 
 class FeatureSource(Protocol):
@@ -70,6 +73,17 @@ def on_steps(features: Features, edges: np.ndarray, *, with_std: bool = False) -
     return np.hstack([base + sums, np.sqrt(variance)], dtype=np.float32)
 
 
+def points_on_steps(points: np.ndarray, times: np.ndarray, edges: np.ndarray) -> np.ndarray:
+    """Average (rows, points, axes + 1), whose last value is 1 where a point is found, and else 0.
+
+    A point is averaged over the rows of a step in which it is found, and is found if it is in any.
+    """
+    means = on_steps(Features(times, (points * points[..., -1:]).reshape(len(points), -1)), edges)
+    means = means.reshape(len(means), *points.shape[1:])
+    shares = means[..., -1:]
+    return means * (shares > 1e-4) / shares.clip(min=1e-4)
+
+
 def covered(extent: Extent, holes: np.ndarray, edges: np.ndarray) -> np.ndarray:
     """Tell which steps a stream reaches into, and that do not lie within one of its (n, 2) holes."""
     inside = (edges[:-1] < extent.end - SLACK_SECONDS) & (edges[1:] >= extent.start - SLACK_SECONDS)
@@ -80,7 +94,7 @@ def covered(extent: Extent, holes: np.ndarray, edges: np.ndarray) -> np.ndarray:
     return inside & ~((latest >= 0) & (edges[1:] <= holes[latest, 1] + SLACK_SECONDS))
 
 
-@file_format("widths rate by_rows spreads unseen", with_std="spreads")
+@file_format("widths rate by_rows spreads unseen", added="keypoints min_confidence", with_std="spreads")
 @dataclass(frozen=True)
 class Alignment:
     """How a model aligns its modalities in time.
@@ -91,6 +105,8 @@ class Alignment:
         by_rows: Step through the first modality's own rows, which a sampling has picked.
         with_std: The signals that are fast enough for each step to have a standard deviation too.
         unseen: The modalities that no training recording had, which count as missing from all others too.
+        keypoints: The layout of each modality whose points go through a `Skeleton`.
+        min_confidence: A point with less is missing.
     """
 
     widths: dict[str, int]
@@ -98,13 +114,15 @@ class Alignment:
     by_rows: bool
     with_std: tuple[str, ...]
     unseen: tuple[str, ...] = ()
+    keypoints: dict[str, str] = dataclasses.field(default_factory=dict)
+    min_confidence: float = 0.0
 
     @classmethod
     def choose(
-        cls, examples: Sequence[Example], stores: Mapping[str, Store], request: float | str, *, clips: bool
+        cls, examples: Sequence[Example], stores: Mapping[str, Store], settings: TrainSettings, *, clips: bool
     ) -> "Alignment":
         """Choose the steps from the rates of the training recordings, and their gestures' durations."""
-        rates = {}
+        rates, request = {}, settings.rate
         for name, store in stores.items():
             sample = [each for each in examples if name in each.modalities][:: max(1, len(examples) // 1000)]
             source = float(np.median([store.extent(each.id).rate for each in sample] or [0]))
@@ -121,14 +139,19 @@ class Alignment:
             # Whole rows of the slowest store that is fast enough make a step.
             rate = min((each for each in rates.values() if each >= wanted), default=rate)
             rate /= max(1, round(rate / wanted))
+        layouts = {name: each.recipe.keypoints for name, each in stores.items() if settings.keypoints}
+        keypoints = {
+            name: str(each) for name, each in layouts.items() if each and stores[name].width > len(each)
+        }
+        signals = (name for name, each in stores.items() if each.recipe.is_signal and name not in keypoints)
         return cls(
             widths={name: store.width for name, store in stores.items()},
             rate=rate,
             by_rows=clips and next(iter(stores.values())).recipe.sampling != "all",
-            with_std=tuple(
-                name for name in rates if stores[name].recipe.is_signal and rates[name] >= 3 * rate
-            ),
+            with_std=tuple(name for name in signals if rates[name] >= 3 * rate),
             unseen=tuple(name for name in rates if not rates[name]),
+            keypoints=keypoints,
+            min_confidence=settings.min_confidence if keypoints else 0.0,
         )
 
     @property
@@ -171,10 +194,35 @@ class Alignment:
         present = self.presence(id, sources, edges)
         for index, name in enumerate(self.widths):
             if name in sources and name not in self.unseen:
-                rows = sources[name].covering(id, edges[0] - SLACK_SECONDS, edges[-1])
-                if (absent := np.isnan(rows.values[:, 0])).any():
-                    present[:, index] &= on_steps(Features(rows.times, ~absent[:, None]), edges)[:, 0] > 0
-                    kept = ~absent | absent.all()  # Steps that are not present are masked, but need a value.
-                    rows = Features(rows.times[kept], np.nan_to_num(rows.values[kept]))
-                values[index] = torch.from_numpy(on_steps(rows, edges, with_std=name in self.with_std))
+                read = self._points if name in self.keypoints else self._rows
+                steps, found = read(name, id, sources[name], edges)
+                values[index] = torch.from_numpy(steps)
+                present[:, index] &= found
         return Window(values, torch.from_numpy(present).float())
+
+    def _rows(self, name: str, id: str, source: FeatureSource, edges: np.ndarray) -> tuple[np.ndarray, ...]:
+        """Return a modality's steps, and which of them have a row that is not absent."""
+        rows, found = source.covering(id, edges[0] - SLACK_SECONDS, edges[-1]), np.ones(len(edges) - 1, bool)
+        if (absent := np.isnan(rows.values[:, 0])).any():
+            found = on_steps(Features(rows.times, ~absent[:, None]), edges)[:, 0] > 0
+            kept = ~absent | absent.all()  # Steps that are not present are masked, but need a value.
+            rows = Features(rows.times[kept], np.nan_to_num(rows.values[kept]))
+        return on_steps(rows, edges, with_std=name in self.with_std), found
+
+    def _points(self, name: str, id: str, source: FeatureSource, edges: np.ndarray) -> tuple[np.ndarray, ...]:
+        """Return the same for keypoints. A body that is lost only briefly holds its last pose."""
+        rows, layout = source.covering(id, edges[0] - 2 * HELD_SECONDS, edges[-1]), self.keypoints[name]
+        points = rows.values.astype(np.float32).reshape(len(rows.times), -1, len(layout))
+        axes = len(layout.rstrip("c"))
+        confidence = points[..., axes:] if "c" in layout else np.isfinite(points[..., :1])
+        flags = (confidence >= self.min_confidence) & (confidence > 0)
+        points = np.concatenate([np.nan_to_num(points[..., :axes]), flags], axis=2)
+        points[..., 0] *= source.extent(id).aspect
+        seen = flags.any(axis=(1, 2))
+        recent = (
+            rows.times - np.maximum.accumulate(np.where(seen, rows.times, -np.inf))
+            < HELD_SECONDS + SLACK_SECONDS
+        )
+        kept = seen | ~seen.any()
+        steps = points_on_steps(points[kept], rows.times[kept], edges)[..., : len(layout)]
+        return steps.reshape(len(steps), -1), on_steps(Features(rows.times, recent[:, None]), edges)[:, 0] > 0

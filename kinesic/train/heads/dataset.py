@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from typing import cast
 
 import numpy as np
 import torch
@@ -12,7 +11,6 @@ from torch.utils.data import Dataset
 from kinesic.data.store import Store
 from kinesic.models.heads.context import SequenceContext
 from kinesic.models.heads.losses import UNSCORED
-from kinesic.models.heads.scaler import Scaler
 from kinesic.train.examples import Example
 from kinesic.train.heads.augment import (
     ModalityTraits,
@@ -21,8 +19,7 @@ from kinesic.train.heads.augment import (
     excerpt_bounds,
     with_excerpt,
 )
-from kinesic.train.heads.model import Model
-from kinesic.train.heads.scaling import fit_scaler
+from kinesic.train.heads.inputs import InputTransform
 from kinesic.train.heads.settings import TrainSettings
 from kinesic.train.heads.splicing import splice_share
 from kinesic.train.heads.targets import Targets
@@ -51,13 +48,14 @@ class WindowDataset(Dataset[tuple[Window, Targets]]):
         self,
         examples: Sequence[Example],
         stores: Mapping[str, Store],
-        model: Model,
+        transform: InputTransform,
         cache_mb: int,
         dtype: torch.dtype = torch.float32,
     ) -> None:
+        model, self._transform = transform.model, transform
         self._stores, self._model, self._room, self.dtype = stores, model, cache_mb << 20, dtype
         self._config, self._alignment = model.config, model.alignment
-        self._cache: dict[int, Window] = {}
+        self._cache: dict[tuple[int, bool], Window] = {}
         self._places: list[tuple[Example, np.ndarray]] = []
         self.targets: list[Targets] = []
         clips = model.config.clips
@@ -75,27 +73,26 @@ class WindowDataset(Dataset[tuple[Window, Targets]]):
         self._auto_splice = 0.0 if clips else splice_share(self.targets)
         self.traits = [
             ModalityTraits.of(stores[name].recipe, width, clips=clips)
-            for name, width in zip(self._alignment.widths, self._alignment.inputs, strict=True)
+            for name, width in zip(self._alignment.widths, model.widths, strict=True)
         ]
 
     def __len__(self) -> int:
         return len(self._places)
 
-    def _scaled(self, example: Example, edges: np.ndarray) -> Window:
+    def _read(self, example: Example, edges: np.ndarray, *, mirrored: bool) -> Window:
         raw = self._alignment.window(example.id, example.sources(self._stores), edges)
-        values = [
-            None if x is None else scaler(x, raw.present[:, [modality]]).to(self.dtype)
-            for modality, (x, scaler) in enumerate(zip(raw.values, self._model.scalers, strict=True))
-        ]
-        return Window(values, raw.present)
+        return self._transform.begin(raw, self.dtype, mirrored=mirrored)
+
+    def _cached(self, index: int, *, mirrored: bool = False) -> Window:
+        if (window := self._cache.get((index, mirrored))) is None:
+            window = self._read(*self._places[index], mirrored=mirrored)
+            if window.nbytes <= self._room:
+                self._cache[index, mirrored], self._room = window, self._room - window.nbytes
+        return window
 
     def __getitem__(self, index: int) -> tuple[Window, Targets]:
         """Return a window, scaled, and its targets."""
-        if (window := self._cache.get(index)) is None:
-            window = self._scaled(*self._places[index])
-            if window.nbytes <= self._room:
-                self._cache[index], self._room = window, self._room - window.nbytes
-        return window, self.targets[index]
+        return self._transform.finish(self._cached(index), self.dtype), self.targets[index]
 
     def class_weights(self) -> Tensor:
         """Return weights that are inverse to each class's share of the steps, or of the clips."""
@@ -109,28 +106,31 @@ class WindowDataset(Dataset[tuple[Window, Targets]]):
     ) -> tuple[Window, Targets]:
         """Return a window augmented, at times with one of its segments added as if cut out alone."""
         splice = self._auto_splice if settings.splice == "auto" else settings.splice
-        window, targets = augment_time(*self[index], splice, settings, rng)
+        transform, whole, mirrored = self._transform, self.targets[index], False
+        if transform.mirror and rng.random() < transform.mirror:
+            either_side = whole.without(transform.handed)
+            if (either_side.labels != UNSCORED).any() and self._cached(index, mirrored=True).present.any():
+                whole, mirrored = either_side, True
+        window = transform.finish(self._cached(index, mirrored=mirrored), self.dtype, rng)
+        window, targets = augment_time(window, whole, splice, settings, rng)
         if targets.background is not None and settings.excerpts and rng.random() < settings.excerpts:
-            (example, edges), whole = self._places[index], self.targets[index]
-            first, stop = excerpt_bounds(whole, rng)
-            excerpt = self._scaled(example, edges[first : stop + 1]), whole.part(first, stop)
-            window, targets = with_excerpt(window, targets, *excerpt, self.traits, rng)
+            (example, edges), (first, stop) = self._places[index], excerpt_bounds(whole, rng)
+            excerpt = self._read(example, edges[first : stop + 1], mirrored=mirrored)
+            own = transform.finish(excerpt, self.dtype, rng), whole.part(first, stop)
+            window, targets = with_excerpt(window, targets, *own, self.traits, rng)
         return augment_values(window, self.traits, settings, rng), targets
 
-    def fit_scalers(self) -> None:
-        """Set the model's means and scales from these windows. Call it before any window is served."""
-        for modality, name in enumerate(self._alignment.widths):
-            width, scaler = self._alignment.inputs[modality], cast(Scaler, self._model.scalers[modality])
-            having = [index for index, (example, _) in enumerate(self._places) if name in example.modalities]
-            stride = max(1, len(having) // 4000, int(self.lengths[having].sum()) * width // SCALING_VALUES)
-            samples = []
-            for index in having[::stride]:
-                example, edges = self._places[index]
-                raw = self._alignment.window(example.id, {name: self._stores[name]}, edges)
-                x, present = raw.values[modality], raw.present[:, modality] > 0
-                if x is not None and present.any():
-                    samples.append((x[present], torch.from_numpy(self.targets[index].labels)[present]))
-            fit_scaler(scaler, samples, len(self._config.classes), shared_unit=self.traits[modality].filmed)
+    def sample(self, modality: int) -> Iterator[tuple[Window, np.ndarray]]:
+        """Yield enough windows of one modality to fit its scaler, as they are stored, with their labels."""
+        name, width = list(self._alignment.widths)[modality], self._model.widths[modality]
+        having = [index for index, (example, _) in enumerate(self._places) if name in example.modalities]
+        stride = max(1, len(having) // 4000, int(self.lengths[having].sum()) * width // SCALING_VALUES)
+        for index in having[::stride]:
+            example, edges = self._places[index]
+            yield (
+                self._alignment.window(example.id, {name: self._stores[name]}, edges),
+                self.targets[index].labels,
+            )
 
     def batches(self, size: int, device: str) -> Iterator[Batch]:
         """Yield every window as it is, shortest first."""
@@ -154,5 +154,5 @@ class WindowDataset(Dataset[tuple[Window, Targets]]):
         labels = [torch.from_numpy(np.stack([each.labels, each.repeats], axis=1)) for each in targets]
         length = max(map(len, windows))
         length = rounded_up(length) if rounding else length
-        inputs, context = batch_of(windows, self._alignment.inputs, device, length=length, dtype=self.dtype)
+        inputs, context = batch_of(windows, self._model.widths, device, length=length, dtype=self.dtype)
         return inputs, context, upload(padded(labels, length, UNSCORED), device)

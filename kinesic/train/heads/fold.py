@@ -76,6 +76,7 @@ class Fold:
                 first.load_state_dict(tensors)
                 member.load_state_dict(first.members[0].state_dict())
             model.scalers.load_state_dict(first.scalers.state_dict())
+            model.skeletons.load_state_dict(first.skeletons.state_dict())
             if config.decoding == "durations":
                 edges = (config.alignment.edges(each.id, each.sources(self.stores)) for each in train)
                 targets = (Targets.of(*pair, config) for pair in zip(train, edges, strict=True))
@@ -113,7 +114,7 @@ class Fold:
         return ModelConfig(
             self.run.task,
             self.run.classes,
-            Alignment.choose(self._sides()[0], self.stores, self.settings.rate, clips=clips),
+            Alignment.choose(self._sides()[0], self.stores, self.settings, clips=clips),
             replace(head, centre=head.mean_share(clips=clips)),
             self.settings.members,
             self.settings.window,

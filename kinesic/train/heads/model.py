@@ -16,6 +16,7 @@ from kinesic.models.heads.context import SequenceContext
 from kinesic.models.heads.registry import head_factory
 from kinesic.models.heads.scaler import Scaler
 from kinesic.models.heads.settings import HeadSettings
+from kinesic.models.heads.skeleton import Skeleton
 from kinesic.schema import build, file_format
 from kinesic.train.checkpoints import read_tensors, write_tensors
 from kinesic.train.heads.alignment import Alignment, FeatureSource
@@ -101,9 +102,19 @@ class Model(nn.Module):
         super().__init__()
         self.config, self.alignment = config, config.alignment
         head, classes, widths = config.head, len(config.classes), config.alignment.inputs
+        # By the modality's place, since a name may hold what a module's may not.
+        self.skeletons: Any = nn.ModuleDict()
+        for at, name in enumerate(self.alignment.widths):
+            if layout := self.alignment.keypoints.get(name):
+                skeleton = self.skeletons[str(at)] = Skeleton(widths[at], layout)
+                widths[at] = skeleton.width
+        self.widths = widths
         centre, radius = head.mean_share(clips=config.clips), config.baseline_radius
-        scalers = (Scaler(width, centre=centre, radius=radius, clamps=head.standardise) for width in widths)
-        self.scalers = nn.ModuleList(scalers)
+        # A pose that a clip holds is the gesture's own, since its place and size are already taken out.
+        self.scalers = nn.ModuleList(
+            Scaler(width, centre=0.0 if self.skeleton(at) else centre, radius=radius, clamps=head.standardise)
+            for at, width in enumerate(widths)
+        )
         factory, outputs = head_factory(head.name), classes + config.finds_repeats
         self.members: Any = nn.ModuleList(factory(widths, outputs, head) for _ in range(config.members))
         self.register_buffer("temperature", torch.tensor(1.0))
@@ -127,8 +138,17 @@ class Model(nn.Module):
 
     def _scaled(self, inputs: list[Tensor], context: SequenceContext) -> list[Tensor]:
         return [
-            scaler(x, flags) for scaler, x, flags in zip(self.scalers, inputs, context.present, strict=True)
+            scaler(self.derived(at, inputs[at], context.present[at], context), context.present[at])
+            for at, scaler in enumerate(self.scalers)
         ]
+
+    def skeleton(self, modality: int) -> Skeleton | None:
+        """Return a modality's `Skeleton`, if it is of keypoints."""
+        return getattr(self.skeletons, str(modality), None)
+
+    def derived(self, modality: int, x: Tensor, present: Tensor | None, context: SequenceContext) -> Tensor:
+        """Return what a modality's `Skeleton` makes of (T, B, width), or that itself if it has none."""
+        return skeleton(x, present, context) if (skeleton := self.skeleton(modality)) else x
 
     def embed(self, id: str, sources: Sources) -> Features:
         """Return a recording's embedding at the start of each step."""

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -24,11 +25,7 @@ class OnnxModule(nn.Module):
 
     def __init__(self, models: Sequence[Model]) -> None:
         super().__init__()
-        self.config, self.models, self._scalers = (
-            models[0].config,
-            nn.ModuleList(models),
-            [*models[0].scalers],
-        )
+        self.config, self.models = models[0].config, nn.ModuleList(models)
         self.names = [*(f"features_{name}" for name in self.config.alignment.widths), "present"]
 
     def forward(self, *inputs: Tensor) -> Tensor:
@@ -41,10 +38,17 @@ class OnnxModule(nn.Module):
     def example(self, steps: int) -> tuple[Tensor, ...]:
         """Return inputs that are distributed as in training, with a few steps missing."""
         generator = torch.Generator().manual_seed(steps)
-        features = [
-            each.mean + torch.randn(steps, len(each.mean), generator=generator) / each.scale.clamp(min=1e-6)
-            for each in self._scalers
-        ]
+        model: Any = self.models[0]
+        features = []
+        for at, width in enumerate(self.config.alignment.inputs):
+            noise = torch.randn(steps, width, generator=generator)
+            if skeleton := model.skeleton(at):
+                points, flags = skeleton.split(noise)
+                features.append(
+                    skeleton.joined(skeleton.middle + skeleton.spread * points, (flags > -1).float())
+                )
+            else:
+                features.append(model.scalers[at].mean + noise / model.scalers[at].scale.clamp(min=1e-6))
         return *features, (torch.rand(steps, len(features), generator=generator) > 0.2).float()
 
 

@@ -34,6 +34,11 @@ class TrainSettings:
         offset: The standard deviation of a constant that is added to each standardised channel of a
             training window. Features that are not standardised get none.
         gaps: The share of each modality's steps that is blanked in a training window.
+        keypoints: Derive relative positions, bones and velocities from a stream of points.
+        min_confidence: A keypoint with less is missing.
+        rotation: The standard deviation, in degrees, of the turn that a training window's keypoints get.
+        mirror: The share of training windows that is mirrored. `auto` is 0.3 if a modality has points on the
+            left and the right of a body, and else 0.
         validation: The share of training subjects that is held out, if the manifest marks none.
         shared_validation: One validation set serves all folds, and is neither tested nor learnt from. A
             sweep sets it, so that it ranks on no one whom it tests.
@@ -67,6 +72,10 @@ class TrainSettings:
     excerpts: Share = 0.5
     offset: Weight = 0.5
     gaps: Fraction = 0.25
+    keypoints: bool = True
+    min_confidence: Share = 0.3
+    rotation: Weight = 10.0
+    mirror: Share | Literal["auto"] = "auto"
     validation: Fraction = 0.15
     shared_validation: bool = False
     trusted_channels: tuple[str, ...] = ()

@@ -46,6 +46,12 @@ class Targets:
     def part(self, first: int, stop: int) -> "Targets":
         return dataclasses.replace(self, labels=self.labels[first:stop], segments=self.segments[first:stop])
 
+    def without(self, classes: np.ndarray) -> "Targets":
+        """Return these with some classes not scored."""
+        hidden = np.isin(self.labels, classes)
+        labels, segments = np.where(hidden, UNSCORED, self.labels), np.where(hidden, -2, self.segments)
+        return dataclasses.replace(self, labels=labels, segments=segments)
+
     @property
     def repeats(self) -> np.ndarray:
         """(steps,): true at the start of a gesture that directly follows one of its class."""

@@ -1,0 +1,73 @@
+"""Mirrors training windows, as a left-hander or a webcam would, except for classes that differ by side."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from kinesic.data.recipe import Recipe
+from kinesic.data.skeleton import MIRRORED
+
+# Two classes are each other's mirror images if mirroring turns their difference this far round.
+OPPOSED_COSINE = -0.5
+SIDE = re.compile(r"left|right|(?<![a-z])[lr](?![a-z])")
+OTHER_SIDE = {"left": "right", "right": "left", "l": "r", "r": "l"}
+
+
+@dataclass(frozen=True)
+class Mirror:
+    """Takes a modality's channels in another order, and negates some."""
+
+    order: Tensor
+    signs: Tensor
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return x[:, self.order] * self.signs
+
+
+def mirror_of(recipe: Recipe, width: int) -> Mirror | None:
+    """Return how a modality's steps would be for a mirrored recording, if that follows from them."""
+    order, signs = torch.arange(width), torch.ones(width)
+    if recipe.keypoints:
+        values = len(recipe.keypoints)
+        points = _other_sides((recipe.channels or ())[::values]) if recipe.is_signal else MIRRORED
+        if not points:
+            return None
+        signs[::values] = -1
+        return Mirror(order.view(-1, values)[points].flatten(), signs)
+    if recipe.pooling == "directions":  # Right, down, left and up.
+        return Mirror(order.view(4, recipe.grid, recipe.grid)[[2, 1, 0, 3]].flip(2).flatten(), signs)
+    return None
+
+
+def ignores_sides(recipe: Recipe) -> bool:
+    """Tell whether mirroring would hardly change a modality. ImageNet's encoders learn on both sides."""
+    return bool(recipe.encoder) and recipe.view != "flow" and recipe.pooling in ("mean", "change")
+
+
+def _other_sides(names: Sequence[str]) -> list[int] | None:
+    """Return each point's counterpart, by names such as `left_wrist`, `wristL` and `RWrist`."""
+    words = [re.sub("(?=[A-Z][a-z])|(?<=[a-z])(?=[A-Z])", " ", name).lower() for name in names]
+    others = [SIDE.sub(lambda side: OTHER_SIDE[side[0]], each) for each in words]
+    distinct = len(set(words)) == len(words)
+    return list(map(words.index, others)) if distinct and others != words and {*others} == {*words} else None
+
+
+def handed_classes(means: Tensor, mirrored: Tensor) -> np.ndarray:
+    """Return the classes that only their side tells from another, such as swipes to the left and right.
+
+    Args:
+        means: (classes, width): each class's standardised mean, or NaN if it has no steps.
+        mirrored: The same, of the mirrored steps.
+    """
+
+    def of_differences(x: Tensor, y: Tensor) -> Tensor:
+        products = x @ y.T
+        return products.diag()[:, None] + products.diag() - products - products.T
+
+    lengths = (of_differences(means, means) * of_differences(mirrored, mirrored)).sqrt()
+    opposed = of_differences(means, mirrored) < OPPOSED_COSINE * lengths
+    return opposed.fill_diagonal_(False).any(dim=1).nonzero()[:, 0].numpy()
