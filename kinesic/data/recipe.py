@@ -20,7 +20,7 @@ PAPER_GLOVES = (((0, 120, 0), (140, 255, 100)), ((25, 0, 75), (180, 38, 255)))
 @file_format(
     "stream fps sampling frames motion seed crop view depth_range mask_space mask_ranges size encoder stage "
     "pooling grid precision weights trained_on calibration",
-    added="channels options keypoints person",
+    added="channels options keypoints person follow",
 )
 @dataclass(frozen=True)
 class Recipe:
@@ -56,6 +56,9 @@ class Recipe:
         keypoints: If a row is a list of points, what each has: coordinates, and perhaps a confidence, which
             is 0 where the point is missing. Filled in by `extract`.
         person: Whom a view looks at, counted from the left from 1, where the manifest does not say.
+        follow: Show the view a square around what moves, or around the person where one is found. `auto`
+            becomes `person` if the column's videos show people, and else `motion`. For landmarks, `auto`
+            leaves the modality out if they show none.
     """
 
     stream: str = ""
@@ -82,6 +85,7 @@ class Recipe:
     options: dict[str, Any] = dataclasses.field(default_factory=dict)
     keypoints: PointLayout | None = None
     person: Count | None = None
+    follow: Literal["none", "motion", "person", "auto"] = "none"
 
     def __post_init__(self) -> None:
         left, top, right, bottom = self.crop

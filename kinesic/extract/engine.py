@@ -14,11 +14,12 @@ from kinesic.data.recipe import Recipe
 from kinesic.errors import KinesicError
 from kinesic.extract.decode.pool import Decoder, Decoders
 from kinesic.extract.decode.sections import SplitJob, section_counts
-from kinesic.extract.jobs import Chunk, Failed, Finished, Job, Message, prepare_views
+from kinesic.extract.jobs import Chunk, Failed, Finished, Job, Message
 from kinesic.extract.pooling import ChangePooling
 from kinesic.extract.runtimes.base import Runtime
 from kinesic.extract.runtimes.selection import load_runtimes
 from kinesic.extract.settings import ExtractSettings
+from kinesic.extract.views import prepare_views
 from kinesic.extract.weights import network_of
 from kinesic.machine import cores, processes_on
 
@@ -72,7 +73,7 @@ class Engine:
         """
         if not jobs:
             return
-        prepare_views(jobs)
+        prepare_views(recipe for job in jobs for recipe in job.recipes.values())
         with contextlib.ExitStack() as stack:
             tasks: list[tuple[Job, SplitJob | None]] = []
             for job, count in section_counts(jobs, self._max_decoders):

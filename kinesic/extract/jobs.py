@@ -1,6 +1,5 @@
 """What a decoder is asked for, and what it answers."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -30,12 +29,6 @@ class Job:
         for name, recipe in self.recipes.items():
             if name not in self.views and not recipe.is_signal:
                 self.views[name] = view_of(recipe)
-
-
-def prepare_views(jobs: Iterable[Job]) -> None:
-    """Let each view fetch what it needs, or refuse, before any decoder starts."""
-    for view in {view for job in jobs for view in job.views.values()}:
-        view.prepare()
 
 
 @dataclass(frozen=True, slots=True)

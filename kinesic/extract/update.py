@@ -18,10 +18,10 @@ from kinesic.data.video.frames import bytes_of
 from kinesic.errors import Failure
 from kinesic.extract.calibration import calibrated, fastest
 from kinesic.extract.engine import Engine
-from kinesic.extract.jobs import Failed, Job, prepare_views
+from kinesic.extract.jobs import Failed, Job
 from kinesic.extract.merge import StoreUpdate, StreamSource, merge
 from kinesic.extract.parts import JobResult, write_parts
-from kinesic.extract.views import view_of
+from kinesic.extract.views import prepare_views, view_of
 from kinesic.extract.weights import identified
 from kinesic.progress import progress
 from kinesic.schema import to_plain
@@ -117,7 +117,9 @@ def _plan(updates: dict[str, StoreUpdate], *, whole_store: bool) -> dict[tuple[s
 def _work(jobs: list[Job], updates: dict[str, StoreUpdate], engine: Engine, worker: Worker) -> dict[str, str]:
     """Turn jobs into parts, and return by fingerprint why any failed."""
     paths, reasons = {job.fingerprint: job.stream.path for job in jobs}, {}
-    prepare_views(jobs)  # A cluster's workers may share this machine's files, but not its network.
+    prepare_views(
+        recipe for job in jobs for recipe in job.recipes.values()
+    )  # A cluster's workers may share this machine's files, but not its network.
     results = worker(engine, jobs, {name: update.parts for name, update in updates.items()})
     for fingerprint, end in progress(results, "extracting", total=len(jobs)):
         if isinstance(end, Failed):

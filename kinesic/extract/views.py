@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Iterable
 from typing import Any, ClassVar, final
 
 import cv2
@@ -10,7 +11,7 @@ from PIL import Image
 
 from kinesic.data.recipe import Recipe
 from kinesic.data.skeleton import with_skeleton
-from kinesic.data.video.pictures import in_colour
+from kinesic.data.video.pictures import crop_edges, cropped, in_colour
 from kinesic.errors import KinesicError, listing, require, unknown
 from kinesic.extract.landmarks.tracking import Tracker
 from kinesic.extract.landmarks.weights import DIGEST, fetch_networks
@@ -102,17 +103,9 @@ class View:
         """Return what the user should be told, once the whole stream has been seen."""
         return []
 
-    def crop_edges(self, picture: np.ndarray) -> list[int]:
-        """Return the left, top, right and bottom of the recipe's crop, in pixels."""
-        return [
-            int(edge * side) for edge, side in zip(self.recipe.crop, picture.shape[1::-1] * 2, strict=True)
-        ]
-
     def cropped(self, picture: np.ndarray) -> np.ndarray:
         """Return the recipe's crop of a frame, in 8-bit BGR."""
-        left, top, right, bottom = self.crop_edges(picture)
-        box = picture[top : max(bottom, top + 1), left : max(right, left + 1)]
-        return in_colour(box, self.recipe.depth_range)
+        return cropped(picture, self.recipe.crop, self.recipe.depth_range)
 
     def pooled(self, values: np.ndarray) -> np.ndarray:
         """Average (size, size, channels) over the recipe's grid, into a row."""
@@ -224,7 +217,9 @@ class Landmarks(View):
         if not (found := points[:, 2] > 0).any():
             return np.full(points.size, np.nan, np.float32)
         self._found = True
-        points[found, :2] = (points[found, :2] + self.crop_edges(picture)[:2]) / picture.shape[1::-1]
+        points[found, :2] = (points[found, :2] + crop_edges(picture, self.recipe.crop)[:2]) / picture.shape[
+            1::-1
+        ]
         return points.ravel()
 
     def shown(self, picture: np.ndarray) -> np.ndarray:
@@ -262,3 +257,10 @@ def view_of(recipe: Recipe) -> type[View]:
     if recipe.view not in VIEWS:
         raise unknown("view", recipe.view, VIEWS)
     return VIEWS[recipe.view]
+
+
+def prepare_views(recipes: Iterable[Recipe]) -> None:
+    """Let each view fetch what it needs, or refuse, before any frame is read."""
+    names = [(each.view, "landmarks" if each.follow == "person" else each.view) for each in recipes]
+    for name in {name for pair in names for name in pair} & VIEWS.keys():
+        VIEWS[name].prepare()

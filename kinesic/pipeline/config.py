@@ -138,6 +138,9 @@ def resolve(options: Options, features: Path | None = None, output: Path | None 
     )
     _merge(settings, values)
     config = build(Config, settings)
+    for name, own in list(config.modalities.items()):
+        if unnamed and own.follow == "auto" and f"modalities.{name}" in former_defaults(revision):
+            del config.modalities[name]
     if unnamed and "encoder" not in given and not config.finetune.model:
         stored = list(stored_recipes(features)) if features else []
         for name, own in config.modalities.items():

@@ -17,7 +17,7 @@ from kinesic.errors import KinesicError
 
 log = logging.getLogger(__name__)
 
-REVISION = 2
+REVISION = 3
 # What each revision had otherwise than the next. Revision 1 is kinesic 1.0.
 FORMER_DEFAULTS: dict[int, dict[str, Any]] = {
     1: {
@@ -28,17 +28,25 @@ FORMER_DEFAULTS: dict[int, dict[str, Any]] = {
         "modalities.picture.precision": "auto",
         "modalities.flow.size": None,
     },
+    2: {
+        "train.keypoints": False,
+        "modalities.picture.follow": "none",
+        "modalities.flow.follow": "none",
+        "modalities.landmarks": None,
+    },
 }
 
 DEFAULT_MODALITIES: dict[str, dict[str, Any]] = {
     "picture": {"encoder": "resnet50.tv_in1k", "stage": 3, "pooling": "change"},
     "flow": {"view": "flow", "fps": 10, "pooling": "directions", "grid": 6},
+    "landmarks": {"view": "landmarks", "fps": 10, "follow": "auto"},
 }
 
-# What makes the defaults quick on a laptop. It is for them alone: another encoder keeps its own size.
+# What makes the defaults quick on a laptop: small pictures, of the part that matters. It is for them alone:
+# another encoder keeps its own size, and the whole frame.
 ECONOMIES: dict[str, dict[str, Any]] = {
-    "picture": {"size": 128, "precision": "fastest"},
-    "flow": {"size": 64},
+    "picture": {"size": 128, "precision": "fastest", "follow": "auto"},
+    "flow": {"size": 64, "follow": "auto"},
 }
 
 
@@ -76,4 +84,6 @@ def default_recipe(name: str, recipe: Recipe, revision: int, stored: Sequence[Re
     ]
     like.sort(key=lambda each: (each.stage, each.pooling) != (recipe.stage, recipe.pooling))
     held = {key: getattr(each, key) for each in like[:1] for key in changed if key != "precision"}
+    if held.get("follow", "none") != "none":
+        held["follow"] = "auto"  # Each column's stores settle it.
     return ECONOMIES.get(name, {}) | former | held

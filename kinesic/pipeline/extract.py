@@ -56,7 +56,7 @@ def fill_stores(
     return update_stores(
         manifest,
         folder,
-        recipes or recipes_for(manifest, config),
+        recipes or recipes_for(manifest, config, folder),
         Engine(config.extract, config.device),
         overwrite=overwrite,
         shard=_share(shard) if shard else None,

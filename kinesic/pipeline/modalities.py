@@ -1,24 +1,34 @@
 """Applies the configuration's recipes to a manifest's columns."""
 
 import dataclasses
+import logging
 import re
+from pathlib import Path
 
 from kinesic.data.recipe import Recipe
+from kinesic.data.store import stored_recipes
 from kinesic.data.types import Manifest
 from kinesic.errors import KinesicError, unknown
-from kinesic.extract.views import VIEWS
+from kinesic.extract.follow.presence import show_people
+from kinesic.extract.views import VIEWS, Landmarks
 from kinesic.guesses import report_guess
 from kinesic.pipeline.config import Config
 
+log = logging.getLogger(__name__)
 
-def recipes_for(manifest: Manifest, config: Config) -> dict[str, Recipe]:
+
+def recipes_for(manifest: Manifest, config: Config, features: Path | None = None) -> dict[str, Recipe]:
     """Return a recipe for each store, in column order.
 
     A recipe that names its stream gives a store of the recipe's name. Any other applies to every video
     column: `picture` gives a store named after the column, and the rest give `<column>_<name>`. Each
     signal column gives a store of its own name.
+
+    Args:
+        features: A folder of stores. Where it has a column's, they settle `follow: auto` for it.
     """
     named: list[tuple[str, Recipe]] = []
+    recipe: Recipe | None
     for name, recipe in config.modalities.items():
         if not re.fullmatch(r"\w[\w -]*", name):
             raise KinesicError(f"The modality {name!r} must be named with letters, digits, - and _.")
@@ -34,8 +44,11 @@ def recipes_for(manifest: Manifest, config: Config) -> dict[str, Recipe]:
             options = {"keypoints": config.keypoints[column]} if column in config.keypoints else {}
             named.append((column, Recipe(stream=column, view="signal", fps="native", options=options)))
             continue
-        for name, recipe in config.modalities.items():
-            if recipe.stream in ("", column):
+        own = {name: recipe for name, recipe in config.modalities.items() if recipe.stream in ("", column)}
+        undecided = any(recipe.follow == "auto" for recipe in own.values())
+        people = undecided and _shows_people(manifest, column, features)
+        for name, asked in own.items():
+            if recipe := _following(asked, people=people):
                 store = name if recipe.stream else column if name == "picture" else f"{column}_{name}"
                 view = "depth" if recipe.view == "colour" and "depth" in column else recipe.view
                 if view != recipe.view:
@@ -52,3 +65,31 @@ def recipes_for(manifest: Manifest, config: Config) -> dict[str, Recipe]:
     if not recipes:
         raise KinesicError(f"The configuration has no modality for the streams of {manifest.path}.")
     return {name: recipe for name, recipe in recipes.items() if name in (config.train.modalities or recipes)}
+
+
+def _following(recipe: Recipe, *, people: bool) -> Recipe | None:
+    """Settle `follow: auto`. Landmarks are of the whole frame, and are left out where there are no people."""
+    if recipe.view == "landmarks":
+        return dataclasses.replace(recipe, follow="none") if people or recipe.follow != "auto" else None
+    return (
+        dataclasses.replace(recipe, follow="person" if people else "motion")
+        if recipe.follow == "auto"
+        else recipe
+    )
+
+
+def _shows_people(manifest: Manifest, column: str, features: Path | None) -> bool:
+    if stored := [each for each in (stored_recipes(features) if features else ()) if each.stream == column]:
+        return any(each.follow == "person" or each.view == "landmarks" for each in stored)
+    having = [each for each in manifest.recordings if column in each.streams]
+    streams = [each.streams[column] for each in [each for each in having if each.split != "test"] or having]
+    if "depth" in column or not streams:
+        return False
+    try:
+        Landmarks.prepare()
+    except KinesicError as error:
+        log.warning("The column %r gets no landmarks, and its crop follows motion. %s", column, error)
+        return False
+    if people := any(stream.person for stream in streams) or show_people(streams):
+        report_guess(manifest.path, f"the column {column!r} shows people, so it gets landmarks too")
+    return people

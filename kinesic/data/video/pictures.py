@@ -1,6 +1,7 @@
 """Single pictures: (height, width, 3) uint8 in BGR order, upright; or (height, width) uint16 for depth."""
 
 import functools
+from collections.abc import Sequence
 from pathlib import Path
 
 import cv2
@@ -25,6 +26,19 @@ def read_picture(path: Path) -> np.ndarray:
 def in_colour(picture: np.ndarray, depth_range: tuple[float, float] | None = None) -> np.ndarray:
     """Return a picture as 8-bit BGR, painting 16-bit depth."""
     return picture if picture.dtype == np.uint8 else _depth_palette(depth_range).take(picture, axis=0)
+
+
+def crop_edges(picture: np.ndarray, crop: Sequence[float]) -> list[int]:
+    """Turn a left, top, right and bottom from fractions into pixels."""
+    return [int(edge * side) for edge, side in zip(crop, picture.shape[1::-1] * 2, strict=True)]
+
+
+def cropped(
+    picture: np.ndarray, crop: Sequence[float], depth_range: tuple[float, float] | None = None
+) -> np.ndarray:
+    """Return a part of a picture, of at least one pixel, in 8-bit BGR."""
+    left, top, right, bottom = crop_edges(picture, crop)
+    return in_colour(picture[top : max(bottom, top + 1), left : max(right, left + 1)], depth_range)
 
 
 @functools.cache

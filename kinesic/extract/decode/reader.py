@@ -17,6 +17,8 @@ from kinesic.data.video.file import Frame
 from kinesic.data.video.reader import VideoReader, open_video
 from kinesic.extract.decode.sections import Bounds, lead_samples, section_bounds
 from kinesic.extract.decode.shared_memory import BUFFER_BYTES
+from kinesic.extract.follow.follower import Follower, followers_of
+from kinesic.extract.follow.squares import Square
 from kinesic.extract.jobs import Chunk, Finished, Job, Seam, SectionFinished
 from kinesic.extract.runtimes.base import InputSpec
 from kinesic.extract.sampling import PICKS, Sampler
@@ -34,6 +36,7 @@ class FrameProcessor:
         spec: How the modality's encoder wants its pictures. With none, the view gives rows.
         stack: Stacks a chunk's pictures.
         view: By default, the one that the recipe names.
+        follower: Chooses the square that the view is shown. It takes the recipe's crop upon itself.
     """
 
     def __init__(
@@ -44,7 +47,12 @@ class FrameProcessor:
         sampler: Sampler,
         stack: Stack = np.stack,
         view: type[View] | None = None,
+        follower: Follower | None = None,
     ) -> None:
+        recipe = dataclasses.replace(recipe, crop=Recipe.crop) if follower else recipe
+        self._follower = follower
+        self._square: Square | None = None
+        self._before: np.ndarray | None = None
         self._view = (view or view_of(recipe))(recipe, spec.size if spec else recipe.size or RAW_SIZE)
         self._modality, self._spec, self._sampler = modality, spec, sampler
         self._stack = stack if spec else np.stack
@@ -60,10 +68,17 @@ class FrameProcessor:
 
     def see(self, index: int, seconds: float, load: Callable[[], np.ndarray]) -> Iterator[Chunk]:
         """Take the next frame, and yield any chunk that is full."""
+        if self._follower:
+            self._follower.see(seconds, load)
         if self._lead:
             yield from self._catch_up()
         if repeats := int(self._sampler.rows(seconds, load)):
-            values, absent = self._look(load())
+            *again, picture = self._followed(load())
+            for each in again:
+                values, absent = self._look(each)
+                if self._pools_change:
+                    yield from self._add(index, seconds, values, 0, absent)
+            values, absent = self._look(picture)
             if self._pools_change and self._was_absent and not absent:
                 yield from self._add(
                     index, seconds, values, 0, absent
@@ -87,9 +102,22 @@ class FrameProcessor:
             self._lead.popleft()  # It only set the sampler's phase.
         while self._lead:
             index, seconds, load = self._lead.popleft()
-            values, absent = self._look(load())
+            values, absent = self._look(self._followed(load())[-1])
             if self._pools_change and not self._lead:
                 yield from self._add(index, seconds, values, 0, absent)
+
+    def _followed(self, picture: np.ndarray) -> list[np.ndarray]:
+        """Return a sample as the view is to see it.
+
+        If the crop has moved, the sample before comes first, in the new crop, so that the scene stands still.
+        """
+        if not self._follower:
+            return [picture]
+        frame, before = self._follower.frame(picture), self._before
+        square = self._follower.square(frame, before)
+        frames = [frame] if before is None or square == self._square else [before, frame]
+        self._before, self._square = frame, square
+        return [square.cut(each, self._view.size) for each in frames]
 
     def _look(self, picture: np.ndarray) -> tuple[np.ndarray, bool]:
         """Return a frame's row or pictures, and whether the view's subject is absent from it."""
@@ -146,8 +174,10 @@ class JobReader:
 
     def _video(self, job: Job, bounds: Bounds) -> Iterator[Chunk | Finished | SectionFinished]:
         video, frames, processors = self._lead_in(job, bounds)
-        first, following, count = None, None, 0
+        first, following, count, aspect = None, None, 0, 1.0
         for frame in frames:
+            if not count and any(recipe.keypoints for recipe in job.recipes.values()):
+                aspect = float(np.divide(*frame[2]().shape[1::-1]))
             if job.section and not first:
                 first = _seam(frame)
             if frame[1] >= bounds.end:
@@ -162,7 +192,7 @@ class JobReader:
             yield SectionFinished(first, count, following, video.decoder_note)
         else:
             remarks = *video.remarks, *(remark for each in processors for remark in each.remarks())
-            end = Finished(video.extent, remarks, video.decoder_note)
+            end = Finished(dataclasses.replace(video.extent, aspect=aspect), remarks, video.decoder_note)
             yield SectionFinished(first, count, end, video.decoder_note) if job.section else end
 
     def _lead_in(self, job: Job, bounds: Bounds) -> tuple[VideoReader, Iterable[Frame], list[FrameProcessor]]:
@@ -193,11 +223,13 @@ class JobReader:
             yield index, seconds, functools.cache(load)
 
     def _processors(self, job: Job, times: Sequence[float], origin: float | None) -> list[FrameProcessor]:
-        processors = []
-        for name, recipe in job.recipes.items():
-            spec, sampler = self.specs.get(name), Sampler(recipe, times, origin)
-            focused = recipe.focused_on(job.stream)
-            processors.append(FrameProcessor(name, focused, spec, sampler, self.stack, job.views[name]))
+        recipes = {name: recipe.focused_on(job.stream) for name, recipe in job.recipes.items()}
+        followers, processors = followers_of(recipes, job.stream), []
+        for name, recipe in recipes.items():
+            spec, sampler, view = self.specs.get(name), Sampler(recipe, times, origin), job.views[name]
+            processors.append(
+                FrameProcessor(name, recipe, spec, sampler, self.stack, view, followers.get(name))
+            )
         return processors
 
 

@@ -49,10 +49,11 @@ class Bounds:
 def lead_samples(view: type[View], recipe: Recipe) -> int:
     """Return how many samples are read before a section.
 
-    They are those that the view depends on, one for `change` pooling, and one more, since the first frame
-    after a seek is always due.
+    They are those that the view depends on, one for `change` pooling, one for a crop that follows motion,
+    and one more, since the first frame after a seek is always due.
     """
-    return (view.history(recipe) or 0) + (recipe.pooling == "change") + 1
+    earlier = (view.history(recipe) or 0) + (recipe.pooling == "change")
+    return earlier + (recipe.follow != "none") + 1
 
 
 def section_counts(jobs: Sequence[Job], decoders: int) -> list[tuple[Job, int]]:
@@ -68,9 +69,12 @@ def section_counts(jobs: Sequence[Job], decoders: int) -> list[tuple[Job, int]]:
 
 
 def _can_split(job: Job) -> bool:
-    """The other samplings depend on every earlier frame, or on the number of all."""
+    """The other samplings depend on every earlier frame, or on the number of all. So does who is who."""
     return all(
-        not recipe.is_signal and recipe.sampling == "all" and job.views[name].history(recipe) is not None
+        not recipe.is_signal
+        and recipe.sampling == "all"
+        and recipe.follow != "person"
+        and job.views[name].history(recipe) is not None
         for name, recipe in job.recipes.items()
     )
 

@@ -50,7 +50,7 @@ def train_per_fold(
             f"pix2pix learns from masks, so train it apart: `{way}`. "
             "Then add it here, with --set modalities.hands.encoder=HANDS."
         )
-    recipes, cache = recipes_for(manifest, config), run_dir.path / "tuned" / FRAME_CACHE
+    recipes, cache = recipes_for(manifest, config, stores), run_dir.path / "tuned" / FRAME_CACHE
     homes = [run_dir.path / "tuned" / f"fold-{number}" for number in range(len(splits))]
     tuned = {name: each for name, each in recipes.items() if each.encoder and not read_card(each.encoder)}
     if not tuned:

@@ -93,7 +93,8 @@ def live(
         name: recipe for name, recipe in predictor.heads.recipes(fold).items() if recipe.stream == column
     }
     engine = Engine(dataclasses.replace(predictor.engine.settings, batch_size=1), predictor.engine.device)
-    streaming = StreamingPredictor(predictor.heads.models[fold], recipes, engine)
+    file = None if isinstance(frames, CameraReader) else frames.stream
+    streaming = StreamingPredictor(predictor.heads.models[fold], recipes, engine, file)
     view = LiveWindow(predictor.run.classes) if window else None
     steps = _steps(frames, streaming, view, tally or LiveStats(), paced=not every_frame)
     return _events(steps, ignore=predictor.run.ignore)

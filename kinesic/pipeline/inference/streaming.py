@@ -1,5 +1,6 @@
 """Turns frames into labelled steps as they arrive, exactly as a causal model labels a whole recording."""
 
+import functools
 import itertools
 import math
 from collections.abc import Callable, Iterator
@@ -9,18 +10,20 @@ import numpy as np
 from torch import nn
 
 from kinesic.data.recipe import Recipe
-from kinesic.data.types import BACKGROUND, SLACK_SECONDS, Extent, Segment
+from kinesic.data.types import BACKGROUND, SLACK_SECONDS, Extent, Segment, Stream
 from kinesic.extract.decode.reader import FrameProcessor
 from kinesic.extract.engine import Engine, StreamEncoder
+from kinesic.extract.follow.follower import followers_of
 from kinesic.extract.in_memory import MemoryStore
 from kinesic.extract.jobs import Chunk
 from kinesic.extract.sampling import Sampler
-from kinesic.extract.views import view_of
+from kinesic.extract.views import prepare_views
+from kinesic.train.heads.alignment import HELD_SECONDS
 from kinesic.train.heads.model import Model
 from kinesic.train.seeding import seeded
 
 # Rows this much older than a step are forgotten, but for the latest, which a step with none would hold.
-KEPT_SECONDS = 0.1
+KEPT_SECONDS = 0.1 + 2 * HELD_SECONDS
 
 
 class Step(NamedTuple):
@@ -35,20 +38,24 @@ class StreamingPredictor:
 
     Args:
         recipes: The modalities that read the stream. The model's others count as missing.
+        stream: If the frames are a file's. Its crop then starts as it does in `predict`.
     """
 
-    def __init__(self, model: Model, recipes: dict[str, Recipe], engine: Engine) -> None:
+    def __init__(
+        self, model: Model, recipes: dict[str, Recipe], engine: Engine, stream: Stream | None = None
+    ) -> None:
         runtimes = {name: engine.runtimes(recipe)[0] for name, recipe in recipes.items() if recipe.encoder}
         specs = {name: runtime.input_spec for name, runtime in runtimes.items()}
         self._model, self._encoder, self._steps = model, StreamEncoder(recipes, runtimes), 0
-        for recipe in recipes.values():
-            view_of(recipe).prepare()
+        prepare_views(recipes.values())
+        followers = followers_of(recipes, stream)
         self._processors = [
-            FrameProcessor(name, each, specs.get(name), Sampler(each)) for name, each in recipes.items()
+            FrameProcessor(name, each, specs.get(name), Sampler(each), follower=followers.get(name))
+            for name, each in recipes.items()
         ]
         self._chunks: dict[str, list[Chunk]] = {name: [] for name in recipes}
         self._memory: dict[nn.Module, object] = {}
-        self._repeating = False
+        self._repeating, self._aspect = False, 0.0
         # A first call is slow, and should not be made while frames wait.
         for name, spec in specs.items():
             runtimes[name].encode(np.zeros((1, spec.size, spec.size, 3), np.uint8))
@@ -62,6 +69,8 @@ class StreamingPredictor:
             stop += 1
         if stop > self._steps:
             yield from self._label(np.arange(self._steps, stop + 1) / rate)
+        load = functools.cache(load)
+        self._aspect = self._aspect or float(np.divide(*load().shape[1::-1]))
         for processor in self._processors:
             for chunk in map(self._encoder, [*processor.see(index, seconds, load), *processor.flush()]):
                 self._chunks[chunk.modality].append(chunk)
@@ -74,7 +83,7 @@ class StreamingPredictor:
             yield from self._label(np.r_[np.arange(self._steps, stop) / rate, end])
 
     def _label(self, edges: np.ndarray) -> Iterator[Step]:
-        model, endless = self._model, Extent(0.0, math.inf, 0.0)
+        model, endless = self._model, Extent(0.0, math.inf, 0.0, self._aspect)
         sources = {name: MemoryStore.of(chunks, endless) for name, chunks in self._chunks.items()}
         # One step is too little to share out, and idle threads would spin on the encoder's cores.
         with seeded(0, threads=1):

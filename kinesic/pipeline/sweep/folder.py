@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from kinesic.data.names import safe_name
 from kinesic.data.recipe import Recipe
@@ -61,6 +62,5 @@ class SweepDir:
 def _request(recipe: Recipe) -> str:
     """Digest a recipe as it was asked for, without what extraction fills in."""
     encoder = recipe.encoder and full_name(recipe.encoder)
-    return digest_of(
-        replace(recipe, encoder=encoder, weights=None, trained_on=None, calibration=None, channels=None)
-    )
+    filled: Any = dict.fromkeys(["weights", "trained_on", "calibration", "channels", "keypoints"])
+    return digest_of(replace(recipe, encoder=encoder, **filled))

@@ -19,8 +19,9 @@ from kinesic.data.types import Recording, Stream
 from kinesic.data.video.pictures import in_colour
 from kinesic.data.video.reader import open_video
 from kinesic.errors import Failure, KinesicError, raise_faults
+from kinesic.extract.follow.follower import Follower
 from kinesic.extract.sampling import RateSampler
-from kinesic.extract.views import RAW_SIZE, VIEWS
+from kinesic.extract.views import RAW_SIZE, VIEWS, prepare_views
 from kinesic.pipeline.config import Options, resolve
 from kinesic.pipeline.inference.inputs import input_files
 from kinesic.pipeline.modalities import recipes_for
@@ -73,7 +74,7 @@ def preview(
     for name, recipe in recipes_for(manifest, resolve(options)).items():
         if recipe.view not in VIEWS:
             continue
-        VIEWS[recipe.view].prepare()
+        prepare_views([recipe])
         originals, views = [], []
         for recording, share in _moments(manifest.recordings, recipe.stream, frames):
             stream = recording.streams[recipe.stream]
@@ -116,11 +117,17 @@ def _look(stream: Stream, share: float, recipe: Recipe) -> tuple[float, np.ndarr
 
 def _view_from(stream: Stream, recipe: Recipe) -> tuple[float, np.ndarray, np.ndarray]:
     sampler = RateSampler(recipe.fps)
-    view = VIEWS[recipe.view](
-        recipe.focused_on(stream), recipe.size or (TILE if recipe.encoder else RAW_SIZE)
+    recipe, size = recipe.focused_on(stream), recipe.size or (TILE if recipe.encoder else RAW_SIZE)
+    due = list(
+        itertools.islice(((time, load()) for _, time, load in open_video(stream) if sampler.due(time)), 2)
     )
-    due = ((time, load()) for _, time, load in open_video(stream) if sampler.due(time))
-    seconds, picture, seen = [(time, each, view.shown(each)) for time, each in itertools.islice(due, 2)][-1]
+    (seconds, picture), pictures = due[-1], [each for _, each in due]
+    if recipe.follow != "none":
+        follower = Follower(recipe, stream)
+        frames = list(map(follower.frame, pictures))
+        square = follower.square(frames[-1], frames[0])
+        recipe, pictures = replace(recipe, crop=Recipe.crop), [square.cut(each, size) for each in frames]
+    *_, seen = map(VIEWS[recipe.view](recipe, size).shown, pictures)
     # A stack is drawn side by side, and an absent subject as black.
     seen = np.zeros((1, 1, 3), np.uint8) if seen is None else np.hstack([*seen.reshape(-1, *seen.shape[-3:])])
     return seconds, cv2.cvtColor(in_colour(picture), cv2.COLOR_BGR2RGB), seen

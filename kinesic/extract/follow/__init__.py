@@ -1,0 +1,1 @@
+"""Crops that follow a person, or else what moves."""

@@ -1,0 +1,46 @@
+"""Finds the part of a frame in which things move."""
+
+import cv2
+import numpy as np
+
+from kinesic.extract.follow.squares import Square
+
+THUMBNAIL_SIDE, CHANGE_LEVELS = 80, 12
+# As shares of the frame's longer side. A crop of more than the most would gain too little to be worth it.
+MIN_SIDE, MAX_SIDE = 0.4, 0.75
+MARGIN = 1.15
+NOWHERE = np.empty(0, complex)
+
+
+class Thumbnail:
+    """A frame in grey, and so small that a camera's noise averages out."""
+
+    def __init__(self, picture: np.ndarray) -> None:
+        self._scale = max(1.0, max(picture.shape[:2]) / THUMBNAIL_SIDE)
+        size = np.maximum(1, np.round(np.array(picture.shape[1::-1]) / self._scale)).astype(int)
+        grey = cv2.cvtColor(cv2.resize(picture, (4 * size).tolist()), cv2.COLOR_BGR2GRAY)
+        self._grey = cv2.resize(grey, size.tolist(), interpolation=cv2.INTER_AREA)
+
+    def changes_since(self, before: "Thumbnail") -> np.ndarray:
+        """Return two corners of the box around all that differs, or none."""
+        if before._grey.shape != self._grey.shape:
+            return NOWHERE
+        left, top, width, height = cv2.boundingRect(
+            (cv2.absdiff(self._grey, before._grey) > CHANGE_LEVELS).view(np.uint8)
+        )
+        return (
+            self._scale * (complex(left, top) + np.array([0, complex(width, height)])) if width else NOWHERE
+        )
+
+
+def square_of_motion(places: np.ndarray, picture: np.ndarray) -> Square:
+    """Return the crop for the places where things move. With none, or with many, it is the whole frame."""
+    whole = Square.whole(picture)
+    if not len(places) or (around := Square.around(places, MARGIN)).side > MAX_SIDE * whole.side:
+        return whole
+    side, (height, width) = max(around.side, MIN_SIDE * whole.side), picture.shape[:2]
+    x, y = (
+        np.clip(middle, side / 2, length - side / 2) if side < length else length / 2
+        for middle, length in ((around.centre.real, width), (around.centre.imag, height))
+    )
+    return Square(complex(x, y), side)

@@ -1,0 +1,41 @@
+"""Tells from a few frames whether recordings show people."""
+
+import contextlib
+import dataclasses
+from collections.abc import Iterator, Sequence
+
+import cv2
+import numpy as np
+
+from kinesic.data.types import Stream
+from kinesic.data.video.pictures import cropped
+from kinesic.data.video.reader import open_video
+from kinesic.errors import KinesicError
+from kinesic.extract.landmarks.tracking import Tracker
+
+FRAMES, ENOUGH = 12, 2
+# Where no keyframe is near, a frame is taken at most this far in.
+DECODED_SECONDS = 1.0
+
+
+def show_people(streams: Sequence[Stream]) -> bool:
+    """Tell whether a body or a hand is found in enough of some frames that are spread over the streams."""
+    found = 0
+    for frame in _frames(streams):
+        found += bool(Tracker(None, 1.0)(cv2.cvtColor(frame, cv2.COLOR_BGR2RGB)).any())
+        if found == ENOUGH:
+            return True
+    return False
+
+
+def _frames(streams: Sequence[Stream]) -> Iterator[np.ndarray]:
+    for place in (np.arange(FRAMES) + 0.5) / FRAMES * len(streams):
+        stream = streams[int(place)]
+        with contextlib.suppress(KinesicError):  # Extraction names what cannot be read.
+            video = open_video(stream)
+            end = min(stream.end or np.inf, video.declared().end)
+            moment, points = stream.start + place % 1 * (end - stream.start), video.seek_points()
+            start = points[points <= moment].max(initial=min(moment, stream.start + DECODED_SECONDS))
+            for _, _, load in open_video(dataclasses.replace(stream, start=float(start))):
+                yield cropped(load(), stream.crop or (0, 0, 1, 1))
+                break
