@@ -8,12 +8,16 @@ import zipfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 
 from kinesic.data.files import atomic_write
+from kinesic.data.keypoints.arrays import array_layout, as_points, in_layout, with_confidence
+from kinesic.data.keypoints.reader import KEYPOINT_SUFFIXES, read_detections, states_times, track_of
+from kinesic.data.recipe import PointLayout
 from kinesic.data.signals.holes import longest_pause
-from kinesic.data.signals.tables import MAX_VALUES, in_seconds, read_signal_table, table_layout, time_unit
+from kinesic.data.tables.samples import MAX_VALUES, in_seconds, read_signal_table, table_layout, time_unit
 from kinesic.data.tables.sheets import TABLE_SUFFIXES
 from kinesic.data.types import DEFAULT_RATE, Extent, Stream
 from kinesic.errors import KinesicError, listing
@@ -21,7 +25,7 @@ from kinesic.errors import KinesicError, listing
 log = logging.getLogger(__name__)
 
 ARRAY_SUFFIXES = frozenset({".npy", ".npz"})
-SIGNAL_SUFFIXES = ARRAY_SUFFIXES | TABLE_SUFFIXES
+SIGNAL_SUFFIXES = ARRAY_SUFFIXES | TABLE_SUFFIXES | KEYPOINT_SUFFIXES
 MAX_CHANNELS = 1_000_000
 # Below this size, reading a file costs less than mapping it.
 MAP_FROM_BYTES = 1 << 18
@@ -35,28 +39,41 @@ class Signal:
     """The wanted part of a signal file.
 
     Attributes:
-        times: float64, strictly rising, in seconds from the file's first sample.
+        times: float64, strictly rising, in seconds from the file's first sample, or a pose tool's frame 0.
         values: float32, time × channel.
-        samples: The index of each row among the file's samples.
+        samples: The index of each row among the file's samples, or the number of its frame.
+        remarks: Warnings, for the process that logs.
     """
 
     times: np.ndarray
     values: np.ndarray
     extent: Extent
     samples: np.ndarray
+    remarks: tuple[str, ...] = ()
 
 
-def read_signal(stream: Stream, channels: Sequence[str] | None = None) -> Signal:
+def read_signal(
+    stream: Stream,
+    channels: Sequence[str] | None = None,
+    keypoints: PointLayout | Literal["auto"] | None = "auto",
+) -> Signal:
     """Read a signal. Gaps are filled by interpolation over time, but holes in all channels are left out.
 
     The file's own times come first, then `stream.rate`, then `DEFAULT_RATE`.
 
     Args:
         channels: The columns to take from a table that has a header, in this order.
+        keypoints: What each point is to have. With None, an array or a table is an ordinary signal.
     """
-    path, lines = stream.path, None
-    if path.suffix.lower() in ARRAY_SUFFIXES:
-        times, values = _read_arrays(path)
+    path, lines, frames, rate = stream.path, None, None, stream.rate or DEFAULT_RATE
+    layout = None if keypoints == "auto" else keypoints
+    plain = path.suffix.lower() in TABLE_SUFFIXES and not keypoints
+    if not plain and (found := read_detections(path)):
+        frames, values, times, stated = track_of(stream, found, channels, layout)
+        rate, layout = stated or rate, None
+    elif path.suffix.lower() in ARRAY_SUFFIXES:
+        times, values = read_arrays(path)
+        layout = array_layout(values) if keypoints == "auto" else layout
     else:
         times, values, lines = read_signal_table(path, channels)
     if not values.size:
@@ -64,11 +81,12 @@ def read_signal(stream: Stream, channels: Sequence[str] | None = None) -> Signal
     if values.size > MAX_VALUES or values.size > MAX_CHANNELS * len(values):
         limits = f"{MAX_VALUES:,} values and {MAX_CHANNELS:,} channels"
         raise KinesicError(f"{path} has the shape {values.shape}, but the limits are {limits}.")
-    rate = stream.rate or DEFAULT_RATE
     if times is None:
-        times, length = np.arange(len(values)) / rate, len(values) / rate
+        frames = np.arange(len(values)) if frames is None else frames
+        times, length = frames / rate, float(frames[-1] + 1) / rate
     else:
         times, values = _rising(path, times, values, lines)
+        frames = frames if frames is not None and len(frames) == len(times) else np.arange(len(times))
         intervals = np.diff(times)
         rate = 1 / float(intervals[intervals <= longest_pause(times)].mean()) if len(intervals) else rate
         length = float(times[-1]) + 1 / rate
@@ -77,19 +95,29 @@ def read_signal(stream: Stream, channels: Sequence[str] | None = None) -> Signal
     end = length if stream.end is None else min(stream.end, length)
     first, stop = np.searchsorted(times, (stream.start - 1e-9, end - 1e-9))
     if first == stop:  # The range falls between two samples, so the one before it holds.
-        if first < len(times) and times[first] - times[first - 1] > longest_pause(times):
+        if times[0] >= end or (first < len(times) and times[first] - times[first - 1] > longest_pause(times)):
             span = f"from {stream.start:g} s to {end:g} s"
             raise KinesicError(f"{path} has no samples {span}. Correct the range.")
         first, stop = max(first - 1, 0), max(first, 1)
     times = np.maximum(times[first:stop], stream.start)
+    values = values[first:stop]
+    if layout:
+        points = as_points(path, values, layout)
+        if keypoints == "auto" and not points[..., -1].all():
+            layout = with_confidence(layout)
+        values = in_layout(points, layout)
     with np.errstate(over="ignore"):
-        values = np.array(values[first:stop], np.float32, order="C").reshape(len(times), -1)
-    samples = np.arange(first, stop)
+        values = np.array(values, np.float32, order="C").reshape(len(times), -1)
+    samples = frames[first:stop]
+    remarks: tuple[str, ...] = ()
     if not np.isfinite(values).all():
+        if keypoints in ("xy", "xyz"):
+            fix = f"To keep them missing, extract into a new folder with keypoints.<stream>={keypoints}c"
+            remarks = (f"its missing points are interpolated, as its stream has no confidence. {fix}",)
         kept = ~_in_holes(times, values)
         _fill_gaps(path, times, values)
         times, values, samples = times[kept], values[kept], samples[kept]
-    return Signal(times, values, Extent(stream.start, end, rate), samples)
+    return Signal(times, values, Extent(stream.start, end, rate), samples, remarks)
 
 
 def _in_holes(times: np.ndarray, values: np.ndarray) -> np.ndarray:
@@ -119,7 +147,8 @@ def write_array(path: Path, values: np.ndarray) -> Path:
 def lacks_times(path: Path) -> bool:
     """Tell whether a signal file needs to be given a rate."""
     try:
-        return not signal_layout(path)[0]
+        timed = states_times(path)
+        return not (signal_layout(path)[0] if timed is None else timed)
     except KinesicError:  # A damaged signal fails by name, and alone, when it is read.
         return False
 
@@ -139,7 +168,8 @@ def _readable(path: Path) -> Iterator[None]:
         ) from None
 
 
-def _read_arrays(path: Path) -> tuple[np.ndarray | None, np.ndarray]:
+def read_arrays(path: Path) -> tuple[np.ndarray | None, np.ndarray]:
+    """Return a NumPy file's times in seconds, or None if it has none, and its values."""
     with _readable(path), path.open("rb") as file:
         mapped = path.suffix.lower() == ".npy" and path.stat().st_size > MAP_FROM_BYTES
         loaded = np.load(path, mmap_mode="r") if mapped else np.load(file)
