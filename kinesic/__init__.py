@@ -30,6 +30,7 @@ _HOMES = {
     "predict": "pipeline.inference.predictor",
     "preview": "pipeline.tools.preview",
     "run": "pipeline.run",
+    "search": "pipeline.tools.search",
     "sweep": "pipeline.sweep.runner",
     "train": "pipeline.train",
 }

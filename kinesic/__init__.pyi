@@ -17,6 +17,7 @@ from kinesic.pipeline.tools.fuse import fuse as fuse
 from kinesic.pipeline.tools.importing import import_ as import_
 from kinesic.pipeline.tools.inspect import inspect as inspect
 from kinesic.pipeline.tools.preview import preview as preview
+from kinesic.pipeline.tools.search import search as search
 from kinesic.pipeline.train import train as train
 
 __version__: str

@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 import kinesic
-from kinesic.cli import apply, stages, tools
+from kinesic.cli import apply, search, stages, tools
 from kinesic.errors import KinesicError
 from kinesic.machine import QUIET_LIBRARIES
 from kinesic.progress import SHOW_PROGRESS
@@ -22,6 +22,7 @@ COMMANDS = [
     stages.evaluate,
     apply.predict,
     apply.live,
+    search.search,
     stages.finetune,
     stages.fuse,
     stages.sweep,

@@ -123,6 +123,14 @@ class Store:
         for row in range(first, stop, step):
             yield self._features[row : min(row + step, stop)]
 
+    def block(self, first: int, stop: int) -> np.ndarray:
+        """Return rows of `/features`, whichever recordings they belong to."""
+        return self._features[first:stop]
+
+    def all_times(self) -> np.ndarray:
+        """Return the time of every row, each in its own recording."""
+        return self._times[:]
+
     def rows(self, id: str) -> tuple[int, int]:
         """Return a recording's first row in `/features`, and the row after its last."""
         index = self._position(id)

@@ -1,0 +1,1 @@
+"""Search by example, and proposals where there is none."""

@@ -1,0 +1,71 @@
+"""Describes what the hands do, in terms that hold across people, cameras and rooms."""
+
+import numpy as np
+
+from kinesic.data.store import Store
+from kinesic.evaluate.search.steps import Description, Steps
+
+SHOULDERS = [11, 12]
+# For each side: the body's wrist, little finger and index finger; and the hand's wrist, knuckles and tips.
+POINTS = np.array([
+    [*range(wrist, wrist + 6, 2), *(hand + np.array([0, 2, 5, 9, 13, 17, 4, 8, 12, 16, 20]))]
+    for wrist, hand in ((15, 33), (16, 54))
+])  # fmt: skip
+# In shoulder widths from between the shoulders, as outward + downward × i: where a hand rests, and how far
+# above that it counts as wholly raised. A hand at rest counts a little if it is seen.
+REST, RAISED, RESTING_WEIGHT = 0.6 + 1.2j, 0.5, 0.25
+# People differ more in how far out they sign than in how high.
+OUTWARD_WEIGHT, VELOCITY_WEIGHT, PALM_WEIGHT, FINGER_WEIGHT = 0.5, 0.2, 0.5, 0.7
+# A hand's usual distances, in palms, from the wrist to each tip, from tip to tip, and from the thumb to the
+# further tips. A hand that is not found gets these, and so is not like any one shape.
+USUAL_DISTANCES = np.repeat(np.float32([1.1, 0.4, 0.6]), [5, 4, 3])
+MIN_SPEED = 0.5
+MAX_LOST_SECONDS, MAX_HOLD_SECONDS = 0.5, 8.0
+SHAPE_WIDTH = 26
+
+
+def describe_landmarks(store: Store, steps: Steps) -> Description:
+    """Give each hand's place, velocity and shape. Both are given as left hands, so a mirror swaps them."""
+    count = len(steps.owners)
+    values, present = np.zeros((count, 2, 4 + SHAPE_WIDTH), np.float32), np.zeros(count, bool)
+    places, weights = np.zeros((count, 2), np.complex64), np.zeros((count, 2), np.float32)
+    aspects = np.float32([store.extent(id).aspect if id in store else 1 for id in steps.ids])
+    columns = 3 * np.r_[SHOULDERS, POINTS.ravel()] + np.arange(3)[:, None]
+    for numbers, rows in steps.read(store, columns.ravel()):
+        x, y, confidence = np.ascontiguousarray(rows.T).reshape(3, -1, len(rows))
+        points = x * aspects[steps.owners[numbers]] + 1j * y
+        span = abs(points[0] - points[1])
+        body = (confidence[:2] > 0).all(axis=0) & (span > 0)
+        # Where only hands are in view, the frame stands in for the body, and they count as raised.
+        origin = np.where(body, points[:2].mean(axis=0), aspects[steps.owners[numbers]] / 2 + 0.25j)
+        points = ((points[2:] - origin) * (1 / np.where(body, span, 0.5))).reshape(2, -1, len(rows))
+        points[1] = -points[1].conj()
+        for side, (own, found) in enumerate(zip(points, confidence[[5, 19]] > 0, strict=True)):
+            nearest, found = steps.nearest(numbers, found, MAX_LOST_SECONDS)
+            hand = own[3:, nearest]
+            place = np.where(body, own[:3].mean(axis=0), np.where(found, hand[0], REST)) - REST
+            raised = np.where(body, np.clip(-place.imag / RAISED, 0, 1), found)
+            weights[numbers, side] = weight = np.maximum(raised, np.float32(RESTING_WEIGHT) * found)
+            places[numbers, side] = place
+            values[numbers, side, 4:] = (_shape(hand) * (weight * found)).T
+        present[numbers] = True
+    pairs = places.view(np.float32).reshape(count, 2, 2)
+    velocities = steps.velocities(pairs, present) * weights[..., None]
+    speeds = np.hypot(velocities[..., 0], velocities[..., 1])
+    values[..., :2] = pairs * np.float32([OUTWARD_WEIGHT, 1]) * weights[..., None]
+    values[..., 2:4] = VELOCITY_WEIGHT * velocities / np.sqrt(speeds + MIN_SPEED)[..., None]
+    moving, raised = (speeds > MIN_SPEED).any(axis=1), (weights > 0.5).any(axis=1)
+    active = steps.bridged(moving, MAX_HOLD_SECONDS) & raised | moving
+    mirror = np.roll(np.arange(2 * values.shape[2]), values.shape[2])
+    return Description(values.reshape(count, -1), steps.bridged(present, MAX_LOST_SECONDS), active, mirror)
+
+
+def _shape(hand: np.ndarray) -> np.ndarray:
+    """Turn (11, steps) complex points into where the palm and fingers point, and how the hand is opened."""
+    hand = hand[1:] - hand[0]
+    size = np.sqrt((abs(hand[1:5]) ** 2).mean(axis=0) + abs(hand[1] - hand[4]) ** 2)
+    knuckles, tips = np.split(hand * (1 / np.maximum(size, 1e-6)), 2)
+    palm = np.stack([knuckles[2], knuckles[1] - knuckles[4]])
+    directions = np.concatenate([PALM_WEIGHT * palm, FINGER_WEIGHT * (tips - knuckles)])
+    lengths = abs(np.concatenate([tips, np.diff(tips, axis=0), tips[2:] - tips[0]]))
+    return np.concatenate([directions.real, directions.imag, lengths - USUAL_DISTANCES[:, None]])
