@@ -11,9 +11,13 @@ from kinesic.data.types import Stream
 from kinesic.data.video.pictures import cropped
 from kinesic.data.video.reader import open_video
 from kinesic.errors import KinesicError
+from kinesic.extract.landmarks.networks import detect_faces, detect_hands
+from kinesic.extract.landmarks.search import search_regions
 from kinesic.extract.landmarks.tracking import Tracker
 
 FRAMES, ENOUGH = 12, 2
+# The tracker's own search finds small people too, at seven times the cost, so only some frames get it.
+CLOSE_EVERY = 4
 # Where no keyframe is near, a frame is taken at most this far in.
 DECODED_SECONDS = 1.0
 
@@ -21,8 +25,11 @@ DECODED_SECONDS = 1.0
 def show_people(streams: Sequence[Stream]) -> bool:
     """Tell whether a body or a hand is found in enough of some frames that are spread over the streams."""
     found = 0
-    for frame in _frames(streams):
-        found += bool(Tracker(None, 1.0)(cv2.cvtColor(frame, cv2.COLOR_BGR2RGB)).any())
+    for number, picture in enumerate(_frames(streams)):
+        frame = cv2.cvtColor(picture, cv2.COLOR_BGR2RGB)
+        regions, closely = search_regions(frame), found or number % CLOSE_EVERY == 1
+        if closely or detect_faces(frame, regions) or detect_hands(frame, regions):
+            found += bool(Tracker(None, 1.0)(frame).any())
         if found == ENOUGH:
             return True
     return False
