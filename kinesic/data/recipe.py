@@ -57,8 +57,8 @@ class Recipe:
             is 0 where the point is missing. Filled in by `extract`.
         person: Whom a view looks at, counted from the left from 1, where the manifest does not say.
         follow: Show the view a square around what moves, or around the person where one is found. `auto`
-            becomes `person` if the column's videos show people, and else `motion`. For landmarks, `auto`
-            leaves the modality out if they show none.
+            becomes `person` if the column's videos show bodies, and else `motion`. For landmarks, `auto`
+            leaves the modality out if they show no hands either.
     """
 
     stream: str = ""

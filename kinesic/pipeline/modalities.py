@@ -9,7 +9,7 @@ from kinesic.data.recipe import Recipe
 from kinesic.data.store import stored_recipes
 from kinesic.data.types import Manifest
 from kinesic.errors import KinesicError, unknown
-from kinesic.extract.follow.presence import show_people
+from kinesic.extract.follow.presence import People, people_in
 from kinesic.extract.views import VIEWS, Landmarks
 from kinesic.guesses import report_guess
 from kinesic.pipeline.config import Config
@@ -46,9 +46,9 @@ def recipes_for(manifest: Manifest, config: Config, features: Path | None = None
             continue
         own = {name: recipe for name, recipe in config.modalities.items() if recipe.stream in ("", column)}
         undecided = any(recipe.follow == "auto" for recipe in own.values())
-        people = undecided and _shows_people(manifest, column, features)
+        people = _people(manifest, column, features) if undecided else None
         for name, asked in own.items():
-            if recipe := _following(asked, people=people):
+            if recipe := _following(asked, people):
                 store = name if recipe.stream else column if name == "picture" else f"{column}_{name}"
                 view = "depth" if recipe.view == "colour" and "depth" in column else recipe.view
                 if view != recipe.view:
@@ -67,29 +67,32 @@ def recipes_for(manifest: Manifest, config: Config, features: Path | None = None
     return {name: recipe for name, recipe in recipes.items() if name in (config.train.modalities or recipes)}
 
 
-def _following(recipe: Recipe, *, people: bool) -> Recipe | None:
+def _following(recipe: Recipe, people: People) -> Recipe | None:
     """Settle `follow: auto`. Landmarks are of the whole frame, and are left out where there are no people."""
     if recipe.view == "landmarks":
         return dataclasses.replace(recipe, follow="none") if people or recipe.follow != "auto" else None
     return (
-        dataclasses.replace(recipe, follow="person" if people else "motion")
+        dataclasses.replace(recipe, follow="person" if people == "bodies" else "motion")
         if recipe.follow == "auto"
         else recipe
     )
 
 
-def _shows_people(manifest: Manifest, column: str, features: Path | None) -> bool:
-    if stored := [each for each in (stored_recipes(features) if features else ()) if each.stream == column]:
-        return any(each.follow == "person" or each.view == "landmarks" for each in stored)
+def _people(manifest: Manifest, column: str, features: Path | None) -> People:
+    """Tell what a column shows of people: as its stores have it, or else from a few of its frames."""
+    stored = [each for each in (stored_recipes(features) if features else ()) if each.stream == column]
+    marked: People = "hands" if any(each.view == "landmarks" for each in stored) else None
+    if any(each.view != "landmarks" for each in stored):
+        return "bodies" if any(each.follow == "person" for each in stored) else marked
     having = [each for each in manifest.recordings if column in each.streams]
     streams = [each.streams[column] for each in [each for each in having if each.split != "test"] or having]
     if "depth" in column or not streams:
-        return False
+        return marked
     try:
         Landmarks.prepare()
     except KinesicError as error:
         log.warning("The column %r gets no landmarks, and its crop follows motion. %s", column, error)
-        return False
-    if people := any(stream.person for stream in streams) or show_people(streams):
-        report_guess(manifest.path, f"the column {column!r} shows people, so it gets landmarks too")
-    return people
+        return marked
+    if people := "bodies" if any(stream.person for stream in streams) else people_in(streams):
+        report_guess(manifest.path, f"the column {column!r} shows {people}, so it gets landmarks too")
+    return people or marked

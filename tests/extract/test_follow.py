@@ -16,7 +16,7 @@ from kinesic.data.video.reader import open_video
 from kinesic.errors import KinesicError
 from kinesic.extract.decode import sections
 from kinesic.extract.follow.follower import Follower
-from kinesic.extract.follow.presence import show_people
+from kinesic.extract.follow.presence import people_in
 from kinesic.extract.follow.squares import Square
 from kinesic.extract.views import Landmarks
 from tests.extract.common import contents
@@ -97,7 +97,10 @@ def test_motion_that_the_survey_missed_is_never_cropped_away(tmp_path):
     places[55:58] = [(280, 150), (288, 150), (296, 150)]  # It falls between two keyframes.
     squares = squares_of(write_video(tmp_path / "a.mp4", with_dots(places), rate=10), follow="motion")
     assert {each.side for each in squares[:55] + squares[59:]} == {128}
-    assert all(square.holds(np.array([complex(*at)])) for square, at in zip(squares, places, strict=True))
+    assert all(
+        not square or square.holds(np.array([complex(*at)]))
+        for square, at in zip(squares, places, strict=True)
+    )
 
 
 def test_a_crop_that_moves_adds_no_flow_of_its_own(tmp_path):
@@ -139,15 +142,18 @@ def test_of_two_people_the_named_one_is_framed_and_otherwise_both(networks, shar
     path = write_video(tmp_path / "a.mp4", map(np.hstack, zip(*clips, strict=False)), rate=10)
     middles = [squares_of(path, follow="person", person=person)[20].centre.real for person in (1, 2)]
     assert middles == pytest.approx([160, 480], abs=50)
-    assert all(each.holds(np.array([160 + 120j, 480 + 120j])) for each in squares_of(path, follow="person"))
+    assert all(
+        not each or each.holds(np.array([160 + 120j, 480 + 120j]))
+        for each in squares_of(path, follow="person")
+    )
 
 
 def test_people_and_hands_are_told_from_instruments(networks, shared_data):
     def shows(pattern):
-        return show_people([Stream(path) for path in sorted(shared_data.glob(pattern))])
+        return people_in([Stream(path) for path in sorted(shared_data.glob(pattern))])
 
-    assert shows("upper_body/video/*")
-    assert shows("emergency_signs/video/*/*")
+    assert shows("upper_body/video/*") == "bodies"
+    assert shows("emergency_signs/video/*/*") == "hands"
     assert not shows("knot_tying/video/*")
 
 

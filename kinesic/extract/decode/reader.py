@@ -117,7 +117,7 @@ class FrameProcessor:
         square = self._follower.square(frame, before)
         frames = [frame] if before is None or square == self._square else [before, frame]
         self._before, self._square = frame, square
-        return [square.cut(each, self._view.size) for each in frames]
+        return [square.cut(each, self._view.size) for each in frames] if square else frames
 
     def _look(self, picture: np.ndarray) -> tuple[np.ndarray, bool]:
         """Return a frame's row or pictures, and whether the view's subject is absent from it."""

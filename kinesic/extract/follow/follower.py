@@ -14,9 +14,9 @@ from kinesic.data.video.pictures import cropped
 from kinesic.data.video.reader import open_video
 from kinesic.errors import KinesicError
 from kinesic.extract.follow.motion import NOWHERE, Thumbnail, square_of_motion
-from kinesic.extract.follow.people import Sighting, sighting_of, steady_square
+from kinesic.extract.follow.people import Sighting, steady_square
 from kinesic.extract.follow.squares import Square
-from kinesic.extract.landmarks.tracking import Tracker
+from kinesic.extract.landmarks.tracking import BodyTracker
 from kinesic.extract.sampling import RateSampler
 
 LOOKS_PER_SECOND = 2.5
@@ -34,7 +34,7 @@ class Follower:
 
     def __init__(self, recipe: Recipe, stream: Stream | None = None) -> None:
         self._recipe, self._looks = recipe, RateSampler(LOOKS_PER_SECOND)
-        self._tracker = Tracker(recipe.person, LOOKS_PER_SECOND) if recipe.follow == "person" else None
+        self._tracker = BodyTracker(recipe.person, LOOKS_PER_SECOND) if recipe.follow == "person" else None
         self._person: Square | None = None
         self._seen = self._read_until = -np.inf
         self._motion, self._surveyed = NOWHERE, stream is not None
@@ -57,15 +57,15 @@ class Follower:
         """Return the part of a picture within which squares are placed."""
         return cropped(picture, self._recipe.crop, self._recipe.depth_range)
 
-    def square(self, frame: np.ndarray, before: np.ndarray | None) -> Square:
-        """Return the crop for a sample. With no person, it holds all that has moved since `before`."""
+    def square(self, frame: np.ndarray, before: np.ndarray | None) -> Square | None:
+        """Return a sample's crop, or None for the whole frame. With no person, it holds all that moves."""
         if self._person:
             return self._person
         usual = square_of_motion(self._motion, frame)
-        if before is None or (len(self._motion) and usual == Square.whole(frame)):
+        if before is None or (len(self._motion) and not usual):
             return usual
         changes = Thumbnail(frame).changes_since(Thumbnail(before))
-        if len(self._motion) and usual.holds(changes):
+        if usual and usual.holds(changes):
             return usual
         places = np.r_[self._motion, changes]
         if not self._surveyed:
@@ -74,9 +74,10 @@ class Follower:
 
     def _sighting(self, frame: np.ndarray) -> Sighting | None:
         assert self._tracker
-        points = self._tracker(cv2.cvtColor(frame, cv2.COLOR_BGR2RGB))
+        body = self._tracker(cv2.cvtColor(frame, cv2.COLOR_BGR2RGB))
         # Among several people, the labels may be about any, unless the manifest names one.
-        return sighting_of(points, frame) if self._recipe.person or self._tracker.people < 2 else None
+        ours = self._recipe.person or len(self._tracker.faces) < 2
+        return Sighting.of(body.points, body.confidence, frame) if body and ours else None
 
     def _read_ahead(self, stream: Stream) -> None:
         """Find the person in the opening seconds, and what moves there and at keyframes."""
@@ -91,7 +92,7 @@ class Follower:
                 if sighting := self._sighting(frame):
                     sightings.append(sighting)
                     self._person, self._seen = steady_square(sightings), seconds
-            elif len(self._motion) and square_of_motion(self._motion, frame) == Square.whole(frame):
+            elif len(self._motion) and not square_of_motion(self._motion, frame):
                 return
 
 

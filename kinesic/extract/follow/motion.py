@@ -33,12 +33,12 @@ class Thumbnail:
         )
 
 
-def square_of_motion(places: np.ndarray, picture: np.ndarray) -> Square:
-    """Return the crop for the places where things move. With none, or with many, it is the whole frame."""
-    whole = Square.whole(picture)
-    if not len(places) or (around := Square.around(places, MARGIN)).side > MAX_SIDE * whole.side:
-        return whole
-    side, (height, width) = max(around.side, MIN_SIDE * whole.side), picture.shape[:2]
+def square_of_motion(places: np.ndarray, picture: np.ndarray) -> Square | None:
+    """Return the crop for the places where things move. With none, or with many, there is none."""
+    height, width = picture.shape[:2]
+    if not len(places) or (around := Square.around(places, MARGIN)).side > MAX_SIDE * max(height, width):
+        return None
+    side = max(around.side, MIN_SIDE * max(height, width))
     x, y = (
         np.clip(middle, side / 2, length - side / 2) if side < length else length / 2
         for middle, length in ((around.centre.real, width), (around.centre.imag, height))

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 from collections.abc import Iterator, Sequence
+from typing import Literal
 
 import cv2
 import numpy as np
@@ -21,18 +22,21 @@ CLOSE_EVERY = 4
 # Where no keyframe is near, a frame is taken at most this far in.
 DECODED_SECONDS = 1.0
 
+People = Literal["bodies", "hands"] | None
 
-def show_people(streams: Sequence[Stream]) -> bool:
-    """Tell whether a body or a hand is found in enough of some frames that are spread over the streams."""
-    found = 0
+
+def people_in(streams: Sequence[Stream]) -> People:
+    """Search some frames that are spread over the streams, and tell what enough of them show."""
+    bodies = hands = 0
     for number, picture in enumerate(_frames(streams)):
         frame = cv2.cvtColor(picture, cv2.COLOR_BGR2RGB)
-        regions, closely = search_regions(frame), found or number % CLOSE_EVERY == 1
-        if closely or detect_faces(frame, regions) or detect_hands(frame, regions):
-            found += bool(Tracker(None, 1.0)(frame).any())
-        if found == ENOUGH:
-            return True
-    return False
+        regions, closely = search_regions(frame), number % CLOSE_EVERY == 1 or hands == 1
+        if closely or detect_faces(frame, regions) or (hands < ENOUGH and detect_hands(frame, regions)):
+            points = Tracker(None, 1.0)(frame)
+            bodies, hands = bodies + bool(points[:33].any()), hands + bool(points.any())
+        if bodies == ENOUGH:
+            return "bodies"
+    return "hands" if hands >= ENOUGH else None
 
 
 def _frames(streams: Sequence[Stream]) -> Iterator[np.ndarray]:

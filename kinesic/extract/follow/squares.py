@@ -18,10 +18,6 @@ class Square(NamedTuple):
         low, high = (complex(end(places.real), end(places.imag)) for end in (np.min, np.max))
         return cls((low + high) / 2, margin * max((high - low).real, (high - low).imag))
 
-    @classmethod
-    def whole(cls, picture: np.ndarray) -> "Square":
-        return cls.around(np.array([0, complex(*picture.shape[1::-1])]))
-
     @property
     def corners(self) -> np.ndarray:
         return self.centre + self.side * (0.5 + 0.5j) * np.array([-1, 1])

@@ -19,6 +19,8 @@ MIN_ATTACHED_SCORE = 0.2
 # A new hand with no body must be this sure at a second look, since tools and folds of cloth pass the first.
 MIN_NEW_SCORE = 0.85
 MAX_PALMS = 3
+# The square in which a second hand is sought, in the first one's regions.
+PAIR_SIDE = 3.0
 # The wrist, and the knuckles of the little and index fingers, which the body has too.
 PALM = [0, 17, 5]
 # As shares of a hand's region: how far it may be outside the frame, and from where the body has it.
@@ -83,8 +85,10 @@ class LoneHands:
         if len(found) < 2 and self._search.due():
             before = [last.region for last in self._last if last and last.region not in followed]
             found = _with_hands_in(frame, before, found, new=True)
-            for regions in search_regions(frame), close_regions(frame):
-                if len(found) < 2:
+            for closely in False, True:
+                if len(found) < 2 and (
+                    regions := _close_regions(frame, found) if closely else search_regions(frame)
+                ):
                     found = _with_hands_in(frame, detect_hands(frame, regions)[:MAX_PALMS], found, new=True)
         padded: Hands = [*found, None, None][:2]
         self._hands = min(padded, padded[::-1], key=self._cost)
@@ -99,6 +103,14 @@ class LoneHands:
                 leap = abs(hand.points.mean() - last.points.mean()) / abs(hand.region.up) if last else None
                 cost += 0.25 * abs(hand.rightness - side) + (2 if leap is None else min(1.5, leap))
         return cost
+
+
+def _close_regions(frame: np.ndarray, found: list[Landmarks]) -> list[Region]:
+    """Return where to look for small hands. A second one is near the first, and of its size."""
+    if not found:
+        return close_regions(frame)
+    side = PAIR_SIDE * abs(found[0].region.up)
+    return [Region(found[0].region.centre, -1j * side)] if side < min(frame.shape[:2]) else []
 
 
 def _with_hands_in(

@@ -126,7 +126,10 @@ def _view_from(stream: Stream, recipe: Recipe) -> tuple[float, np.ndarray, np.nd
         follower = Follower(recipe, stream)
         frames = list(map(follower.frame, pictures))
         square = follower.square(frames[-1], frames[0])
-        recipe, pictures = replace(recipe, crop=Recipe.crop), [square.cut(each, size) for each in frames]
+        recipe, pictures = (
+            replace(recipe, crop=Recipe.crop),
+            [square.cut(each, size) if square else each for each in frames],
+        )
     *_, seen = map(VIEWS[recipe.view](recipe, size).shown, pictures)
     # A stack is drawn side by side, and an absent subject as black.
     seen = np.zeros((1, 1, 3), np.uint8) if seen is None else np.hstack([*seen.reshape(-1, *seen.shape[-3:])])
