@@ -5,7 +5,7 @@ import numpy as np
 from kinesic.data.recipe import Recipe
 from kinesic.data.store import Store
 from kinesic.data.types import runs_of
-from kinesic.evaluate.search.landmarks import describe_landmarks
+from kinesic.evaluate.search.landmarks import HAND_WIDTH, fill_landmarks
 from kinesic.evaluate.search.steps import Description, Steps
 from kinesic.evaluate.search.stretches import evenly
 
@@ -25,75 +25,89 @@ def preference(recipe: Recipe) -> int:
 
 
 def describe(stores: list[Store], steps: Steps) -> Description:
-    """Describe each store, and put the descriptions side by side."""
-    parts = [
-        (describe_landmarks if store.recipe.view == "landmarks" else _describe_rows)(store, steps)
-        for store in stores
-    ]
-    if len(parts) == 1:
-        return parts[0]
-    values, present, active, mirrors = zip(*parts, strict=True)
-    firsts = np.cumsum([0, *map(len, mirrors[:-1])])
-    mirror = np.concatenate([first + order for first, order in zip(firsts, mirrors, strict=True)])
-    return Description(np.hstack(values), np.any(present, axis=0), np.any(active, axis=0), mirror)
+    """Describe stores of one `preference`, side by side."""
+    edges = np.cumsum([0, *map(_width, stores)])
+    values = np.zeros((len(steps.owners), edges[-1]), np.float32)
+    is_landmarks = stores[0].recipe.view == "landmarks"
+    fill = fill_landmarks if is_landmarks else _fill
+    flags = [fill(own, store, steps) for own, store in zip(np.split(values, edges[1:-1], 1), stores, strict=True)]
+    present, active = np.any(flags, axis=0)
+    order = np.arange(edges[-1])
+    mirror = order.reshape(-1, 2, HAND_WIDTH)[:, ::-1].ravel() if is_landmarks else order
+    return Description(values, present, active, mirror)
 
 
-def _describe_rows(store: Store, steps: Steps) -> Description:
-    """Describe flow as it is, pictures by standard scores, and signals and keypoints with velocities too."""
-    recipe = store.recipe
-    stride = max(1, store.width // PICTURE_CHANNELS) if recipe.encoder and not recipe.keypoints else 1
-    rows = np.zeros((len(steps.owners), len(range(0, store.width, stride))), np.float32)
-    present = np.zeros(len(rows), bool)
-    for numbers, block in steps.read(store, slice(None, None, stride)):
+def _stride(store: Store) -> int:
+    return max(1, store.width // PICTURE_CHANNELS) if store.recipe.encoder else 1
+
+
+def _width(store: Store) -> int:
+    if store.recipe.view == "landmarks":
+        return 2 * HAND_WIDTH
+    if layout := store.recipe.keypoints:
+        return 2 * store.width // len(layout) * len(layout.rstrip("c"))
+    return 2 * store.width if store.recipe.is_signal else len(range(0, store.width, _stride(store)))
+
+
+def _fill(values: np.ndarray, store: Store, steps: Steps) -> tuple[np.ndarray, np.ndarray]:
+    """Fill `values` for any store but landmarks, and return which steps are present, and which active.
+
+    Flow is taken as it is, and pictures as standard scores. Signals and keypoints gain velocities.
+    """
+    recipe, present = store.recipe, np.zeros(len(values), bool)
+    parts = np.split(values, 2, axis=1) if recipe.is_signal or recipe.keypoints else [values]
+    rows = np.zeros((len(values), store.width), np.float32) if recipe.keypoints else parts[0]
+    for numbers, block in steps.read(store, slice(None, None, _stride(store))):
         rows[numbers], present[numbers] = block, True
     sample = evenly(np.flatnonzero(present), SAMPLE_STEPS)
     if not len(sample):
-        return Description(rows, present, present, np.arange(rows.shape[1]))
+        return present, present
     if recipe.keypoints:
-        rows, velocities = _poses(rows, recipe.keypoints, steps, present)
-        rows -= rows[sample].mean(axis=0)
-        parts, speeds = [rows, _compressed(velocities)], _lengths(velocities) ** 2
+        parts[0][:], parts[1][:] = _poses(rows, recipe.keypoints, steps, present)
+        parts[0] -= parts[0][sample].mean(axis=0)
+        speeds = _compress(parts[1])
     elif recipe.view == "flow" and not recipe.encoder:
-        parts, speeds = [_compressed(rows)], _lengths(rows) ** 2
+        speeds = _compress(rows)
     else:
         seen = rows[sample].astype(float)
         rows -= seen.mean(axis=0).astype(np.float32)
         rows /= np.where(spreads := seen.std(axis=0), spreads, 1).astype(np.float32)
-        velocities = steps.velocities(rows if recipe.is_signal else rows[:, ::8], present)
-        speeds = _lengths(velocities)
-        parts = [rows, _compressed(velocities)] if recipe.is_signal else [rows]
+        if recipe.is_signal:
+            parts[1][:] = steps.velocities(rows, present)
+            speeds = _compress(parts[1])
+        else:  # A few channels tell whether a picture changes.
+            speeds = _lengths(steps.velocities(rows[:, :: 1 + rows.shape[1] // 32], present))
     for part in parts:
         part /= np.sqrt(part[sample].var(axis=0).sum()) or 1
-    values = np.hstack(parts) if len(parts) > 1 else parts[0]
     values[~present] = 0
-    return Description(values, present, _moving(speeds, sample, steps) & present, np.arange(values.shape[1]))
+    return present, _moving(speeds, sample, steps) & present
 
 
 def _poses(rows: np.ndarray, layout: str, steps: Steps, present: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return keypoints from their centre, and their velocities, both in units of the recording's body."""
     points = rows.reshape(len(rows), -1, len(layout))
     found = points[..., -1] > 0 if "c" in layout else np.repeat(present[:, None], points.shape[1], 1)
-    points, numbers = points[..., : len(layout.rstrip("c"))], np.arange(len(rows))
-    for point in np.flatnonzero(~found[present].all(axis=0)):
-        nearest, found[:, point] = steps.nearest(numbers, found[:, point], np.inf)
-        points[:, point] = points[nearest, point]
-    weights = (found & present[:, None]).astype(np.float32)
+    points, numbers = points[..., : len(layout.rstrip("c"))], np.flatnonzero(present)
+    for point in np.flatnonzero(~found[numbers].all(axis=0)):
+        nearest, found[numbers, point] = steps.nearest(numbers, found[numbers, point])
+        points[numbers, point] = points[numbers[nearest], point]
+    weights = found.astype(np.float32)
     centres = weights[:, None] @ points / np.maximum(1, weights.sum(axis=1))[:, None, None]
     poses = ((points - centres) * weights[..., None]).reshape(len(rows), -1)
-    velocities = steps.velocities(points * weights[..., None], present).reshape(len(rows), -1)
     totals, counts = (np.bincount(steps.owners + 1, each) for each in (_lengths(poses), present))
     sizes = np.where(totals > 0, totals / np.maximum(1, counts), 1).astype(np.float32)[steps.owners + 1, None]
-    return poses / sizes, velocities / sizes
+    return poses / sizes, steps.velocities(points, found).reshape(len(rows), -1) / sizes
 
 
 def _lengths(rows: np.ndarray) -> np.ndarray:
     return np.sqrt(np.einsum("ij,ij->i", rows, rows))
 
 
-def _compressed(rows: np.ndarray) -> np.ndarray:
-    """Give each row the square root of its length, in place, so that its direction counts more than speed."""
-    rows /= np.sqrt(np.maximum(_lengths(rows), 1e-30))[:, None]
-    return rows
+def _compress(rows: np.ndarray) -> np.ndarray:
+    """Shorten rows to the square roots of their lengths, so that direction counts most. Return the lengths."""
+    lengths = _lengths(rows)
+    rows /= np.sqrt(np.maximum(lengths, 1e-30))[:, None]
+    return lengths
 
 
 def _moving(speeds: np.ndarray, sample: np.ndarray, steps: Steps) -> np.ndarray:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from kinesic.data.store import Store
-from kinesic.evaluate.search.steps import Description, Steps
+from kinesic.evaluate.search.steps import MAX_LOST_SECONDS, Steps
 
 SHOULDERS = [11, 12]
 # For each side: the body's wrist, little finger and index finger; and the hand's wrist, knuckles and tips.
@@ -19,15 +19,20 @@ OUTWARD_WEIGHT, VELOCITY_WEIGHT, PALM_WEIGHT, FINGER_WEIGHT = 0.5, 0.2, 0.5, 0.7
 # A hand's usual distances, in palms, from the wrist to each tip, from tip to tip, and from the thumb to the
 # further tips. A hand that is not found gets these, and so is not like any one shape.
 USUAL_DISTANCES = np.repeat(np.float32([1.1, 0.4, 0.6]), [5, 4, 3])
+# In shoulder widths a second.
 MIN_SPEED = 0.5
-MAX_LOST_SECONDS, MAX_HOLD_SECONDS = 0.5, 8.0
-SHAPE_WIDTH = 26
+# Raised hands that are still for longer than this are at rest, as on a desk.
+MAX_HOLD_SECONDS = 8.0
+HAND_WIDTH = 30
 
 
-def describe_landmarks(store: Store, steps: Steps) -> Description:
-    """Give each hand's place, velocity and shape. Both are given as left hands, so a mirror swaps them."""
-    count = len(steps.owners)
-    values, present = np.zeros((count, 2, 4 + SHAPE_WIDTH), np.float32), np.zeros(count, bool)
+def fill_landmarks(values: np.ndarray, store: Store, steps: Steps) -> tuple[np.ndarray, np.ndarray]:
+    """Fill `values` with each hand's place, velocity and shape. Return which steps are present, and active.
+
+    Both are given as left hands, so that a mirror only swaps them.
+    """
+    count = len(values)
+    values, present = values.reshape(count, 2, HAND_WIDTH), np.zeros(count, bool)
     places, weights = np.zeros((count, 2), np.complex64), np.zeros((count, 2), np.float32)
     aspects = np.float32([store.extent(id).aspect if id in store else 1 for id in steps.ids])
     columns = 3 * np.r_[SHOULDERS, POINTS.ravel()] + np.arange(3)[:, None]
@@ -41,7 +46,7 @@ def describe_landmarks(store: Store, steps: Steps) -> Description:
         points = ((points[2:] - origin) * (1 / np.where(body, span, 0.5))).reshape(2, -1, len(rows))
         points[1] = -points[1].conj()
         for side, (own, found) in enumerate(zip(points, confidence[[5, 19]] > 0, strict=True)):
-            nearest, found = steps.nearest(numbers, found, MAX_LOST_SECONDS)
+            nearest, found = steps.nearest(numbers, found)
             hand = own[3:, nearest]
             place = np.where(body, own[:3].mean(axis=0), np.where(found, hand[0], REST)) - REST
             raised = np.where(body, np.clip(-place.imag / RAISED, 0, 1), found)
@@ -55,9 +60,7 @@ def describe_landmarks(store: Store, steps: Steps) -> Description:
     values[..., :2] = pairs * np.float32([OUTWARD_WEIGHT, 1]) * weights[..., None]
     values[..., 2:4] = VELOCITY_WEIGHT * velocities / np.sqrt(speeds + MIN_SPEED)[..., None]
     moving, raised = (speeds > MIN_SPEED).any(axis=1), (weights > 0.5).any(axis=1)
-    active = steps.bridged(moving, MAX_HOLD_SECONDS) & raised | moving
-    mirror = np.roll(np.arange(2 * values.shape[2]), values.shape[2])
-    return Description(values.reshape(count, -1), steps.bridged(present, MAX_LOST_SECONDS), active, mirror)
+    return steps.bridged(present, MAX_LOST_SECONDS), moving | raised & steps.bridged(moving, MAX_HOLD_SECONDS)
 
 
 def _shape(hand: np.ndarray) -> np.ndarray:

@@ -11,6 +11,8 @@ from kinesic.data.types import SLACK_SECONDS, runs_of
 
 # A step is the mean of this many rows at most.
 MAX_SAMPLES = 4
+# A point that is lost for no longer than this stays where it was seen.
+MAX_LOST_SECONDS = 0.5
 # Steps a second, unless an example would then have fewer or more steps than these.
 USUAL_RATE, FEWEST_STEPS, MOST_STEPS = 10.0, 8, 80
 
@@ -76,15 +78,13 @@ class Steps:
         end = self._spans[owner, 1] if stop == self.stops[owner] else end
         return self.ids[owner], round(float(start), 6), round(float(end), 6)
 
-    def nearest(
-        self, numbers: np.ndarray, found: np.ndarray, seconds: float
-    ) -> tuple[np.ndarray, np.ndarray]:
+    def nearest(self, numbers: np.ndarray, found: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return for each of some steps the nearest of them that is `found`, and whether that is close by."""
-        known = np.flatnonzero(found)
+        nearest, known, lost = np.arange(len(found)), np.flatnonzero(found), numbers[~found]
         if not len(known):
-            return np.arange(len(found)), found
-        nearest = known[np.searchsorted((numbers[known[1:]] + numbers[known[:-1]]) / 2, numbers)]
-        close = abs(numbers[nearest] - numbers) <= seconds * self.rate
+            return nearest, found
+        nearest[~found] = known[np.searchsorted((numbers[known[1:]] + numbers[known[:-1]]) / 2, lost)]
+        close = abs(numbers[nearest] - numbers) <= MAX_LOST_SECONDS * self.rate
         return nearest, close & (self.owners[numbers[nearest]] == self.owners[numbers])
 
     def bridged(self, flags: np.ndarray, seconds: float) -> np.ndarray:

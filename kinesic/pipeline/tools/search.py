@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -89,6 +90,8 @@ def search(
         raise KinesicError(f"{path}: hits are written as a table. Give -o a name that ends in .csv.")
     if path and path.suffix:
         check_suffix(path)
+    elif path and path.is_file():
+        raise KinesicError(f"{path} is a file. Give -o a folder, or a name with a suffix such as .csv.")
     paths = {features.stem: features} if features.is_file() else store_paths(features)
     if not paths:
         raise KinesicError(
@@ -151,6 +154,9 @@ def _described(stores: list[Store], examples: list[Example]) -> tuple[tuple[str,
             if others := sorted({id for store in stores for id in store.ids} - {*steps.ids}):
                 fix = "To search them, name a store that has them in place of the folder"
                 log.warning("Left out, as they are not in %s: %s. %s.", listing(names), listing(others), fix)
+            for (id, _, _), span in zip(examples, spans, strict=True):
+                if not description.active[span].any():
+                    log.warning("Little moves in the example from %s, as far as %s shows.", id, listing(names))
             return names, steps, description
     raise KinesicError(
         f"No store in {stores[0].path.parent} shows something in every one of the examples "
@@ -175,5 +181,7 @@ def _write(path: Path, result: SearchResult) -> None:
     elif path.suffix:
         write_labels(path, result.proposals, {})
     else:
+        uses = Counter(id.casefold() for id in result.proposals)
         for id, segments in result.proposals.items():
-            write_annotations(path / f"{safe_name(id)}.csv", segments)
+            is_plain = uses[id.casefold()] == 1 and safe_name(id.lower()) == id.lower()
+            write_annotations(path / f"{id if is_plain else safe_name(id)}.csv", segments)
