@@ -30,7 +30,9 @@ def describe(stores: list[Store], steps: Steps) -> Description:
     values = np.zeros((len(steps.owners), edges[-1]), np.float32)
     is_landmarks = stores[0].recipe.view == "landmarks"
     fill = fill_landmarks if is_landmarks else _fill
-    flags = [fill(own, store, steps) for own, store in zip(np.split(values, edges[1:-1], 1), stores, strict=True)]
+    flags = [
+        fill(own, store, steps) for own, store in zip(np.split(values, edges[1:-1], 1), stores, strict=True)
+    ]
     present, active = np.any(flags, axis=0)
     order = np.arange(edges[-1])
     mirror = order.reshape(-1, 2, HAND_WIDTH)[:, ::-1].ravel() if is_landmarks else order

@@ -3,6 +3,7 @@
 import numpy as np
 
 from kinesic.data.store import Store
+from kinesic.data.types import runs_of
 from kinesic.evaluate.search.steps import MAX_LOST_SECONDS, Steps
 
 SHOULDERS = [11, 12]
@@ -21,8 +22,8 @@ OUTWARD_WEIGHT, VELOCITY_WEIGHT, PALM_WEIGHT, FINGER_WEIGHT = 0.5, 0.2, 0.5, 0.7
 USUAL_DISTANCES = np.repeat(np.float32([1.1, 0.4, 0.6]), [5, 4, 3])
 # In shoulder widths a second.
 MIN_SPEED = 0.5
-# Raised hands that are still for longer than this are at rest, as on a desk.
-MAX_HOLD_SECONDS = 8.0
+# Hands that are raised for longer than this may be at rest, as on a desk, so then only movement counts.
+MAX_RAISED_SECONDS = 10.0
 HAND_WIDTH = 30
 
 
@@ -34,6 +35,7 @@ def fill_landmarks(values: np.ndarray, store: Store, steps: Steps) -> tuple[np.n
     count = len(values)
     values, present = values.reshape(count, 2, HAND_WIDTH), np.zeros(count, bool)
     places, weights = np.zeros((count, 2), np.complex64), np.zeros((count, 2), np.float32)
+    tips, seen = np.zeros_like(places), np.zeros((count, 2), bool)
     aspects = np.float32([store.extent(id).aspect if id in store else 1 for id in steps.ids])
     columns = 3 * np.r_[SHOULDERS, POINTS.ravel()] + np.arange(3)[:, None]
     for numbers, rows in steps.read(store, columns.ravel()):
@@ -51,16 +53,23 @@ def fill_landmarks(values: np.ndarray, store: Store, steps: Steps) -> tuple[np.n
             place = np.where(body, own[:3].mean(axis=0), np.where(found, hand[0], REST)) - REST
             raised = np.where(body, np.clip(-place.imag / RAISED, 0, 1), found)
             weights[numbers, side] = weight = np.maximum(raised, np.float32(RESTING_WEIGHT) * found)
-            places[numbers, side] = place
+            places[numbers, side], tips[numbers, side], seen[numbers, side] = (
+                place,
+                hand[7:].mean(axis=0),
+                found,
+            )
             values[numbers, side, 4:] = (_shape(hand) * (weight * found)).T
         present[numbers] = True
-    pairs = places.view(np.float32).reshape(count, 2, 2)
-    velocities = steps.velocities(pairs, present) * weights[..., None]
-    speeds = np.hypot(velocities[..., 0], velocities[..., 1])
-    values[..., :2] = pairs * np.float32([OUTWARD_WEIGHT, 1]) * weights[..., None]
-    values[..., 2:4] = VELOCITY_WEIGHT * velocities / np.sqrt(speeds + MIN_SPEED)[..., None]
-    moving, raised = (speeds > MIN_SPEED).any(axis=1), (weights > 0.5).any(axis=1)
-    return steps.bridged(present, MAX_LOST_SECONDS), moving | raised & steps.bridged(moving, MAX_HOLD_SECONDS)
+    velocities = steps.velocities(places, present) * weights
+    speeds = abs(velocities)
+    velocities *= VELOCITY_WEIGHT / np.sqrt(speeds + MIN_SPEED)
+    values[..., 0], values[..., 1] = OUTWARD_WEIGHT * weights * places.real, weights * places.imag
+    values[..., 2], values[..., 3] = velocities.real, velocities.imag
+    moving = (np.maximum(speeds, abs(steps.velocities(tips, seen)) * weights) > MIN_SPEED).any(axis=1)
+    raised = (weights > 0.5).any(axis=1)
+    lengths = np.diff(runs_of(raised), axis=0)[0]
+    held = raised & np.repeat(lengths <= MAX_RAISED_SECONDS * steps.rate, lengths)
+    return steps.bridged(present, MAX_LOST_SECONDS), moving | held
 
 
 def _shape(hand: np.ndarray) -> np.ndarray:

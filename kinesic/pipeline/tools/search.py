@@ -149,14 +149,19 @@ def _described(stores: list[Store], examples: list[Example]) -> tuple[tuple[str,
         steps = Steps(chosen, step_rate(chosen, [end - start for _, start, end in examples]))
         description = describe(chosen, steps)
         spans = [slice(*steps.between(*each)) for each in examples]
-        if all(description.values[span].any() for span in spans):
+        if all(description.values[span][description.present[span]].any() for span in spans):
             names = tuple(store.path.stem for store in chosen)
-            if others := sorted({id for store in stores for id in store.ids} - {*steps.ids}):
-                fix = "To search them, name a store that has them in place of the folder"
-                log.warning("Left out, as they are not in %s: %s. %s.", listing(names), listing(others), fix)
+            shown = {steps.ids[owner] for owner in np.unique(steps.owners[description.present]).tolist()}
+            if others := sorted({id for store in stores for id in store.ids} - shown):
+                fix = "To search them, name another store in place of the folder"
+                log.warning(
+                    "Left out, as %s has nothing of them: %s. %s.", listing(names), listing(others), fix
+                )
             for (id, _, _), span in zip(examples, spans, strict=True):
                 if not description.active[span].any():
-                    log.warning("Little moves in the example from %s, as far as %s shows.", id, listing(names))
+                    log.warning(
+                        "Little moves in the example from %s, as far as %s shows.", id, listing(names)
+                    )
             return names, steps, description
     raise KinesicError(
         f"No store in {stores[0].path.parent} shows something in every one of the examples "
