@@ -6,6 +6,7 @@ import numpy as np
 
 CLASSES = ("up", "down", "left")
 QUICK = {"head.channels": 16, "head.ufm_layers": 2, "head.mfm_layers": 2, "head.layers": 3, "head.stages": 2}
+QUICK["train.refit"] = 0
 
 
 def write_csv(path, rows):

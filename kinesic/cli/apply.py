@@ -22,10 +22,14 @@ from kinesic.cli.options import PATH, finish, shared
     metavar="FILE",
     help=".csv, .json, .srt, .vtt, .eaf, .boris, or a video such as .mp4. By default, CSV on stdout.",
 )
+@click.option("--features", type=PATH, metavar="DIR", help="Read these stores, after adding what they lack.")
+@click.option(
+    "--unlabelled", is_flag=True, help="Only rows with no labels, and ? time. Ranks what to label next."
+)
 @click.option("--rate", type=float, metavar="N", help="Samples per second of arrays and folders of frames.")
 @shared("device", "replace")
 def predict(output: Path | None, **arguments: Any) -> None:
-    """Label new videos, folders or a manifest. Needs nothing but the run."""
+    """Label new videos, folders or a manifest. With --features, it needs no videos."""
     if output:
         finish(kinesic.predict(output=output, **arguments))
         return
@@ -33,6 +37,8 @@ def predict(output: Path | None, **arguments: Any) -> None:
         table = Path(folder, "predictions.csv")
         result = kinesic.predict(output=table, **arguments)
         click.echo(table.read_bytes() if result.files else b"", nl=False)
+    if result.ranking.recordings:
+        click.echo(result.ranking, err=True)
     if result.failures:
         click.echo("\n  ".join(["Failed:", *map(str, result.failures)]), err=True)
         raise SystemExit(1)

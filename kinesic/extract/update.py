@@ -172,6 +172,8 @@ def _with_layout(recipe: Recipe, manifest: Manifest, stored: Recipe | None, held
     streams = {each.id: each.streams[column] for each in manifest.recordings if column in each.streams}
     if stored and not (stored.is_signal and recipe.options in ({}, stored.options)):
         stored = None
+    if not stored and recipe.channels:  # A run's own recipe starts a store.
+        return recipe
     options = stored.options if stored else recipe.options
     # A store of ordinary signals stays one, since its rows may be from before keypoints were told apart.
     asked = (stored.keypoints or "none") if stored else options.get("keypoints")

@@ -10,7 +10,7 @@ from typing import Unpack
 
 from kinesic.data.manifest.reader import read_manifest
 from kinesic.data.recipe import Recipe
-from kinesic.data.runs.records import Run, Split, data_digest
+from kinesic.data.runs.records import FINAL, Run, Split, data_digest
 from kinesic.data.runs.run_dir import RunDir
 from kinesic.data.signals.reader import usual_channels
 from kinesic.data.store import Store, open_stores
@@ -23,6 +23,7 @@ from kinesic.schema import to_plain
 from kinesic.train.examples import Example, examples_of
 from kinesic.train.heads.fold import Fold
 from kinesic.train.heads.member import NO_LABELLED_TIME
+from kinesic.train.heads.refit import Refit
 from kinesic.train.heads.workload import Workload
 from kinesic.train.leakage import refuse_label_channels, refuse_leaks
 
@@ -35,6 +36,7 @@ class Training:
 
     Attributes:
         epochs: The epoch whose weights each fold kept.
+        refit: The recordings that the model for new ones has learnt from, if it is not the folds' own.
     """
 
     folder: Path
@@ -42,19 +44,23 @@ class Training:
     modalities: tuple[str, ...]
     splits: tuple[Split, ...] = dataclasses.field(repr=False)
     epochs: tuple[int, ...]
+    refit: tuple[str, ...] = dataclasses.field(default=(), repr=False)
 
     @classmethod
     def of(cls, run_dir: RunDir) -> "Training":
         run, epochs = run_dir.read(), tuple(result.epoch for result in run_dir.results())
-        return cls(run_dir.path, run.classes, tuple(run.recipes), run.splits, epochs)
+        return cls(run_dir.path, run.classes, tuple(run.recipes), run.splits, epochs, run.refit)
 
     def __str__(self) -> str:
         first, folds = self.splits[0], len(self.splits)
         sides = ", ".join(f"{len(ids)} {side}" for side, ids in vars(first).items())
         words = ("evaluate", self.folder) if first.test else ("predict", self.folder, "VIDEO")
+        final = f" New recordings are labelled by a model that has learnt from {len(self.refit)}." * bool(
+            self.refit
+        )
         return (
             f"Trained {len(self.classes)} classes on {', '.join(self.modalities)} "
-            f"({f'{folds} folds' if folds > 1 else f'recordings: {sides}'}).\nNext: {command(*words)}"
+            f"({f'{folds} folds' if folds > 1 else f'recordings: {sides}'}).{final}\nNext: {command(*words)}"
         )
 
 
@@ -121,17 +127,33 @@ def fit_heads(
             (each.id, each.subject, each.truth, each.fingerprints) for each in examples.values()
         )
         settings, rates = to_plain(config), _typed_rates(manifest)
-        run = Run("head", manifest.task, classes, recipes, widths, splits, settings, data, rates)
+        refit = _refitted(manifest, config, splits[0])
+        run = Run("head", manifest.task, classes, recipes, widths, splits, settings, data, rates, refit)
         stack.enter_context(run_dir.lock())
         run_dir.start(run, overwrite=overwrite)
         run_dir.keep_encoders(recipes.values())
 
         marked = not config.folds and any(recording.split == "val" for recording in manifest.recordings)
-        shared = run, examples, stores, config.head, config.train, config.seed, not marked
+        shared = examples, stores, config.head, config.train, config.seed, not marked
         home = RunDir(run_dir.path.resolve())  # Workers have working folders of their own.
-        if folds := [Fold(home, number, *shared) for number in run_dir.unfinished_folds(run)]:
+        unfinished = run_dir.unfinished_folds(run_dir.started() or run)
+        if folds := [Fold(home, number, run, *shared) for number in unfinished if number != FINAL]:
             _train_folds(folds, config, threads, scheduler)
+        if FINAL in unfinished:
+            classes = _classes([examples[id] for id in refit], background=manifest.task == "segment")
+            final = Refit(home, FINAL, dataclasses.replace(run, classes=classes), *shared)
+            _train_folds([final], config, threads, scheduler)
     return Training.of(run_dir)
+
+
+def _refitted(manifest: Manifest, config: Config, split: Split) -> tuple[str, ...]:
+    """Return what the final model learns from, or nothing if the folds have learnt all that they may."""
+    marks, train = {each.split for each in manifest.recordings if each.labelled}, config.train
+    if config.folds or train.shared_validation or not train.refit:
+        return ()
+    test = () if "test" in marks else split.test
+    learnt_val = "val" not in marks and train.select == "last" and train.members > 1
+    return split.train + split.val + test if test or (split.val and not learnt_val) else ()
 
 
 def _named(store: Store, manifest: Manifest) -> Recipe:

@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,7 +11,7 @@ from kinesic.data.manifest.lengths import AGREEING_RATIO, Length, mistyped, type
 from kinesic.data.runs.records import RecordingResult
 from kinesic.data.store import Store
 from kinesic.data.timeline import Timeline
-from kinesic.data.types import UNLABELLED, Extent, Manifest, Recording, RecordingLabels, Segment
+from kinesic.data.types import UNLABELLED, Extent, Manifest, Recording, RecordingLabels, Segment, Stream
 from kinesic.errors import KinesicError, command, listing, raise_faults
 
 log = logging.getLogger(__name__)
@@ -95,21 +95,27 @@ def _check_stores(manifest: Manifest, recordings: list[Recording], stores: dict[
     streams = list({stream for recording in recordings for stream in recording.streams.values()})
     digests = dict(zip(streams, fingerprints(streams, folder), strict=True))
     for store in stores.values():
-        column = store.recipe.stream
-        due = {each.id: digests[each.streams[column]] for each in recordings if column in each.streams}
-        held = [each for each in recordings if each.id in store]
-        absent = [id for id in due if id not in store]
-        stale = [each.id for each in held if due.get(each.id) not in (None, store.fingerprint(each.id))]
-        recut = [each.id for each in held if not due.get(each.id) and _cut_otherwise(each, store)]
-        for ids, fault in (
-            (absent, "lacks"),
-            (stale, "is older than the source of"),
-            (recut, "was made with another start, end or rate for"),
-            (store.damaged([each.id for each in held]), "is damaged in"),
-        ):
+        for fault, ids in store_faults(store, recordings, digests).items():
             faults += [f"{store.path} {fault}: {listing(ids)}"] if ids else []
     fix = command("extract", manifest.path, "-o", folder)
     raise_faults(f"The features are not ready. Run `{fix}`, with the options that made them", faults)
+
+
+def store_faults(
+    store: Store, recordings: Sequence[Recording], digests: Mapping[Stream, str | None]
+) -> dict[str, list[str]]:
+    """Return the ids that a store cannot serve, by what is wrong, given each stream's fingerprint."""
+    column = store.recipe.stream
+    due = {each.id: digests[each.streams[column]] for each in recordings if column in each.streams}
+    held = [each for each in recordings if each.id in store]
+    stale = [each.id for each in held if due.get(each.id) not in (None, store.fingerprint(each.id))]
+    recut = [each.id for each in held if not due.get(each.id) and _cut_otherwise(each, store)]
+    return {
+        "lacks": [id for id in due if id not in store],
+        "is older than the source of": stale,
+        "was made with another start, end or rate for": recut,
+        "is damaged in": store.damaged([each.id for each in held]),
+    }
 
 
 def _cut_otherwise(recording: Recording, store: Store) -> bool:

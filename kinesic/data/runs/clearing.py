@@ -71,7 +71,7 @@ def move_run_aside(folder: Path) -> Path:
 
 
 def _folds(folder: Path) -> list[Path]:
-    return [path for path in folder.glob("fold-*/") if re.fullmatch(r"fold-\d+", path.name)]
+    return [path for path in folder.glob("fold-*/") if re.fullmatch(r"fold-(\d+|final)", path.name)]
 
 
 def _uncorrected(folder: Path) -> Iterator[Path]:

@@ -18,6 +18,9 @@ from kinesic.schema import FORMAT_VERSION, build, check_version, file_format, to
 T = TypeVar("T")
 
 RUN_FILE, RESULT_FILE, CONFIG_FILE = "run.json", "result.json", "config.yaml"
+MODEL_FILE = "model.safetensors"
+# The final model counts as one more fold, after the last.
+FINAL, FINAL_FOLDER = -1, "fold-final"
 # The two files that make a `finetune` folder an encoder.
 ENCODER_CARD, ENCODER_WEIGHTS = "encoder.json", "encoder.safetensors"
 # The keys of a recipe that decide what such an encoder was shown in training. Its card keeps them.
@@ -100,7 +103,7 @@ class FoldResult:
         return dataclasses.replace(self, outcomes=outcomes, validation=validation)
 
 
-@file_format("kind task classes recipes widths splits config data", added="rates")
+@file_format("kind task classes recipes widths splits config data", added="rates refit")
 @dataclass(frozen=True)
 class Run:
     """What all folds of a run share.
@@ -112,6 +115,7 @@ class Run:
         config: The resolved configuration, as in config.yaml.
         data: A digest of the labels and sources, which tells a resumed run from a changed one.
         rates: By stream, the values that its rate column had.
+        refit: The recordings that the final model learns from. Empty if the folds label new recordings.
     """
 
     kind: Literal["head", "pixels"]
@@ -123,6 +127,7 @@ class Run:
     config: dict[str, Any]
     data: str
     rates: dict[str, tuple[float, ...]] = dataclasses.field(default_factory=dict)
+    refit: tuple[str, ...] = ()
 
     @property
     def ignore(self) -> list[str]:
@@ -142,6 +147,8 @@ class Run:
     def has_data_of(self, other: "Run") -> bool:
         """Tell whether two runs have the same labels, sources, splits and recipes."""
         if (self.data, self.splits, list(self.recipes)) != (other.data, other.splits, list(other.recipes)):
+            return False
+        if self.refit and self.refit != other.refit:
             return False
         return not any(self.recipes[name].differences(recipe) for name, recipe in other.recipes.items())
 

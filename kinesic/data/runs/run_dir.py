@@ -4,6 +4,7 @@ RUN/config.yaml                the resolved configuration
 RUN/run.json                   a `Run`
 RUN/fold-N/model.safetensors   weights, normalisation and decoding statistics
 RUN/fold-N/result.json         a `FoldResult`, written last: the fold is finished once it is there
+RUN/fold-final/model.safetensors   the model that has also learnt from the held-out recordings, if any
 RUN/encoders/<weights hash>/   a copy of each encoder that was a local file
 """
 
@@ -28,6 +29,9 @@ from kinesic.data.runs.records import (
     CONFIG_FILE,
     ENCODER_CARD,
     ENCODER_WEIGHTS,
+    FINAL,
+    FINAL_FOLDER,
+    MODEL_FILE,
     RESULT_FILE,
     RUN_FILE,
     FoldResult,
@@ -59,8 +63,8 @@ class RunDir:
         return (self.path / RUN_FILE).is_file()
 
     def fold(self, number: int) -> Path:
-        """Return the folder of one fold, counted from 0."""
-        return self.path / f"fold-{number}"
+        """Return the folder of one fold, counted from 0, or of the `FINAL` model."""
+        return self.path / (FINAL_FOLDER if number == FINAL else f"fold-{number}")
 
     def started(self) -> Run | None:
         """Read the run, finished or not, if there is one."""
@@ -78,7 +82,10 @@ class RunDir:
         return run
 
     def unfinished_folds(self, run: Run) -> list[int]:
-        return [n for n in range(len(run.splits)) if not (self.fold(n) / RESULT_FILE).is_file()]
+        last_files = dict.fromkeys(range(len(run.splits)), RESULT_FILE) | (
+            {FINAL: MODEL_FILE} if run.refit else {}
+        )
+        return [n for n, name in last_files.items() if not (self.fold(n) / name).is_file()]
 
     def results(self) -> list[FoldResult]:
         """Read the result of every fold."""

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from kinesic.data.files import place_copy
 from kinesic.data.recipe import Recipe
-from kinesic.data.runs.records import Split, data_digest, read_card
+from kinesic.data.runs.records import FINAL, MODEL_FILE, Split, data_digest, read_card
 from kinesic.data.runs.run_dir import RunDir
 from kinesic.data.types import Manifest
 from kinesic.errors import KinesicError, command
@@ -102,6 +102,8 @@ def _gather(heads: list[RunDir], run_dir: RunDir, overwrite: bool) -> Training:
         run_dir.keep_encoders(run.recipes.values())
         for file in head.fold(0).glob("*.safetensors"):
             place_copy(file, run_dir.fold(number) / file.name)
+        if run.refit:
+            place_copy(head.fold(FINAL) / MODEL_FILE, run_dir.fold(FINAL) / MODEL_FILE)
         result = head.results()[0].moved(head.path, run_dir.path)
         run_dir.write_result(number, replace(result, recipes=run.recipes))
     return Training.of(run_dir)

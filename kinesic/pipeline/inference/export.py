@@ -55,7 +55,7 @@ def export(
         source: A run. For `mstcn`, a features folder, a store, or a run that holds its features.
         output: By default, `model.onnx`, `predictions.eaf` or `predictions.boris` in the run.
         format: `onnx`, `elan`, `boris` or `mstcn`. By default, what the output's suffix says, or `onnx`.
-        fold: The fold whose model to write, from 0. By default, the mean of all.
+        fold: The fold whose model to write, from 0. By default, what labels new recordings.
         manifest: The labels and splits, for `mstcn`.
         overwrite: Replace files that this command did not write, or that have been changed since.
     """
@@ -78,11 +78,11 @@ def export(
 
 def _onnx(folder: Path, path: Path, fold: int | None, outputs: Outputs) -> Export:
     require("onnx", extra="onnx", purpose="Export to ONNX")
-    heads = Predictor(folder, device="cpu").heads
-    folds = range(len(heads.models))
+    predictor = Predictor(folder, device="cpu")
+    heads, folds = predictor.heads, range(len(predictor.run.splits))
     if fold is not None and fold not in folds:
         raise unknown("fold", fold, folds)
-    models = heads.models if fold is None and heads.ensembles else [heads.models[fold or 0]]
+    models = [heads.models[number] for number in (predictor.folds_for() if fold is None else [fold])]
     if any(model.alignment != models[0].alignment for model in models):
         way = command("export", folder, "--fold", 0)
         raise KinesicError(f"The folds of {folder} step at different rates. Choose one, as in: {way}")

@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING
 
 from kinesic.data.manifest.lengths import typed_lengths
 from kinesic.data.recipe import Recipe
-from kinesic.data.runs.records import Run
+from kinesic.data.runs.records import FINAL, Run
 from kinesic.data.runs.run_dir import RunDir
 from kinesic.data.types import Recording, RecordingLabels
 from kinesic.errors import Failure
 from kinesic.extract.engine import Engine
-from kinesic.extract.in_memory import RecordingFeatures, gather
+from kinesic.extract.in_memory import gather
 from kinesic.extract.jobs import Job
 
 if TYPE_CHECKING:
@@ -36,10 +36,11 @@ class HeadBackend:
 
     @functools.cached_property
     def models(self) -> list["Model"]:
-        """Each fold's model. A head is small, so it stays on the CPU, and leaves a GPU to the encoder."""
+        """Each fold's model, and then any final one. They stay on the CPU, and leave a GPU to the encoder."""
         from kinesic.train.heads.model import load_model
 
-        return [load_model(self._run_dir.fold(number)) for number in range(len(self._run.splits))]
+        numbers = [*range(len(self._run.splits)), *([FINAL] if self._run.refit else [])]
+        return [load_model(self._run_dir.fold(number)) for number in numbers]
 
     def recipes(self, fold: int = 0) -> dict[str, Recipe]:
         """Return what a fold's model reads, with local encoders taken from the run's own copies."""
@@ -79,14 +80,17 @@ class HeadBackend:
                     for remark in features.remarks:
                         log.warning("%s", remark)
                     importer.join()
-                    failures = features.failures + self._wrong_rates(rows[id], features)
-                    yield id, failures or self.label_features(id, features.rows, folds[id])
+                    yield id, features.failures or self.label_row(rows[id], features.rows, folds[id])
 
-    def _wrong_rates(self, row: Recording, features: RecordingFeatures) -> list[Failure]:
+    def label_row(
+        self, row: Recording, sources: "Sources", folds: Sequence[int]
+    ) -> RecordingLabels | list[Failure]:
+        """Label a manifest's row from its features, whether those are stored or have just been made."""
+        return self._wrong_rates(row, sources) or self.label_features(row.id, sources, folds)
+
+    def _wrong_rates(self, row: Recording, sources: "Sources") -> list[Failure]:
         """Fail a stream whose length disagrees with the others', unless training had that very rate."""
-        extents = {
-            self._run.recipes[name].stream: rows.extent(row.id) for name, rows in features.rows.items()
-        }
+        extents = {self._run.recipes[name].stream: rows.extent(row.id) for name, rows in sources.items()}
         return [
             Failure(row.id, row.streams[each.column].path, str(each))
             for each in typed_lengths(row, extents)

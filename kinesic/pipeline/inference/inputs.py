@@ -12,6 +12,7 @@ from kinesic.data.signals.reader import lacks_times
 from kinesic.data.tables.table import read_table
 from kinesic.data.types import DEFAULT_RATE, Manifest, Stream, StreamKind
 from kinesic.errors import KinesicError, listing
+from kinesic.pipeline.inference.proposals import wants_labels
 
 log = logging.getLogger(__name__)
 
@@ -36,21 +37,33 @@ def bare_column(run: Run, kind: StreamKind) -> str:
 
 
 def read_inputs(
-    run: Run, inputs: Sequence[str | Path], *, rate: float | None, trained_rate: RateOf
+    run: Run,
+    inputs: Sequence[str | Path],
+    *,
+    rate: float | None,
+    trained_rate: RateOf,
+    sources: bool = True,
+    unlabelled: bool = False,
 ) -> Manifest:
     """Read inputs as recordings whose streams have the run's names, and say which streams are missing.
 
     Args:
         rate: Samples per second of bare inputs that carry no clock.
         trained_rate: Gives what that was for a stream in training, if the run knows.
+        sources: Whether the files of the streams must exist.
+        unlabelled: Read the labels, and keep only the recordings that lack some.
     """
-    manifest, wanted = read_manifest(*inputs, labels=False), columns_of(run)
+    manifest, wanted = read_manifest(*inputs, sources=sources, labels=unlabelled), columns_of(run)
+    if unlabelled:
+        manifest = dataclasses.replace(manifest, recordings=tuple(filter(wants_labels, manifest.recordings)))
+        if not manifest.recordings:
+            raise KinesicError(f"All of {manifest.path} is labelled. To predict it, leave --unlabelled out.")
     if not is_manifest_table(manifest.path) and len(manifest.streams) == 1:
         manifest = _renamed(manifest, run, rate, trained_rate)
     elif rate:
         raise KinesicError(f"--rate is for bare files. In {manifest.path}, use a <stream>_rate column.")
     shared = [column for column in wanted if column in manifest.streams]
-    if not shared:
+    if manifest.streams and not shared:
         raise KinesicError(
             f"The run reads {listing(wanted)}, but the streams of {manifest.path} are "
             f"{listing(manifest.streams)}. Rename its columns to match."

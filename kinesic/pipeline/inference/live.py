@@ -95,7 +95,7 @@ def live(
     engine = Engine(dataclasses.replace(predictor.engine.settings, batch_size=1), predictor.engine.device)
     file = None if isinstance(frames, CameraReader) else frames.stream
     streaming = StreamingPredictor(predictor.heads.models[fold], recipes, engine, file)
-    view = LiveWindow(predictor.run.classes) if window else None
+    view = LiveWindow(predictor.heads.models[fold].config.classes) if window else None
     steps = _steps(frames, streaming, view, tally or LiveStats(), paced=not every_frame)
     return _events(steps, ignore=predictor.run.ignore)
 
@@ -120,7 +120,7 @@ def _streaming_fold(predictor: Predictor, frames: VideoReader) -> int:
         raise KinesicError(f"{predictor.run_dir} cannot stream: {fault}. Train a run that can: {way}")
     if not config.head.causal:
         log.warning("This run was trained without `-c causal`, so `predict` may label differently.")
-    folds = [0] if isinstance(frames, CameraReader) else predictor.folds_for("", [frames.stream])
+    folds = predictor.folds_for("", [] if isinstance(frames, CameraReader) else [frames.stream])
     if len(run.splits) > 1:
         log.info("Following the model of fold %d, since running every fold would add delay.", folds[0])
     return folds[0]

@@ -14,8 +14,9 @@ from typing import Protocol
 from kinesic.data.fingerprints import fingerprints
 from kinesic.data.formats.writers import HOLD_MANY, check_suffix, named_for, write_labels
 from kinesic.data.outputs import Outputs, refuse_inputs
-from kinesic.data.runs.records import FoldResult
+from kinesic.data.runs.records import FINAL, FoldResult
 from kinesic.data.runs.run_dir import RunDir
+from kinesic.data.store import Store
 from kinesic.data.types import Manifest, Recording, RecordingLabels, Segment, Stream
 from kinesic.errors import Failure, KinesicError, command, counted, listing
 from kinesic.evaluate.video.overlay import CODECS, write_video
@@ -24,10 +25,13 @@ from kinesic.extract.settings import ExtractSettings
 from kinesic.machine import devices
 from kinesic.pipeline.inference.heads import HeadBackend
 from kinesic.pipeline.inference.inputs import columns_of, input_files, read_inputs
+from kinesic.pipeline.inference.proposals import Ranking, where_unlabelled
+from kinesic.pipeline.inference.stored import StoredFeatures, stored_features
 from kinesic.progress import progress
 from kinesic.schema import build
 
 Inputs = str | Path | Sequence[str | Path]
+Outcome = RecordingLabels | list[Failure]
 
 
 @dataclass(frozen=True)
@@ -35,10 +39,11 @@ class Prediction:
     """Labels by recording id, in input order. A recording with a stream in `failures` has none.
 
     Attributes:
-        segments: They fill the recording, background included. A clip has one.
+        segments: They fill the recording, background included, or else its `?` time. A clip has one.
         probabilities: For each clip, its likeliest classes, best first.
         missing: The run's streams that a recording was labelled without.
         files: What was written.
+        ranking: With `unlabelled`, what is most worth labelling next.
     """
 
     segments: dict[str, tuple[Segment, ...]] = field(repr=False)
@@ -46,10 +51,12 @@ class Prediction:
     missing: dict[str, tuple[str, ...]]
     failures: tuple[Failure, ...]
     files: tuple[Path, ...] = ()
+    ranking: Ranking = field(default=Ranking(), repr=False)
 
     def __str__(self) -> str:
         written = f" Wrote {listing(self.files, limit=5)}." if self.files else ""
-        return f"Labelled {counted(len(self.segments), 'recording')}.{written}"
+        ranked = f"\n{self.ranking}" if self.ranking.recordings else ""
+        return f"Labelled {counted(len(self.segments), 'recording')}.{written}{ranked}"
 
 
 class Backend(Protocol):
@@ -66,7 +73,7 @@ class Backend(Protocol):
 
     def label(
         self, recordings: Sequence[Recording], folds: Mapping[str, list[int]]
-    ) -> Generator[tuple[str, RecordingLabels | list[Failure]]]:
+    ) -> Generator[tuple[str, Outcome]]:
         """Yield each recording's id, in any order, with the labels of its folds or with why it failed."""
 
 
@@ -106,6 +113,8 @@ class Predictor:
         inputs: Inputs,
         output: str | Path | None = None,
         *,
+        features: str | Path | None = None,
+        unlabelled: bool = False,
         rate: float | None = None,
         overwrite: bool = False,
     ) -> Prediction:
@@ -113,69 +122,109 @@ class Predictor:
         if rate is not None and not 0 < rate < math.inf:
             raise KinesicError(f"--rate must be a number above 0, not {rate}.")
         given = [inputs] if isinstance(inputs, str | Path) else list(inputs)
-        manifest = read_inputs(self.run, given, rate=rate, trained_rate=self._trained_rate)
+        stores = None if features is None else Path(features)
+        manifest = read_inputs(
+            self.run,
+            given,
+            rate=rate,
+            trained_rate=self._trained_rate,
+            sources=not stores,
+            unlabelled=unlabelled,
+        )
         if output is None:
-            return self._label(manifest)
+            return self._label(manifest, stores, unlabelled)
         path = Path(output)
         outputs = Outputs("predict", path, overwrite=overwrite)
-        videos = self._check_output(path, manifest, outputs)
-        result = self._label(manifest)
+        ranked = [path.with_name(f"{path.stem}.next.csv")] if unlabelled else []
+        videos = self._check_output(path, manifest, outputs, ranked)
+        result = self._label(manifest, stores, unlabelled)
         if not result.segments:
             return result
         if path.suffix.lower() not in CODECS:
             with outputs.writing():
                 files = write_labels(path, result.segments, {id: video.path for id, video in videos.items()})
-            return dataclasses.replace(result, files=tuple(files))
-        files = [path if len(manifest.recordings) == 1 else named_for(path, id) for id in result.segments]
-        for file, (id, segments) in zip(progress(files, "drawing"), result.segments.items(), strict=True):
+        else:
+            files = [path if len(manifest.recordings) == 1 else named_for(path, id) for id in result.segments]
+            labels = (each.label for segments in result.segments.values() for each in segments)
+            classes = list(dict.fromkeys([*self.run.classes, *labels]))  # The final model may know more.
+            for file, (id, segments) in zip(progress(files, "drawing"), result.segments.items(), strict=True):
+                with outputs.writing():
+                    write_video(file, videos[id], segments, classes)
+        for file in ranked:
             with outputs.writing():
-                write_video(file, videos[id], segments, self.run.classes)
-        return dataclasses.replace(result, files=tuple(files))
+                result.ranking.write(file)
+        return dataclasses.replace(result, files=(*files, *ranked))
 
-    def folds_for(self, id: str, streams: Sequence[Stream]) -> list[int]:
-        """Return the folds that label a recording: those that held these very streams out, or else any."""
-        folds = list(range(len(self.run.splits)))
-        if len(folds) > 1:
-            held = sorted(
-                set.intersection(*(self._held_out.get(each, set()) for each in fingerprints(streams)))
-            )
-            # Copies of one file can have been in several folds.
-            folds = [fold for fold in held if id in self.run.splits[fold].test] or held[:1] or folds
+    def folds_for(self, id: str = "", streams: Sequence[Stream] = ()) -> list[int]:
+        """Return the folds that held these very streams out, or else those that label new recordings."""
+        return self._folds(id, fingerprints(streams) if self.run.refit or len(self.run.splits) > 1 else [])
+
+    def _folds(self, id: str, digests: Sequence[str | None]) -> list[int]:
+        held = sorted(set.intersection(*[self._held_out.get(each, set()) for each in digests] or [set()]))
+        usual = [FINAL] if self.run.refit else list(range(len(self.run.splits)))
+        # Copies of one file can have been in several folds.
+        folds = [fold for fold in held if id in self.run.splits[fold].test] or held[:1] or usual
         return folds if self.backend.ensembles else folds[:1]
 
-    def _label(self, manifest: Manifest) -> Prediction:
-        wanted, usable, results = columns_of(self.run), [], dict[str, RecordingLabels | list[Failure]]()
-        for each in manifest.recordings:  # Until the backend says otherwise, each has failed for this reason.
-            results[each.id] = [
-                Failure(each.id, manifest.path, f"it has none of the run's streams: {listing(wanted)}")
-            ]
-            if streams := {column: stream for column, stream in each.streams.items() if column in wanted}:
-                usable.append(dataclasses.replace(each, streams=streams))
-        folds = {each.id: self.folds_for(each.id, [*each.streams.values()]) for each in usable}
-        with contextlib.closing(self.backend.label(usable, folds)) as labelled:
-            results.update(progress(labelled, "labelling", total=len(usable)))
-        labels = {id: each for id, each in results.items() if isinstance(each, RecordingLabels)}
-        missing = {
-            each.id: tuple(column for column in wanted if column not in each.streams) for each in usable
-        }
+    def _label(self, manifest: Manifest, features: Path | None, unlabelled: bool) -> Prediction:
+        wanted, rows = columns_of(self.run), {each.id: each for each in manifest.recordings}
+        reason = f"it has none of the run's streams: {listing(wanted)}"
+        # Until the backend says otherwise, each has failed for this reason.
+        results: dict[str, Outcome] = {id: [Failure(id, manifest.path, reason)] for id in rows}
+        having = {id: {c: s for c, s in each.streams.items() if c in wanted} for id, each in rows.items()}
+        usable = [dataclasses.replace(rows[id], streams=own) for id, own in having.items() if own]
+        columns = {id: set(own) for id, own in having.items()}
+        with contextlib.ExitStack() as stack:
+            sources: dict[str, dict[str, Store]] = {}
+            if features:
+                found = stack.enter_context(self._stored(manifest, features))
+                sources = {id: own for id, own in found.sources.items() if id not in found.failures}
+                columns = {id: {store.recipe.stream for store in own.values()} for id, own in sources.items()}
+                results.update(found.failures)
+                for id, own in progress(sources.items(), "labelling"):
+                    digests = [] if unlabelled else [store.fingerprint(id) for store in own.values()]
+                    results[id] = self.heads.label_row(rows[id], own, self._folds(id, digests))
+            else:
+                folds = {
+                    r.id: self.folds_for(r.id, [] if unlabelled else [*r.streams.values()]) for r in usable
+                }
+                labelled = stack.enter_context(contextlib.closing(self.backend.label(usable, folds)))
+                results.update(progress(labelled, "labelling", total=len(usable)))
+            labels = {id: each for id, each in results.items() if isinstance(each, RecordingLabels)}
+            segments = {id: each.segments for id, each in labels.items()}
+            for id in (id for id in labels if rows[id].labelled):
+                segments[id] = where_unlabelled(segments[id], manifest, rows[id], sources.get(id))
+        missing = {id: tuple(column for column in wanted if column not in columns[id]) for id in labels}
         return Prediction(
-            segments={id: each.segments for id, each in labels.items()},
+            segments=segments,
             probabilities={id: each.probabilities for id, each in labels.items() if each.probabilities},
-            missing={id: missing[id] for id in labels if missing[id]},
+            missing={id: own for id, own in missing.items() if own},
             failures=tuple(
                 failure for each in results.values() if isinstance(each, list) for failure in each
             ),
+            ranking=Ranking.of(segments, clips=any(r.probabilities for r in labels.values()))
+            if unlabelled
+            else Ranking(),
         )
 
-    def _check_output(self, path: Path, manifest: Manifest, outputs: Outputs) -> dict[str, Stream]:
+    def _stored(
+        self, manifest: Manifest, features: Path
+    ) -> contextlib.AbstractContextManager[StoredFeatures]:
+        if not self.heads.ensembles and len(self.run.splits) > 1:
+            raise KinesicError(f"Each fold of {self.run_dir} has encoders of its own. Leave --features out.")
+        return stored_features(features, manifest, self.run, self.run_dir, self.engine)
+
+    def _check_output(
+        self, path: Path, manifest: Manifest, outputs: Outputs, others: list[Path]
+    ) -> dict[str, Stream]:
         """Refuse an output that cannot or must not be written, and return each recording's video."""
         check_suffix(path, others=list(CODECS))
         recordings = manifest.recordings
         each_apart = len(recordings) > 1 and path.suffix.lower() not in HOLD_MANY
         files = [named_for(path, each.id) for each in recordings] if each_apart else [path]
         model = (file for pattern in ("run.json", "fold-*/*") for file in self.run_dir.path.glob(pattern))
-        refuse_inputs([path, *files], itertools.chain(model, input_files(manifest)))
-        outputs.check(files)
+        refuse_inputs([path, *files, *others], itertools.chain(model, input_files(manifest)))
+        outputs.check([*files, *others])
         columns = [column for column, kind in manifest.streams.items() if kind == "pictures"]
         columns.sort(key=lambda column: "depth" in column)
         videos = {
@@ -184,7 +233,8 @@ class Predictor:
             for column in reversed(columns)
             if column in each.streams
         }
-        if path.suffix.lower() in CODECS and (ids := [r.id for r in recordings if r.id not in videos]):
+        ids = [r.id for r in recordings if r.id not in videos or not videos[r.id].path.exists()]
+        if path.suffix.lower() in CODECS and ids:
             raise KinesicError(f"{listing(ids)}: there is no video to draw on. Write a .csv instead.")
         return videos
 
@@ -196,7 +246,8 @@ class Predictor:
     def _held_out(self) -> dict[str | None, set[int]]:
         folds: dict[str | None, set[int]] = defaultdict(set)
         for fold, result in enumerate(self._results):
-            for digest in (digest for outcome in result.outcomes for digest in outcome.fingerprints):
+            outcomes = result.outcomes + (result.validation if self.run.refit else ())
+            for digest in (digest for outcome in outcomes for digest in outcome.fingerprints):
                 folds[digest].add(fold)
         return folds
 
@@ -218,18 +269,26 @@ def predict(
     inputs: Inputs,
     output: str | Path | None = None,
     *,
+    features: str | Path | None = None,
+    unlabelled: bool = False,
     device: str | None = None,
     rate: float | None = None,
     overwrite: bool = False,
 ) -> Prediction:
-    """Label new recordings with a run's own recipes and model. It needs no stores.
+    """Label new recordings with a run's own recipes and model.
 
     A recording that cannot be read is listed in the result's `failures`, and the rest are labelled.
 
     Args:
         inputs: A manifest, whose columns are matched by name; or videos, signals and folders of them.
         output: A file, whose suffix picks a format of labels or a video with the labels drawn on it.
+        features: A folder of stores to read, so that no source or encoder is needed. What they lack is
+            added first, where its source is at hand.
+        unlabelled: Label only the rows with no labels, and the `?` time of the others. Rank what is most
+            worth labelling next, and write that to `<output's stem>.next.csv`.
         rate: Samples per second of bare arrays and folders of frames.
         overwrite: Replace files that this command did not write, or that have been changed since.
     """
-    return Predictor(run, device=device).predict(inputs, output, rate=rate, overwrite=overwrite)
+    return Predictor(run, device=device).predict(
+        inputs, output, features=features, unlabelled=unlabelled, rate=rate, overwrite=overwrite
+    )

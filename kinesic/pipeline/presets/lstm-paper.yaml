@@ -30,4 +30,5 @@ train:
   gaps: 0
   select: best
   members: 1
+  refit: 0
   decoding: argmax

@@ -37,4 +37,5 @@ train:
   gaps: 0
   select: best
   members: 1
+  refit: 0
   decoding: argmax

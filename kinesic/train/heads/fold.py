@@ -55,9 +55,8 @@ class Fold:
     def jobs(self) -> list[MemberJob]:
         """Return the members that are still to be trained."""
         for name in self._config.alignment.unseen:
-            log.warning(
-                "No training recording of fold-%d has %s, so its model ignores that.", self.number, name
-            )
+            folder = self.run_dir.fold(self.number).name
+            log.warning("No training recording of %s has %s, so its model ignores that.", folder, name)
         (train, val, _), jobs = self._sides(), []
         for member, path in enumerate(self._member_paths()):
             sides = (train, val, []) if member and self._learns_val else (train, [], val)
@@ -68,31 +67,35 @@ class Fold:
 
     def finish(self, _device: str, threads: int) -> None:
         """Gather the members into a model, calibrate and test it, and write the fold's result."""
-        config, (train, val, test) = self._config, self._sides()
-        saved = [read_tensors(path) for path in self._member_paths()]
+        config, (_, val, test) = self._config, self._sides()
         with seeded(0, threads=threads):
-            first, model = Model(replace(config, members=1)).eval(), Model(config).eval()
-            for member, (tensors, _) in reversed(list(zip(model.members, saved, strict=True))):
-                first.load_state_dict(tensors)
-                member.load_state_dict(first.members[0].state_dict())
-            model.scalers.load_state_dict(first.scalers.state_dict())
-            model.skeletons.load_state_dict(first.skeletons.state_dict())
-            if config.decoding == "durations":
-                edges = (config.alignment.edges(each.id, each.sources(self.stores)) for each in train)
-                targets = (Targets.of(*pair, config) for pair in zip(train, edges, strict=True))
-                prior = fit_prior(((each.labels, each.segments) for each in targets), len(config.classes))
-                first.prior = model.prior = prior
+            first, model = self._gathered()
             # The validation recordings are scored by members that have never seen them.
             validated = first if self._learns_val else model
             first.temperature = model.temperature = self._temperature(validated, val)
             model.save(self.run_dir.fold(self.number))
             outcomes, validation = self._results(model, test), self._results(validated, val)
-        fitted = build(
-            FoldResult, saved[0][1] | {"seed": self.seed, "outcomes": (), "rate": config.alignment.rate}
-        )
+        note = read_tensors(self._member_paths()[0])[1]
+        fitted = build(FoldResult, note | {"seed": self.seed, "outcomes": (), "rate": config.alignment.rate})
         self.run_dir.write_result(self.number, replace(fitted, outcomes=outcomes, validation=validation))
         for path in self._member_paths():
             path.unlink()
+
+    def _gathered(self) -> tuple[Model, Model]:
+        """Return a model of the first member alone, and one of all members."""
+        config, train = self._config, self._sides()[0]
+        first, model = Model(replace(config, members=1)).eval(), Model(config).eval()
+        for member, path in reversed(list(zip(model.members, self._member_paths(), strict=True))):
+            first.load_state_dict(read_tensors(path)[0])
+            member.load_state_dict(first.members[0].state_dict())
+        model.scalers.load_state_dict(first.scalers.state_dict())
+        model.skeletons.load_state_dict(first.skeletons.state_dict())
+        if config.decoding == "durations":
+            edges = (config.alignment.edges(each.id, each.sources(self.stores)) for each in train)
+            targets = (Targets.of(*pair, config) for pair in zip(train, edges, strict=True))
+            prior = fit_prior(((each.labels, each.segments) for each in targets), len(config.classes))
+            first.prior = model.prior = prior
+        return first, model
 
     def _sides(self) -> list[list[Example]]:
         return [[self.examples[id] for id in ids] for ids in self.run.splits[self.number]]

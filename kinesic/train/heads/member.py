@@ -1,6 +1,7 @@
 """Trains one member of a fold's ensemble."""
 
 import dataclasses
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -14,7 +15,7 @@ from kinesic.data.store import Store
 from kinesic.errors import KinesicError
 from kinesic.models.heads import losses
 from kinesic.models.heads.context import DropoutMasks, SequenceContext
-from kinesic.train.checkpoints import write_tensors
+from kinesic.train.checkpoints import read_tensors, write_tensors
 from kinesic.train.distributed import ProcessGroup
 from kinesic.train.examples import Example
 from kinesic.train.heads.dataset import Batch, WindowDataset
@@ -38,6 +39,7 @@ class MemberJob:
     Attributes:
         train: The recordings that the scalers are fitted on.
         extra: More recordings to learn from.
+        start: A model's file and one of its members, which is trained further, for `refit` of the epochs.
     """
 
     path: Path
@@ -48,17 +50,30 @@ class MemberJob:
     val: list[Example]
     settings: TrainSettings
     seed: int
+    start: tuple[Path, int] | None = None
 
     def __call__(self, device: str, threads: int) -> None:
         checkpoint, settings = self.path.with_name(f"checkpoint-{self.path.name}"), self.settings
         with seeded(self.seed, threads=threads, device=device):
             model = Model(dataclasses.replace(self.config, members=1))
+            if self.start:
+                _warm_start(model, *self.start)
             module, title = HeadModule(self, model, device), f"{self.path.parent.name} {self.path.stem}"
             epochs, group = module.schedule.epochs, ProcessGroup(device)
+            epochs = math.ceil(epochs * settings.refit) if self.start else epochs
             trainer = Trainer(checkpoint, group, epochs, settings.schedule, settings.select, title)
             result = trainer.fit(module, self.seed)
         write_tensors(self.path, model.state_dict(), result)
         checkpoint.unlink(missing_ok=True)
+
+
+def _warm_start(model: Model, file: Path, member: int) -> None:
+    """Copy a member's weights. A layer stays fresh if a new class or another rate has changed its shape."""
+    saved, network = read_tensors(file)[0], model.members[0]
+    pairs = ((name, own, saved.get(f"members.{member}.{name}")) for name, own in network.state_dict().items())
+    network.load_state_dict(
+        {name: own if old is None or old.shape != own.shape else old for name, own, old in pairs}
+    )
 
 
 class HeadModule(TrainingModule):

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from kinesic.data.runs.records import MODEL_FILE
 from kinesic.data.store import Features
 from kinesic.data.types import BACKGROUND, Extent, RecordingLabels, Segment, Task, runs_of
 from kinesic.models.heads.context import SequenceContext
@@ -24,7 +25,6 @@ from kinesic.train.heads.viterbi import SegmentPrior, repeat_starts, segments_of
 from kinesic.train.heads.windows import MAX_BATCH_STEPS, Window, batch_of, tiles
 from kinesic.train.seeding import seeded
 
-MODEL_FILE = "model.safetensors"
 MAX_RANKED = 10
 # The log-odds of a repeat, for a head that has no such output.
 NEVER = -100.0

@@ -46,6 +46,8 @@ class TrainSettings:
             look like a copy of the label.
         select: Keep the epoch that is `best` on validation data, or the `last`.
         members: Networks whose answers are averaged.
+        refit: The share of the epochs for which a run without folds then trains on its held-out recordings
+            too, to give the model that labels new ones. A manifest's `test` rows are never learnt.
         decoding: `durations` finds the likeliest segments, given the lengths and orders seen in
             training. `argmax` takes each step's likeliest class.
         precision: `auto` is bf16 on a CPU that has it.
@@ -81,6 +83,7 @@ class TrainSettings:
     trusted_channels: tuple[str, ...] = ()
     select: Literal["best", "last"] = "last"
     members: Count = 2
+    refit: Share = 0.3
     decoding: Literal["durations", "argmax"] = "durations"
     precision: Literal["auto", "fp32", "bf16"] = "auto"
     cache_mb: Whole = 512

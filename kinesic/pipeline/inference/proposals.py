@@ -1,0 +1,125 @@
+"""Proposals for the time that has no labels, and what in them is most worth labelling next."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import astuple, dataclass, replace
+from pathlib import Path
+
+from kinesic.data.store import Store
+from kinesic.data.tables.table import write_table
+from kinesic.data.timeline import Timeline
+from kinesic.data.types import SLACK_SECONDS, UNLABELLED, Manifest, Recording, Segment
+from kinesic.evaluate.text_table import text_table
+
+STRETCH_SECONDS = 10.0
+SHOWN = 5
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """Something to label: all that was predicted of a recording, or a stretch of that.
+
+    Attributes:
+        seconds: The time between `start` and `end` that was predicted.
+        uncertainty: 1 less the mean confidence over that time.
+    """
+
+    id: str
+    start: float
+    end: float
+    seconds: float
+    uncertainty: float
+
+
+@dataclass(frozen=True)
+class Ranking:
+    """Least-confidence sampling: what is most worth labelling comes first. Clips have no stretches."""
+
+    recordings: tuple[Candidate, ...] = ()
+    stretches: tuple[Candidate, ...] = ()
+
+    @classmethod
+    def of(cls, predicted: Mapping[str, Sequence[Segment]], *, clips: bool) -> "Ranking":
+        """Rank by uncertainty. Less than a stretch counts in proportion, so that no sliver comes first."""
+        recordings, stretches = [], []
+        for id, segments in predicted.items():
+            # A confidence of 0 marks time with no data, from which nothing can be learnt.
+            if seen := [each for each in segments if each.confidence and each.end > each.start]:
+                recordings.append(_candidate(id, seen))
+                stretches += [] if clips else [_candidate(id, part) for part in _stretches(seen)]
+        for ranked in recordings, stretches:
+            ranked.sort(
+                key=lambda each: -each.uncertainty * (1 if clips else min(each.seconds, STRETCH_SECONDS))
+            )
+        return cls(tuple(recordings), tuple(stretches))
+
+    def write(self, path: Path) -> None:
+        rows = (
+            [kind, rank, id, *(round(number, 3) for number in numbers)]
+            for kind, ranked in (("recording", self.recordings), ("stretch", self.stretches))
+            for rank, (id, *numbers) in enumerate(map(astuple, ranked), 1)
+        )
+        write_table(path, ["kind", "rank", "id", "start", "end", "seconds", "uncertainty"], rows)
+
+    def __str__(self) -> str:
+        rows = [
+            [kind, each.id, each.start, each.end, 100 * each.uncertainty]
+            for kind, ranked in (("recording", self.recordings), ("stretch", self.stretches))
+            for each in ranked[:SHOWN]
+        ]
+        return "\n".join(text_table(["Label next", "id", "start", "end", "uncertainty %"], rows))
+
+
+def _candidate(id: str, segments: Sequence[Segment]) -> Candidate:
+    seconds = sum(each.end - each.start for each in segments)
+    sure = sum((each.end - each.start) * (each.confidence or 0) for each in segments)
+    start, end = min(each.start for each in segments), max(each.end for each in segments)
+    return Candidate(id, start, end, seconds, 1 - sure / seconds)
+
+
+def _stretches(segments: Sequence[Segment]) -> Iterator[list[Segment]]:
+    """Cut segments at every multiple of `STRETCH_SECONDS`, and yield each unbroken group of pieces."""
+    groups: dict[int, list[Segment]] = defaultdict(list)
+    for each in segments:
+        for n in range(int(each.start // STRETCH_SECONDS), math.ceil(each.end / STRETCH_SECONDS)):
+            groups[n].append(_cut(each, n * STRETCH_SECONDS, (n + 1) * STRETCH_SECONDS))
+    for pieces in groups.values():
+        first, *others = sorted(pieces, key=lambda each: each.start)
+        group = [first]
+        for piece in others:
+            if piece.start > max(each.end for each in group) + SLACK_SECONDS:
+                yield group
+                group = []
+            group.append(piece)
+        yield group
+
+
+def _cut(segment: Segment, start: float, end: float) -> Segment:
+    return replace(segment, start=max(segment.start, start), end=min(segment.end, end))
+
+
+def wants_labels(recording: Recording) -> bool:
+    """Tell whether a recording has no labels, or some time marked `?`."""
+    return not recording.labelled or any(each.label == UNLABELLED for each in recording.segments or ())
+
+
+def where_unlabelled(
+    predicted: Sequence[Segment], manifest: Manifest, recording: Recording, stores: Mapping[str, Store] | None
+) -> tuple[Segment, ...]:
+    """Cut predictions to a recording's `?` time. Its frames are timed by its stores, or else its source."""
+    spans = [each for each in recording.segments or () if each.label == UNLABELLED]
+    if recording.unit == "frames":
+        timeline = (
+            Timeline.of_stores(recording, [*stores.values()], next(iter(manifest.streams), None))
+            if stores
+            else Timeline.of_source(recording.first_stream)
+        )
+        spans = list(timeline.truth(replace(recording, segments=tuple(spans))))
+    pieces = (
+        _cut(each, span.start, span.end)
+        for span in spans
+        for each in predicted
+        if each.start < span.end and each.end > span.start
+    )
+    return tuple(each for each in pieces if each.end - each.start > SLACK_SECONDS)

@@ -1,0 +1,124 @@
+"""Finds the features of recordings in stores, after adding those whose sources are at hand."""
+
+import contextlib
+import dataclasses
+import logging
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from kinesic.data.fingerprints import fingerprints
+from kinesic.data.recipe import Recipe
+from kinesic.data.runs.records import Run
+from kinesic.data.runs.run_dir import RunDir
+from kinesic.data.store import Store
+from kinesic.data.types import Manifest, Stream
+from kinesic.errors import Failure, KinesicError, listing
+from kinesic.extract.engine import Engine
+from kinesic.extract.update import update_stores
+from kinesic.train.examples import store_faults
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class StoredFeatures:
+    """By recording id: the stores that have it, by modality, and why any other could not be used."""
+
+    sources: dict[str, dict[str, Store]]
+    failures: dict[str, list[Failure]]
+
+
+@contextlib.contextmanager
+def stored_features(
+    folder: Path, manifest: Manifest, run: Run, run_dir: RunDir, engine: Engine
+) -> Iterator[StoredFeatures]:
+    """Open the stores of a run's recipes. A manifest with no stream column is matched by id alone."""
+    if folder.is_file():
+        raise KinesicError(f"{folder} is a file. Give --features the folder that holds the stores.")
+    named = {s for each in manifest.recordings for s in each.streams.values()}
+    digests = dict(zip(named, fingerprints([*named], folder if folder.is_dir() else None), strict=True))
+    columns = {column for each in manifest.recordings for column in each.streams}
+    recipes = {
+        name: each for name, each in run.recipes.items() if each.stream in columns or not manifest.streams
+    }
+    with _opened(folder, recipes, run.widths) as stores:
+        found = _survey(folder, manifest, recipes, stores, digests)
+        if not (due := _at_hand(manifest, recipes, found, digests)).recordings:
+            if absent := [f"{name}.h5" for name in recipes if name not in stores]:
+                raise KinesicError(
+                    f"{folder} lacks {listing(absent)}, and the sources are not here. Name the folder that "
+                    "the run was trained from, or repeat this where the sources are."
+                )
+            yield found
+            return
+        # A store keeps its own path to an encoder, since the run's copy goes when the run is replaced.
+        asked = {name: stores[name].recipe if name in stores else each for name, each in recipes.items()}
+    for name, recipe in asked.items():
+        if not Path(recipe.encoder or "").exists():
+            asked[name] = run_dir.with_own_encoder(recipe)
+    log.info("%s", extraction := update_stores(due, folder, asked, engine))
+    with _opened(folder, recipes, run.widths) as stores:
+        found, unread = _survey(folder, manifest, recipes, stores, digests), defaultdict(list)
+        for failure in extraction.failures:
+            unread[failure.id].append(failure)
+        yield StoredFeatures(found.sources, found.failures | unread)
+
+
+@contextlib.contextmanager
+def _opened(
+    folder: Path, recipes: Mapping[str, Recipe], widths: Mapping[str, int]
+) -> Iterator[dict[str, Store]]:
+    """Open those stores that are there, and refuse one that is of another recipe."""
+    with contextlib.ExitStack() as stack:
+        paths = {name: folder / f"{name}.h5" for name in recipes}
+        stores = {name: stack.enter_context(Store(path)) for name, path in paths.items() if path.exists()}
+        for name, store in stores.items():
+            changes = [f"width {widths[name]} → {store.width}"] if store.width != widths[name] else []
+            if changes := recipes[name].differences(store.recipe) or changes:
+                raise KinesicError(
+                    f"{store.path} was made by another recipe than the run's: {'; '.join(changes)}. Name the "
+                    "folder that the run was trained from, or a new one, which is filled from the sources."
+                )
+        yield stores
+
+
+def _survey(
+    folder: Path,
+    manifest: Manifest,
+    recipes: Mapping[str, Recipe],
+    stores: Mapping[str, Store],
+    digests: Mapping[Stream, str | None],
+) -> StoredFeatures:
+    sources, failures = defaultdict[str, dict[str, Store]](dict), defaultdict[str, list[Failure]](list)
+    for name, recipe in recipes.items():
+        path, store = folder / f"{name}.h5", stores.get(name)
+        rows = [each for each in manifest.recordings if recipe.stream in each.streams or not manifest.streams]
+        faults = (
+            {"lacks": [each.id for each in rows]} if store is None else store_faults(store, rows, digests)
+        )
+        for fault, id in ((fault, id) for fault, ids in faults.items() for id in ids):
+            failures[id].append(Failure(id, path, f"{path} {fault} it. Repeat this where its source is"))
+        for each in rows:
+            if store is not None and each.id in store:
+                sources[each.id][name] = store
+    return StoredFeatures(dict(sources), {id: own[:1] for id, own in failures.items()})
+
+
+def _at_hand(
+    manifest: Manifest,
+    recipes: Mapping[str, Recipe],
+    found: StoredFeatures,
+    digests: Mapping[Stream, str | None],
+) -> Manifest:
+    """Return the recordings that the stores fail, with those of their streams that can be read."""
+    columns = {recipe.stream for recipe in recipes.values()}
+    rows = (
+        dataclasses.replace(
+            each, streams={c: s for c, s in each.streams.items() if c in columns and digests[s]}
+        )
+        for each in manifest.recordings
+        if each.id in found.failures
+    )
+    return dataclasses.replace(manifest, recordings=tuple(each for each in rows if each.streams))
