@@ -17,6 +17,7 @@ _HOMES = {
     "add_head": "models.heads.registry",
     "doctor": "pipeline.tools.doctor",
     "evaluate": "pipeline.evaluate",
+    "explain": "pipeline.explain.runner",
     "export": "pipeline.inference.export",
     "extract": "pipeline.extract",
     "fetch": "pipeline.tools.fetch",

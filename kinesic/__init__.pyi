@@ -3,6 +3,7 @@ from kinesic.errors import KinesicError as KinesicError
 from kinesic.models.encoders.sources import add_encoder as add_encoder
 from kinesic.models.heads.registry import add_head as add_head
 from kinesic.pipeline.evaluate import evaluate as evaluate
+from kinesic.pipeline.explain.runner import explain as explain
 from kinesic.pipeline.extract import extract as extract
 from kinesic.pipeline.finetune.runner import finetune as finetune
 from kinesic.pipeline.inference.export import export as export

@@ -25,6 +25,7 @@ COMMANDS = [
     stages.finetune,
     stages.fuse,
     stages.sweep,
+    stages.explain,
     tools.inspect,
     tools.import_,
     apply.export,

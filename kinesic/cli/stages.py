@@ -108,6 +108,18 @@ def sweep(**arguments: Any) -> None:
 
 
 @click.command()
+@click.argument("run", type=PATH)
+@click.argument("manifest", type=PATH)
+@click.option("--features", type=PATH, metavar="DIR", help="The run's stores. By default, RUN/features.")
+@click.option("-o", "--output", type=PATH, metavar="FILE", help="The page. By default, RUN/explain.html.")
+@click.option("--seeds", default="0,1", metavar="0,1,2", callback=_seeds, help="Train each model with each.")
+@shared("device", "replace")
+def explain(**arguments: Any) -> None:
+    """Show whether more labels would help, what each modality adds, and where the encoder looks."""
+    finish(kinesic.explain(**arguments))
+
+
+@click.command()
 @click.argument("manifest", type=PATH)
 @click.option("--model", metavar="NAME", help="resnet50 (or any backbone), mktb or pix2pix.")
 @output("DIR", "The folder for the encoder and its report.")

@@ -5,7 +5,7 @@ No figure holds a user's text. Names go in the page around it, where the browser
 
 import colorsys
 import io
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, cast
 
 import numpy as np
@@ -52,6 +52,18 @@ def learning_curve(results: Sequence[FoldResult], measure: str) -> str:
     axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
     if axes.lines:
         axes.legend(frameon=False, fontsize=9, labelcolor=MUTED)
+    return _embed(axes, "svg")
+
+
+def accuracy_by_size(points: Mapping[int, tuple[float, float]]) -> str:
+    """Plot the mean and standard deviation of accuracy by the number of training recordings."""
+    axes = _axes("training recordings", "accuracy")
+    axes.errorbar(
+        list(points), *np.array([*points.values()]).T, fmt="o-", color=BLUE, linewidth=1.2, markersize=4
+    )
+    axes.set_xscale("log", base=2)
+    axes.set_xticks(list(points), [f"{size:,}" for size in points])
+    axes.minorticks_off()
     return _embed(axes, "svg")
 
 

@@ -15,6 +15,7 @@ class ChangePooling:
 
     def __init__(self) -> None:
         self._previous: Any = None
+        self.weights: Any = None  # (frames, cells), for the latest frames.
 
     @np.errstate(all="ignore")  # Rows that are not finite are refused by name, further on.
     def __call__(self, maps: Any, count: int | None = None, xp: ModuleType = np) -> Any:
@@ -28,5 +29,6 @@ class ChangePooling:
         self._previous = xp.asarray(maps[:count][-1:], copy=True)
         squares = xp.square(maps - before)
         weights = squares.sum(2) + 1e-12
-        moving = xp.einsum("nc,nck->nk", weights / weights.sum(1)[:, None], maps)
+        self.weights = weights / weights.sum(1)[:, None]
+        moving = xp.einsum("nc,nck->nk", self.weights, maps)
         return xp.concatenate([moving, xp.sqrt(squares.mean(1))], axis=1)

@@ -21,6 +21,7 @@ EDITABLE = {
     "train": (CONFIG_FILE,),
     "finetune": SHEETS,
     "evaluate": ("predictions.csv", "metrics.json", "report.html"),
+    "explain": ("explain.html",),
     "export": ("model.onnx", "model.onnx.json"),
 }
 # The same for files that are made to be corrected. Once they are, they stay where they are.

@@ -37,13 +37,14 @@ def stored_features(
     """Open the stores of a run's recipes. A manifest with no stream column is matched by id alone."""
     if folder.is_file():
         raise KinesicError(f"{folder} is a file. Give --features the folder that holds the stores.")
+    folder = stores_home(folder, run)
     named = {s for each in manifest.recordings for s in each.streams.values()}
     digests = dict(zip(named, fingerprints([*named], folder if folder.is_dir() else None), strict=True))
     columns = {column for each in manifest.recordings for column in each.streams}
     recipes = {
         name: each for name, each in run.recipes.items() if each.stream in columns or not manifest.streams
     }
-    with _opened(folder, recipes, run.widths) as stores:
+    with matching_stores(folder, recipes, run.widths) as stores:
         found = _survey(folder, manifest, recipes, stores, digests)
         if not (due := _at_hand(manifest, recipes, found, digests)).recordings:
             if absent := [f"{name}.h5" for name in recipes if name not in stores]:
@@ -59,15 +60,21 @@ def stored_features(
         if not Path(recipe.encoder or "").exists():
             asked[name] = run_dir.with_own_encoder(recipe)
     log.info("%s", extraction := update_stores(due, folder, asked, engine))
-    with _opened(folder, recipes, run.widths) as stores:
+    with matching_stores(folder, recipes, run.widths) as stores:
         found, unread = _survey(folder, manifest, recipes, stores, digests), defaultdict(list)
         for failure in extraction.failures:
             unread[failure.id].append(failure)
         yield StoredFeatures(found.sources, found.failures | unread)
 
 
+def stores_home(features: Path, run: Run) -> Path:
+    """Return the folder of the first fold's stores, which is its own if it fine-tuned its encoders."""
+    own = features / "fold-0"
+    return own if run.config.get("finetune", {}).get("model") and own.is_dir() else features
+
+
 @contextlib.contextmanager
-def _opened(
+def matching_stores(
     folder: Path, recipes: Mapping[str, Recipe], widths: Mapping[str, int]
 ) -> Iterator[dict[str, Store]]:
     """Open those stores that are there, and refuse one that is of another recipe."""

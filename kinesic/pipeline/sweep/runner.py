@@ -10,6 +10,7 @@ from typing import Any, Unpack
 
 from kinesic.data.manifest.reader import read_manifest
 from kinesic.data.outputs import Outputs
+from kinesic.data.runs.records import Split
 from kinesic.data.runs.run_dir import RunDir
 from kinesic.data.store import open_stores
 from kinesic.data.types import Manifest
@@ -90,10 +91,8 @@ def sweep(
         data[name] = usable, home, modalities
 
     placed = zip(named, sweep_dir.run_dirs(named), strict=True)
-    trials = [
-        _Trial(name, *data[name], run_dir, config) for (name, config), run_dir in placed if name in data
-    ]
-    rows = _train(trials, base.device, scheduler, failures)
+    trials = [Trial(name, *data[name], run_dir, config) for (name, config), run_dir in placed if name in data]
+    rows = train_trials(trials, base.device, scheduler, failures)
     failures = list(dict.fromkeys(failures))
     if not rows:
         raise KinesicError("\n  ".join(["No variant could be trained:", *map(str, failures)]))
@@ -124,8 +123,8 @@ def _check(
 
 
 @dataclass(frozen=True)
-class _Trial:
-    """One variant with one seed."""
+class Trial:
+    """One variant with one seed. By default, it is split as its configuration asks."""
 
     name: str
     manifest: Manifest
@@ -133,9 +132,13 @@ class _Trial:
     modalities: tuple[str, ...] | None
     run_dir: RunDir
     config: Config
+    splits: tuple[Split, ...] | None = None
 
     def workload(self) -> Workload:
-        config, folds = self.config, len(plan_splits(self.manifest, self.config, self.features))
+        config, folds = (
+            self.config,
+            len(self.splits or plan_splits(self.manifest, self.config, self.features)),
+        )
         with open_stores(self.features, self.manifest, self.modalities) as stores:
             return Workload.of(stores.values(), config.head, config.train).times(folds * config.train.members)
 
@@ -144,7 +147,13 @@ class _Trial:
         config, run_dir = replace(self.config, device=device), self.run_dir
         try:
             fit_heads(
-                self.manifest, self.features, run_dir, config, modalities=self.modalities, threads=threads
+                self.manifest,
+                self.features,
+                run_dir,
+                config,
+                modalities=self.modalities,
+                splits=self.splits,
+                threads=threads,
             )
         except KinesicError as error:
             return run_dir.path, str(error)
@@ -155,8 +164,8 @@ class _Trial:
         return run_dir.path, scores | (score(task, tested, ignore=config.ignore) if tested else {})
 
 
-def _train(
-    trials: Sequence[_Trial], device: str, scheduler: str | None, failures: list[object]
+def train_trials(
+    trials: Sequence[Trial], device: str, scheduler: str | None, failures: list[object]
 ) -> list[Variant]:
     """Return a row for each variant that could be trained, and add to `failures` why any trial stopped."""
     workloads = [Workload(0, 0)]

@@ -15,7 +15,7 @@ GRIDS = {
     },
     "extract": {"decoders": 1},
     "head": {"channels": 16, "ufm_layers": 2, "mfm_layers": 3, "stages": 2, "layers": 3, "hidden": 16},
-    "train": {"members": 1, "epochs": 8, "learning_rate": 0.01},
+    "train": {"members": 1, "epochs": 8, "refit": 0.1, "learning_rate": 0.01},
 }
 
 

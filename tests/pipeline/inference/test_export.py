@@ -7,6 +7,7 @@ from click.testing import CliRunner
 import kinesic
 from kinesic.cli.main import cli
 from kinesic.data.manifest.reader import read_manifest
+from kinesic.data.runs.records import FINAL
 from kinesic.data.runs.run_dir import RunDir
 from kinesic.errors import KinesicError
 from kinesic.models.heads.registry import HEADS
@@ -32,7 +33,7 @@ def test_the_graph_gives_the_models_probabilities_for_a_real_recording(data, tra
     for port in (*graph.graph.input, *graph.graph.output):
         assert port.type.tensor_type.shape.dim[0].dim_param == "steps"
 
-    models = kinesic.load(run).heads.models
+    models = kinesic.load(run).heads.models[0 if "folds" in RUNS[name] else FINAL :]
     layout = models[0].alignment
     stores = {name: kinesic.open_store(data / "features" / f"{name}.h5") for name in layout.widths}
     window = layout.window("a1", stores, layout.edges("a1", stores))

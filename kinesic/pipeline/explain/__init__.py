@@ -1,0 +1,1 @@
+"""The `explain` command: why a run errs."""

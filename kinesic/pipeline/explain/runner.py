@@ -1,0 +1,172 @@
+"""Trains a run's head again on parts of its data, and gathers what that shows."""
+
+import math
+import tempfile
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from kinesic.data.manifest.reader import read_manifest
+from kinesic.data.outputs import Outputs
+from kinesic.data.runs.records import Split
+from kinesic.data.runs.run_dir import RunDir
+from kinesic.data.store import Store
+from kinesic.data.types import Manifest
+from kinesic.errors import KinesicError, counted, listing, raise_faults
+from kinesic.pipeline.config import Config, Seed, resolve
+from kinesic.pipeline.explain.result import Ablation, Explanation
+from kinesic.pipeline.explain.saliency import SaliencyMap, moments_of, saliency_maps
+from kinesic.pipeline.inference.inputs import input_files
+from kinesic.pipeline.inference.predictor import Predictor
+from kinesic.pipeline.inference.stored import matching_stores, stores_home
+from kinesic.pipeline.splits import plan_splits
+from kinesic.pipeline.sweep.runner import Trial, train_trials
+from kinesic.schema import build
+from kinesic.train.examples import examples_of
+
+HALVINGS = 3
+
+# The modalities, and the number of recordings, that a model is trained on.
+Part = tuple[tuple[str, ...], int]
+
+
+def explain(
+    run: str | Path,
+    manifest: str | Path,
+    output: str | Path | None = None,
+    *,
+    features: str | Path | None = None,
+    seeds: Sequence[int] = (),
+    device: str | None = None,
+    overwrite: bool = False,
+) -> Explanation:
+    """Find whether more labels would help, what each modality adds, and where the encoder looks.
+
+    It trains single networks with the run's settings, and scores them on the test side of its first split.
+
+    Args:
+        output: The page. By default, `explain.html` in the run.
+        features: The folder of stores. By default, `features` in the run.
+        seeds: Two or more, by default 0 and 1. Each draws its own weights and shares of the recordings.
+        overwrite: Replace a page that this command did not write, or that has been changed since.
+    """
+    predictor = Predictor(run, device=device)
+    trained, run_dir, _ = predictor.run, predictor.run_dir, predictor.heads
+    page = Path(output or run_dir.path / "explain.html")
+    if page.suffix.lower() != ".html":
+        raise KinesicError(f"{page} must end in .html.")
+    if len(seeds := build(tuple[Seed, ...], list(dict.fromkeys(seeds or (0, 1))), "seeds")) < 2:
+        raise KinesicError("One seed cannot tell a gain from noise. Give two or more, as in --seeds 0,1.")
+    folder = stores_home(Path(features or run_dir.path / "features"), trained).resolve()
+    described, outputs = read_manifest(manifest, sources=False), Outputs("explain", page, overwrite=overwrite)
+    outputs.check([page], input_files(described))
+    described = replace(described, recordings=tuple(each for each in described.recordings if each.labelled))
+    config = resolve({"config": [{"defaults": trained.revision}, trained.config], "device": device or "auto"})
+    with matching_stores(folder, trained.recipes, trained.widths) as stores:
+        if absent := [f"{name}.h5" for name in trained.recipes if name not in stores]:
+            raise KinesicError(f"{folder} lacks {listing(absent)}. Name the run's stores with --features.")
+        split = plan_splits(described, config, folder, run_dir)[0]
+        examples = examples_of(described, stores, run_dir.path)
+        if not (split := split.among(examples)).test:
+            raise KinesicError(f"{manifest} leaves nothing to test on. Label another subject's recording.")
+        maps, notes = _maps(predictor, described, stores)
+    if split != trained.splits[0]:
+        notes.insert(
+            0, "The labelled recordings have changed since the run was trained, and so has the split."
+        )
+    if config.train.select == "last":  # Nothing is chosen on the validation recordings, so they are learnt.
+        split = Split(split.train + split.val, (), split.test)
+
+    names, count = tuple(trained.recipes), len(split.train)
+    sizes = sorted({math.ceil(count / 2**n) for n in range(HALVINGS + 1)})
+    labels = {each.id: each.label for each in described.recordings}
+    curve = [(names, size) for size in sizes if size >= len({labels[id] for id in split.train})]
+    sides = [{name for id in ids for name in examples[id].modalities} for ids in (split.train, split.test)]
+    judged = [name for name in names if all(name in side and len(side) > 1 for side in sides)]
+    if lacking := [id for id in split.test + split.train if len(examples[id].modalities) < len(names)]:
+        notes.append(f"The modalities' rows leave out {listing(lacking, limit=3)} where they have no data.")
+    alone = {name: ((name,), count) for name in judged}
+    without = {name: (tuple(other for other in names if other != name), count) for name in judged}
+    parts = list(dict.fromkeys([*curve, *alone.values(), *without.values()]))
+    found = _train(parts, seeds, described, folder, config, split)
+    tested = counted(len(split.test), "test recording")
+    notes.insert(
+        0, f"Scores are over {tested}, as the mean ± standard deviation of {len(seeds)} single networks."
+    )
+    by_name = ({name: found[part] for name, part in each.items()} for each in (alone, without))
+    result = Explanation(
+        tuple(found[part] for part in curve), next(by_name), next(by_name), maps, tuple(notes), page
+    )
+    with outputs.writing():
+        result.write(run_dir.path.resolve().name)
+    return result
+
+
+def _train(
+    parts: Sequence[Part],
+    seeds: Sequence[int],
+    manifest: Manifest,
+    features: Path,
+    config: Config,
+    split: Split,
+) -> dict[Part, Ablation]:
+    config = replace(config, train=replace(config.train, members=1, refit=0))
+    orders = {seed: _drawn(split.train, manifest, seed) for seed in seeds}
+    named, trials, failures = (
+        {f"{'+'.join(own)} on {size}": (own, size) for own, size in parts},
+        [],
+        list[object](),
+    )
+    with tempfile.TemporaryDirectory() as scratch:
+        for name, (modalities, size) in named.items():
+            for seed, order in orders.items():
+                run_dir, splits = (
+                    RunDir(Path(scratch, str(len(trials)))),
+                    (replace(split, train=order[:size]),),
+                )
+                trials.append(
+                    Trial(name, manifest, features, modalities, run_dir, replace(config, seed=seed), splits)
+                )
+        variants = train_trials(trials, config.device, None, failures)
+    raise_faults("These models could not be trained", [str(each) for each in failures])
+    scores = {each.name: {k: v for k, v in each.scores.items() if k != "validation"} for each in variants}
+    return {part: Ablation(*part, scores[name]) for name, part in named.items()}
+
+
+def _drawn(ids: Sequence[str], manifest: Manifest, seed: int) -> tuple[str, ...]:
+    """Shuffle recordings so that any first few are a fair sample. The classes of clips take turns."""
+    labels, seen = {each.id: each.label for each in manifest.recordings}, Counter[str | None]()
+    turns = {}
+    for id in (ids[index] for index in np.random.default_rng(seed).permutation(len(ids))):
+        turns[id] = seen[labels[id]]
+        seen[labels[id]] += 1
+    return tuple(sorted(turns, key=lambda id: turns[id] / seen[labels[id]]))
+
+
+def _maps(
+    predictor: Predictor, manifest: Manifest, stores: Mapping[str, Store]
+) -> tuple[tuple[SaliencyMap, ...], list[str]]:
+    """Return the pictures of the run's own test recordings, and a note for each that cannot be drawn."""
+    recipes = {name: each for name, each in predictor.heads.recipes().items() if each.pooling == "change"}
+    maps, notes = (
+        [],
+        [] if recipes else ["No modality has an encoder with `change` pooling, so none is pictured."],
+    )
+    for name, recipe in recipes.items():
+        having = (
+            each for each in manifest.recordings if recipe.stream in each.streams and each.id in stores[name]
+        )
+        streams = {
+            each.id: stream for each in having if (stream := each.streams[recipe.stream]).path.exists()
+        }
+        moments = moments_of([each for each in predictor.run_dir.results()[0].outcomes if each.id in streams])
+        try:
+            if not moments:
+                raise KinesicError("the videos of the run's test recordings are not here")
+            maps += saliency_maps(name, recipe, stores[name], streams, moments, predictor.engine)
+        except KinesicError as error:
+            notes.append(f"Where {name} looks is not drawn: {str(error).rstrip('.')}.")
+    return tuple(maps), notes
