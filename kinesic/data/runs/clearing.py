@@ -21,6 +21,7 @@ EDITABLE = {
     "train": (CONFIG_FILE,),
     "finetune": SHEETS,
     "evaluate": ("predictions.csv", "metrics.json", "report.html"),
+    "explain": ("explain.html",),
     "export": ("model.onnx", "model.onnx.json"),
 }
 # The same for files that are made to be corrected. Once they are, they stay where they are.
@@ -71,7 +72,7 @@ def move_run_aside(folder: Path) -> Path:
 
 
 def _folds(folder: Path) -> list[Path]:
-    return [path for path in folder.glob("fold-*/") if re.fullmatch(r"fold-\d+", path.name)]
+    return [path for path in folder.glob("fold-*/") if re.fullmatch(r"fold-(\d+|final)", path.name)]
 
 
 def _uncorrected(folder: Path) -> Iterator[Path]:
