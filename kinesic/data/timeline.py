@@ -85,7 +85,7 @@ class Timeline:
         stream = recording.first_stream
         rate = stream.rate or DEFAULT_RATE
         per_second = rate if recording.unit == "frames" else 1
-        end = stream.end or (recording.segments[-1].end / per_second if recording.segments else otherwise)
+        end = stream.end or max((s.end / per_second for s in recording.segments or ()), default=otherwise)
         if end * rate > MAX_FRAMES:
             raise KinesicError(f"{recording.id} would have over {MAX_FRAMES:,} frames. Check its times' unit")
         return cls(Extent(stream.start, max(end, stream.start + 1 / rate), rate))
@@ -136,7 +136,7 @@ class Timeline:
         if overruns.max(initial=0) * extent.rate > 0.5:
             log.warning("%s. That is within %.3f s, so it is cut.", describe(overruns.argmax()), allowed)
         cut = zip(spans.clip(extent.start, extent.end).tolist(), segments, strict=True)
-        return tuple(Segment(start, end, each.label) for (start, end), each in cut if end - start > 1e-9)
+        return tuple(Segment(a, b, each.label, tier=each.tier) for (a, b), each in cut if b - a > 1e-9)
 
     def _spans(self, recording: Recording) -> np.ndarray:
         """Return (segments, 2): the start and end of each annotation, in seconds."""

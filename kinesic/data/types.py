@@ -22,15 +22,27 @@ SLACK_SECONDS = 1e-3
 ROUNDING_SECONDS = 1e-6
 
 
-@file_format("start end label confidence")
+@file_format("start end label confidence", added="tier")
 @dataclass(frozen=True, slots=True)
 class Segment:
-    """One label over `[start, end)`. Predictions carry a confidence from 0 to 1."""
+    """One label over `[start, end)`. Predictions carry a confidence from 0 to 1.
+
+    Segments overlap only if their `tier` differs, as those of two hands do.
+    """
 
     start: float
     end: float
     label: str
     confidence: float | None = None
+    tier: str = ""
+
+
+def by_tier(segments: Iterable[Segment]) -> dict[str, list[Segment]]:
+    """Return each tier's segments in the given order, with the tiers sorted by name."""
+    tiers: dict[str, list[Segment]] = {}
+    for segment in segments:
+        tiers.setdefault(segment.tier, []).append(segment)
+    return dict(sorted(tiers.items()))
 
 
 @file_format("start end rate", added="aspect")

@@ -42,7 +42,7 @@ def gather_annotations(path: Path, faults: list[str]) -> Annotations:
             unit = _unit(table)
             for line, cells in table.records():
                 if span := _span(table, line, cells, unit, faults):
-                    placed.append((line, Segment(*span, cells["label"])))
+                    placed.append((line, Segment(*span, cells["label"], tier=cells.get("tier", ""))))
     except KinesicError as error:
         faults.append(str(error))
     placed = _in_order(path, placed, faults)
@@ -52,7 +52,8 @@ def gather_annotations(path: Path, faults: list[str]) -> Annotations:
 def write_annotations(path: Path, segments: Sequence[Segment], *, unit: Unit = "seconds") -> None:
     """Write segments that count in `unit`."""
     spell = round if unit == "frames" else float
-    write_table(path, HEADERS[unit], ((spell(each.start), spell(each.end), each.label) for each in segments))
+    rows = [(spell(each.start), spell(each.end), each.label, each.tier) for each in segments]
+    _write_tiered(path, HEADERS[unit], rows)
 
 
 def undeclared_labels(recordings: Sequence[Recording], classes: Sequence[str]) -> Iterator[str]:
@@ -67,7 +68,7 @@ def undeclared_labels(recordings: Sequence[Recording], classes: Sequence[str]) -
 
 
 def read_predictions(path: str | Path) -> dict[str, list[Segment]]:
-    """Read `id,start,end,label[,confidence]` from any tool. A clip without times spans 0 to infinity."""
+    """Read `id,start,end,label[,confidence][,tier]` from any tool. A clip without times spans 0 to infinity."""
     table = read_table(path, expect=PREDICTIONS_HEADER)
     timed = any(name.startswith(("start", "end")) for name in table.header)
     if missing := [name for name in ("id", "label", *["start", "end"] * timed) if name not in table.header]:
@@ -92,7 +93,8 @@ def read_predictions(path: str | Path) -> dict[str, list[Segment]]:
         if not cells["id"]:
             faults.append(f"{where}: the id is empty")
         elif span:
-            found.setdefault(cells["id"], []).append((line, Segment(*span, cells["label"], confidence)))
+            segment = Segment(*span, cells["label"], confidence, cells.get("tier", ""))
+            found.setdefault(cells["id"], []).append((line, segment))
             places.setdefault(cells["label"], where)
     ordered = {id: [each for _, each in _in_order(table.path, rows, faults)] for id, rows in found.items()}
     raise_faults(f"{path} cannot be used", faults + class_faults(places))
@@ -106,8 +108,14 @@ def write_predictions(path: str | Path, predictions: Mapping[str, Sequence[Segme
         for each in segments:
             span = [round(float(time), 6) if each.end < math.inf else None for time in (each.start, each.end)]
             confidence = None if each.confidence is None else round(float(each.confidence), 6)
-            rows.append([id, *span, each.label, confidence])
-    write_table(path, PREDICTIONS_HEADER, rows)
+            rows.append([id, *span, each.label, confidence, each.tier])
+    _write_tiered(path, PREDICTIONS_HEADER, rows)
+
+
+def _write_tiered(path: str | Path, header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+    """Write rows that end with their tier, whose column is left out if none has one."""
+    names = [*header, "tier"] if any(row[-1] for row in rows) else header
+    write_table(path, names, (row[: len(names)] for row in rows))
 
 
 def _unit(table: Table) -> Unit:
@@ -138,10 +146,11 @@ def _span(
 
 
 def _in_order(path: Path, placed: list[Placed], faults: list[str]) -> list[Placed]:
-    """Sort segments by time, and report those that are unnamed, negative, reversed or overlapping."""
+    """Sort segments by time, and report those that are unnamed, negative, reversed or overlap in a tier."""
     kept: list[Placed] = []
+    last: dict[str, Placed] = {}
     for line, segment in sorted(placed, key=lambda each: each[1].start):
-        before_line, before = kept[-1] if kept else (0, Segment(0, 0, ""))
+        before_line, before = last.get(segment.tier) or (0, Segment(0, 0, ""))
         if not segment.label:
             fault = "has no label. Name it, or write ? for time that nobody annotated"
         elif segment.start < 0:
@@ -152,10 +161,12 @@ def _in_order(path: Path, placed: list[Placed], faults: list[str]) -> list[Place
             fault = f"overlaps {_words(before)}" + (f" on line {before_line}" if before_line else "")
         else:
             kept.append((line, replace(segment, start=before.end) if segment.start < before.end else segment))
+            last[segment.tier] = kept[-1]
             continue
         faults.append(f"{file_line(path, line)}: {_words(segment)} {fault}")
     return kept
 
 
 def _words(segment: Segment) -> str:
-    return f"{segment.label!r} from {segment.start:.10g} to {segment.end:.10g}"
+    tier = f" on the tier {segment.tier!r}" if segment.tier else ""
+    return f"{segment.label!r} from {segment.start:.10g} to {segment.end:.10g}{tier}"

@@ -1,6 +1,5 @@
 """Writes predictions in the format that a file's suffix names."""
 
-import dataclasses
 import html
 import json
 import re
@@ -13,6 +12,7 @@ from kinesic.data.formats.annotations import write_predictions
 from kinesic.data.names import safe_name
 from kinesic.data.types import BACKGROUND, Segment
 from kinesic.errors import KinesicError, listing
+from kinesic.schema import to_plain
 
 Predictions = Mapping[str, Sequence[Segment]]
 # SubRip has no escapes. An invisible word joiner breaks up a tag, an override, an entity or an arrow.
@@ -20,7 +20,7 @@ SUBRIP_MARKUP = re.compile(r"[<{\\]|&(?=#?\w+;)|-(?=->)")
 
 
 def _write_json(path: Path, predictions: Predictions, media: Mapping[str, Path]) -> None:
-    document = {id: [dataclasses.asdict(each) for each in segments] for id, segments in predictions.items()}
+    document = {id: to_plain(segments) for id, segments in predictions.items()}
     write_text(path, json.dumps(document, ensure_ascii=False, indent=1, default=float) + "\n")
 
 

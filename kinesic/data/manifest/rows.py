@@ -17,7 +17,7 @@ from kinesic.data.names import SPLITS, WINDOWS_DEVICE, class_faults, subject_fau
 from kinesic.data.signals.reader import ARRAY_SUFFIXES, lacks_times
 from kinesic.data.tables.numbers import PLAIN
 from kinesic.data.tables.table import read_table
-from kinesic.data.types import BACKGROUND, UNLABELLED, Manifest, Recording, Segment, Stream, Task
+from kinesic.data.types import BACKGROUND, UNLABELLED, Manifest, Recording, Stream, Task
 from kinesic.errors import KinesicError, file_line, listing, raise_faults
 
 log = logging.getLogger(__name__)
@@ -197,7 +197,7 @@ class RowReader:
         if unit == "frames" and first and first not in recording.streams:
             # Another stream's frames may tick at another rate, so only a stated rate will do.
             if (rate := self._number(cells, f"{first}_rate", self.table.numbers.number) or 0) > 0:
-                segments = tuple(Segment(each.start / rate, each.end / rate, each.label) for each in segments)
+                segments = tuple(replace(s, start=s.start / rate, end=s.end / rate) for s in segments)
                 unit = "seconds"
             else:
                 self._fault(f"{cell!r} counts frames of {first}, which this row lacks. Give its {first}_rate")
