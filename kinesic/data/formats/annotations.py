@@ -68,7 +68,7 @@ def undeclared_labels(recordings: Sequence[Recording], classes: Sequence[str]) -
 
 
 def read_predictions(path: str | Path) -> dict[str, list[Segment]]:
-    """Read `id,start,end,label[,confidence][,tier]` from any tool. A clip without times spans 0 to infinity."""
+    """Read `id,start,end,label[,confidence,tier]` from any tool. An untimed clip spans 0 to infinity."""
     table = read_table(path, expect=PREDICTIONS_HEADER)
     timed = any(name.startswith(("start", "end")) for name in table.header)
     if missing := [name for name in ("id", "label", *["start", "end"] * timed) if name not in table.header]:
