@@ -33,7 +33,14 @@ def inspect(as_json: bool, **arguments: Any) -> None:
 @click.option("--classes", metavar="A,B", help="Keep only these classes.")
 @click.option("--rate", type=float, metavar="N", help="mstcn: rows per second. By default, 15.")
 @click.option("--split", type=int, metavar="N", help="mstcn: the bundles to use. By default, 1.")
-@click.option("--tier", metavar="NAME", help="elan: the tier to read.")
+@click.option("--tier", multiple=True, metavar="NAME[=NEW]", help="elan: a tier to read; repeatable.")
+@click.option(
+    "--person",
+    multiple=True,
+    metavar="NAME=PLACE",
+    callback=lambda _context, _option, pairs: dict(pair.rpartition("=")[::2] for pair in pairs),
+    help="elan: where a participant is: a number from the left, a crop, or video2; repeatable.",
+)
 @click.option("--subject", metavar="NAME", help="boris: the subject whose events to read.")
 @shared("replace")
 def import_(format: str, path: Path, output: Path, classes: str | None, **options: Any) -> None:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping
 from kinesic.data.types import SplitName
 
 MAX_CLASSES = 20_000
+MAX_TIERS = 100
 SPLITS: dict[str, SplitName] = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("val", "valid", "validation", "dev"), "val"),
@@ -54,6 +55,17 @@ def _spelling_faults(
 def subject_faults(places: Mapping[str, str]) -> list[str]:
     """Report subjects that may be one person, given the place where each first appears."""
     return _spelling_faults("subject", places, subject_key, "case, spaces, zeros or encoding")
+
+
+def tier_faults(places: Mapping[str, str]) -> list[str]:
+    """Report misspelt tiers, too many, and a segment with none, given the place where each first appears."""
+    if len(places) > MAX_TIERS:
+        return [
+            f"{list(places.values())[MAX_TIERS]}: over {MAX_TIERS} tiers, the limit. Rename the column tier"
+        ]
+    if "" in places and (other := max(places)):
+        return [f"{places['']}: it has no tier, while {places[other]} has {other!r}. Name its tier"]
+    return _spelling_faults("tier", places, folded, "case, spaces or encoding")
 
 
 def class_faults(places: Mapping[str, str]) -> list[str]:

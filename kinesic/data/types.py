@@ -112,6 +112,15 @@ class Stream:
     person: str | None = None
 
 
+class Coverage(NamedTuple):
+    """Where the labels of some tiers start and end, and the longest head or tail that can be rest."""
+
+    tiers: tuple[str, ...]
+    first: float
+    last: float
+    rest: float
+
+
 @dataclass(frozen=True, slots=True)
 class Recording:
     """One row of a manifest.
@@ -125,6 +134,8 @@ class Recording:
         unit: What the segments count. `Timeline.truth` gives them in seconds.
         segment_lines: The line of each segment in its file, where known.
         span: The row's `start` and `end`, if it has either. Each of its streams has them too.
+        coverage: What tells unannotated time from rest, in `unit`. `Timeline.truth` applies it.
+        eaf: The user's ELAN file, a copy of which takes the predictions.
     """
 
     id: str
@@ -140,6 +151,8 @@ class Recording:
     unit: Unit = "seconds"
     segment_lines: tuple[int, ...] = field(default=(), compare=False)
     span: tuple[float, float | None] | None = field(default=None, compare=False)
+    coverage: tuple[Coverage, ...] = field(default=(), compare=False)
+    eaf: Path | None = field(default=None, compare=False)
 
     @property
     def first_stream(self) -> Stream:
@@ -159,12 +172,14 @@ class Manifest:
         path: The table, folder or first file that they were read from.
         streams: The kind of each stream column, in column order.
         task: None if no recording is labelled.
+        tiers: The values of the annotations' `tier` column, sorted.
     """
 
     path: Path
     recordings: tuple[Recording, ...]
     streams: dict[str, StreamKind]
     task: Task | None
+    tiers: tuple[str, ...] = ()
 
 
 def background_gaps(segments: Sequence[Segment], extent: Extent) -> list[Segment]:

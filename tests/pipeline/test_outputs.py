@@ -10,7 +10,7 @@ import kinesic
 from kinesic import KinesicError
 from kinesic.cli.main import cli
 from kinesic.data.files import write_text
-from kinesic.data.formats.elan import write_eaf
+from kinesic.data.formats.elan_writer import write_eaf
 from kinesic.data.outputs import LEDGER, Outputs
 from kinesic.data.types import Segment
 from tests.signals import CLASSES, QUICK, clips, gestures

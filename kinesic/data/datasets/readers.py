@@ -11,7 +11,7 @@ import numpy as np
 
 from kinesic.data.datasets import activitynet, mars
 from kinesic.data.datasets.overlaps import without_overlaps
-from kinesic.data.formats import boris, elan, mstcn
+from kinesic.data.formats import boris, elan_import, mstcn
 from kinesic.data.formats.discovery import FileTree, header_of, read_lines, read_text, streams
 from kinesic.data.names import SPLITS
 from kinesic.data.signals.reader import write_array
@@ -173,7 +173,7 @@ READERS: dict[str, Callable[..., list[Recording]]] = {
     "boris": boris.read,
     "congd": read_congd,
     "egogesture": read_egogesture,
-    "elan": elan.read,
+    "elan": elan_import.read,
     "ipn": read_ipn,
     "isogd": read_isogd,
     "jester": read_jester,

@@ -2,14 +2,14 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from kinesic.data.formats.elan import read_eaf
 from kinesic.data.names import class_faults
 from kinesic.data.tables.table import Table, read_table, write_table
-from kinesic.data.types import BACKGROUND, ROUNDING_SECONDS, UNLABELLED, Recording, Segment, Unit
+from kinesic.data.types import BACKGROUND, ROUNDING_SECONDS, UNLABELLED, Recording, Segment, Stream, Unit
 from kinesic.errors import KinesicError, file_line, listing, raise_faults, unknown
 
 HEADERS: dict[Unit, tuple[str, str, str]] = {
@@ -30,13 +30,13 @@ class Annotations:
     unit: Unit
 
 
-def gather_annotations(path: Path, faults: list[str]) -> Annotations:
-    """Read what is sound in a table of segments or an ELAN file, and add the rest to `faults`."""
+def gather_annotations(path: Path, faults: list[str], streams: Iterable[Stream] = ()) -> Annotations:
+    """Read what is sound in a table of segments, or an ELAN file of `streams`. Add the rest to `faults`."""
     unit: Unit = "seconds"
     placed: list[Placed] = []
     try:
         if path.suffix.lower() == ".eaf":
-            placed = [(0, segment) for segment in read_eaf(path)]
+            placed = [(0, segment) for segment in read_eaf(path, streams=streams)]
         else:
             table = read_table(path, expect={*HEADERS["seconds"], *HEADERS["frames"]})
             unit = _unit(table)

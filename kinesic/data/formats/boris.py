@@ -157,7 +157,11 @@ def _states(observation: Observation) -> list[Segment]:
 
 
 def write(path: Path, predictions: Mapping[str, Sequence[Segment]], media: Mapping[str, Path]) -> None:
-    """Write one project (format 7.0), with an observation a recording and a state event a class."""
+    """Write one project (format 7.0), with an observation a recording and a state event a class.
+
+    A tier is a subject, since BORIS lets only different subjects do the same thing at once.
+    """
+    tiers = sorted({segment.tier for segments in predictions.values() for segment in segments} - {""})
     now = datetime.datetime.now().isoformat(timespec="seconds")
     classes = sorted({segment.label for segments in predictions.values() for segment in segments})
     blank = dict.fromkeys(("key", "description", "color", "category", "excluded", "coding map"), "")
@@ -171,18 +175,23 @@ def write(path: Path, predictions: Mapping[str, Sequence[Segment]], media: Mappi
         "behaviors_conf": {str(index): behaviour for index, behaviour in enumerate(ethogram)},
         "observations": {id: _observation(each, media.get(id), now) for id, each in predictions.items()},
         **{name: [] for name in ("behavioral_categories", "behaviors_coding_map")},
-        **{name: {} for name in ("subjects_conf", "independent_variables", "coding_map", "converters")},
+        "subjects_conf": {
+            str(n): {"key": "", "name": name, "description": ""} for n, name in enumerate(tiers)
+        },
+        **{name: {} for name in ("independent_variables", "coding_map", "converters")},
     }
     # BORIS reads in the locale's encoding, so all but ASCII stays escaped.
     write_text(path, json.dumps(project))
 
 
 def _observation(segments: Sequence[Segment], video: Path | None, date: str) -> dict[str, object]:
-    events = []
+    events: list[tuple[float, str, str, str, str]] = []
     for each in segments:
         comment = "" if each.confidence is None else f"confidence {float(each.confidence)}"
-        events.append([float(each.start), "", each.label, "", comment])
-        events.append([float(each.end), "", each.label, "", ""])
+        events.append((float(each.start), each.tier, each.label, "", comment))
+        events.append((float(each.end), each.tier, each.label, "", ""))
+    if any(each.tier for each in segments):
+        events.sort(key=lambda event: event[0])
     entry: dict[str, object] = {"date": date, "description": "", "time offset": 0.0, "events": events}
     entry |= {"independent_variables": {}, "close_behaviors_between_videos": False}
     if video is None:

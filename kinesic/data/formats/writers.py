@@ -3,14 +3,16 @@
 import html
 import json
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 
 from kinesic.data.files import write_text
-from kinesic.data.formats import boris, elan
+from kinesic.data.formats import boris, elan_writer
 from kinesic.data.formats.annotations import write_predictions
 from kinesic.data.names import safe_name
-from kinesic.data.types import BACKGROUND, Segment
+from kinesic.data.tiers import caption
+from kinesic.data.types import BACKGROUND, Recording, Segment
 from kinesic.errors import KinesicError, listing
 from kinesic.schema import to_plain
 
@@ -33,7 +35,7 @@ def _write_subtitles(path: Path, predictions: Predictions, media: Mapping[str, P
         start, end = round(segment.start * 1000), round(segment.end * 1000)
         if start < end:
             times = f"{_timestamp(start)} --> {_timestamp(end)}".replace(".", "." if is_vtt else ",")
-            name = " ".join(segment.label.split())  # A line break in a name would end its cue.
+            name = " ".join(caption(segment).split())  # A line break in a name would end its cue.
             text = html.escape(name, quote=False) if is_vtt else SUBRIP_MARKUP.sub("\\g<0>\u2060", name)
             cues.append(f"{len(cues) + 1}\n{times}\n{text}\n\n")
     write_text(path, ("WEBVTT\n\n" if is_vtt else "") + "".join(cues))
@@ -49,13 +51,13 @@ WRITERS: dict[str, Callable[[Path, Predictions, Mapping[str, Path]], None]] = {
     ".json": _write_json,
     ".srt": _write_subtitles,
     ".vtt": _write_subtitles,
-    ".eaf": elan.write,
+    ".eaf": elan_writer.write,
     ".boris": boris.write,
 }
 # The formats that hold any number of recordings in one file. The others' writers get one at a time.
 HOLD_MANY = (".csv", ".json", ".boris")
-# The other formats show background as a gap.
-KEEP_BACKGROUND = (".csv", ".json")
+# The other formats show background as a gap. So does ELAN's, whose writer keeps a tier that has nothing else.
+KEEP_BACKGROUND = (".csv", ".json", ".eaf")
 
 
 def named_for(path: Path, id: str) -> Path:
@@ -69,19 +71,43 @@ def check_suffix(path: Path, *, others: Sequence[str] = ()) -> None:
         raise KinesicError(f"{path}: the suffix picks the format. Use one of {listing(accepted)}.")
 
 
-def write_labels(path: Path, predictions: Predictions, media: Mapping[str, Path]) -> list[Path]:
+def label_files(path: Path, recordings: Iterable[Recording]) -> dict[Path, list[Recording]]:
+    """Return the files that an output stands for, and who goes into each. Rows of one ELAN file share one."""
+    suffix, groups = path.suffix.lower(), defaultdict[object, list[Recording]](list)
+    for each in recordings:
+        groups[suffix in HOLD_MANY or (suffix == ".eaf" and each.eaf) or each.id].append(each)
+    if len(groups) == 1:
+        return {path: next(iter(groups.values()))}
+    files: dict[Path, list[Recording]] = {}
+    for own in sorted(groups.values(), key=len):
+        shared = named_for(path, own[0].id.partition("#")[0])  # As `import` names the people in a file.
+        files[shared if len(own) > 1 and shared not in files else named_for(path, own[0].id)] = own
+    return files
+
+
+def write_labels(
+    path: Path,
+    predictions: Predictions,
+    media: Mapping[str, Path],
+    *,
+    recordings: Iterable[Recording] = (),
+    classes: Sequence[str] = (),
+) -> list[Path]:
     """Write predictions in the format that the suffix names, and return the files written.
 
     Args:
         media: Each recording's video, for the formats that link to it. It need not have every id.
+        recordings: The manifest's rows. One that has an ELAN file gets a copy of it, with further tiers.
+        classes: For the vocabulary of those tiers.
     """
     check_suffix(path)
-    suffix = path.suffix.lower()
+    suffix, rows = path.suffix.lower(), {each.id: each for each in recordings}
     if suffix not in KEEP_BACKGROUND:
         predictions = {id: [s for s in row if s.label != BACKGROUND] for id, row in predictions.items()}
-    files = {path: predictions}
-    if suffix not in HOLD_MANY and len(predictions) != 1:
-        files = {named_for(path, id): {id: segments} for id, segments in predictions.items()}
-    for file, content in files.items():
-        WRITERS[suffix](file, content, media)
+    files = label_files(path, (rows.get(id) or Recording(id, {}) for id in predictions))
+    for file, own in files.items():
+        if suffix == ".eaf" and own[0].eaf:
+            elan_writer.write_copy(file, own[0].eaf, [(each, predictions[each.id]) for each in own], classes)
+        else:
+            WRITERS[suffix](file, {each.id: predictions[each.id] for each in own}, media)
     return list(files)

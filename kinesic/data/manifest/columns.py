@@ -12,7 +12,7 @@ from kinesic.data.types import StreamKind
 from kinesic.data.video.frames import PICTURE_SUFFIXES, VIDEO_SUFFIXES, frame_files
 from kinesic.guesses import report_guess
 
-RESERVED = ("id", "label", "annotations", "subject", "split", "start", "end", "camera", "crop")
+RESERVED = ("id", "label", "annotations", "subject", "split", "start", "end", "camera", "crop", "eaf")
 USUAL_STREAMS = frozenset({"video", "frames", "rgb", "color", "colour", "depth", "flow", "image", "mask"})
 KINDS: dict[str, StreamKind] = {
     **dict.fromkeys(VIDEO_SUFFIXES | PICTURE_SUFFIXES, "pictures"),

@@ -78,7 +78,7 @@ def write_manifest(path: str | Path, recordings: Iterable[Recording]) -> None:
             row["annotations"] = _relative(file, folder)
         elif recording.annotations:
             row["annotations"] = _relative(recording.annotations, folder)
-        rows.append(row)
+        rows.append(row | {"eaf": recording.eaf and _relative(recording.eaf, folder)})
     filled = dict.fromkeys(name for row in rows for name, value in row.items() if value is not None)
     header = [name for name in dict.fromkeys([*own, *filled]) if name in filled or name == "id"]
     write_table(path, header, ([row.get(name) for name in header] for row in rows))

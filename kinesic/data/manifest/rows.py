@@ -13,7 +13,8 @@ from pathlib import Path
 from kinesic.data.formats.annotations import Annotations, gather_annotations
 from kinesic.data.keypoints.reader import is_openpose
 from kinesic.data.manifest.columns import KINDS, RESERVED, URL, USUAL_STREAMS, stream_columns, suffix
-from kinesic.data.names import SPLITS, WINDOWS_DEVICE, class_faults, subject_faults
+from kinesic.data.manifest.coverage import with_coverage
+from kinesic.data.names import SPLITS, WINDOWS_DEVICE, class_faults, subject_faults, tier_faults
 from kinesic.data.signals.reader import ARRAY_SUFFIXES, lacks_times
 from kinesic.data.tables.numbers import PLAIN
 from kinesic.data.tables.table import read_table
@@ -45,7 +46,8 @@ class RowReader:
         self.faults: list[str] = []
         self.classes: dict[str, str] = {}
         self.subjects: dict[str, str] = {}
-        self.annotations: dict[str, Annotations] = {}
+        self.annotations: dict[tuple[object, ...], Annotations] = {}
+        self.tiers: dict[str, str] = {}
         self.where = str(path)
 
     def read(self) -> Manifest:
@@ -66,8 +68,10 @@ class RowReader:
         task: Task | None = "segment" if timed else "classify" if clip else None
         built_in = {BACKGROUND: "kinesic's name for time with no gesture"} if timed else {}
         self.faults += class_faults(built_in | self.classes) + subject_faults(self.subjects)
+        self.faults += tier_faults(self.tiers)
         raise_faults(f"{path} cannot be used", list(dict.fromkeys(self.faults)))
-        return Manifest(path, tuple(recordings), self.kinds, task)
+        tiers = tuple(sorted(filter(None, self.tiers)))
+        return Manifest(path, tuple(with_coverage(recordings, tiers)), self.kinds, task, tiers)
 
     def _check_header(self) -> None:
         path, header = self.table.path, self.table.header
@@ -120,6 +124,9 @@ class RowReader:
         label = cells.get("label") if self.labels and cells.get("label") != UNLABELLED else None
         if label:
             self.classes.setdefault(label, self.where)
+        eaf = next(
+            (cell for name in ("eaf", "annotations") if suffix(cell := cells.get(name, "")) == ".eaf"), ""
+        )
         recording = Recording(
             id,
             streams,
@@ -130,6 +137,7 @@ class RowReader:
             notes={name: cells[name] for name in self.notes if cells[name]},
             where=self.where,
             span=(start, end) if start or end else None,
+            eaf=Path(self._path(eaf, "eaf")) if eaf and not URL.match(eaf) else None,
         )
         return self._annotated(recording, cells) if self.labels and cells.get("annotations") else recording
 
@@ -186,12 +194,16 @@ class RowReader:
         path = self._path(cell, "annotations")
         if not path or not self._mode(path, cell, "annotations"):
             return recording
-        file = Path(path)
-        if (found := self.annotations.get(path)) is None:
-            found = self.annotations[path] = gather_annotations(file, self.faults)
+        file, streams = Path(path), recording.streams.values()
+        # Each video that an ELAN file links has its own offset.
+        key = (path, *(each.path for each in streams if suffix(cell) == ".eaf"))
+        if (found := self.annotations.get(key)) is None:
+            found = self.annotations[key] = gather_annotations(file, self.faults, streams)
             for line, segment in zip(found.lines, found.segments, strict=True):
                 if segment.label not in self.classes:
                     self.classes[segment.label] = file_line(path, line)
+                if segment.tier not in self.tiers:
+                    self.tiers[segment.tier] = file_line(path, line)
         segments, unit = found.segments, found.unit
         first = next(iter(self.kinds), None)
         if unit == "frames" and first and first not in recording.streams:

@@ -100,7 +100,7 @@ class FoldResult:
         return dataclasses.replace(self, outcomes=outcomes, validation=validation)
 
 
-@file_format("kind task classes recipes widths splits config data", added="rates")
+@file_format("kind task classes recipes widths splits config data", added="rates tiers")
 @dataclass(frozen=True)
 class Run:
     """What all folds of a run share.
@@ -112,6 +112,7 @@ class Run:
         config: The resolved configuration, as in config.yaml.
         data: A digest of the labels and sources, which tells a resumed run from a changed one.
         rates: By stream, the values that its rate column had.
+        tiers: Those of the annotations. If there are several, each has a run of its own within this one.
     """
 
     kind: Literal["head", "pixels"]
@@ -123,6 +124,7 @@ class Run:
     config: dict[str, Any]
     data: str
     rates: dict[str, tuple[float, ...]] = dataclasses.field(default_factory=dict)
+    tiers: tuple[str, ...] = ()
 
     @property
     def ignore(self) -> list[str]:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kinesic.data.formats.elan import write_eaf
+from kinesic.data.formats.elan_writer import write_eaf
 from kinesic.data.names import safe_name
 from kinesic.data.outputs import Outputs
 from kinesic.data.runs.records import RecordingResult

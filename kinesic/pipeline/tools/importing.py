@@ -5,14 +5,14 @@ import itertools
 import logging
 import math
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from kinesic.data.datasets.readers import READERS
 from kinesic.data.manifest.reader import write_manifest
 from kinesic.data.outputs import Outputs, refuse_inputs
-from kinesic.data.types import BACKGROUND, UNLABELLED, Recording
+from kinesic.data.types import BACKGROUND, UNLABELLED, Recording, by_tier
 from kinesic.errors import KinesicError, listing, raise_faults, unknown
 from kinesic.evaluate.text_table import text_table
 
@@ -34,11 +34,14 @@ class Imported:
     subjects: int
     splits: dict[str, int]
     missing: tuple[str, ...]
+    tiers: tuple[str, ...] = ()
 
     def __str__(self) -> str:
         counts = {"recordings": self.recordings, "classes": len(self.classes), "subjects": self.subjects}
         rows = [(name, count) for name, count in (counts | self.splits).items() if count]
         lines = [f"Wrote {self.manifest}", *(f"  {line}" for line in text_table(["", ""], rows))]
+        if self.tiers:
+            lines.append(f"Tiers: {listing(self.tiers)}")
         if self.missing:
             lines.append(f"Left out, as their media was not found: {listing(self.missing, limit=200)}")
         return "\n".join(lines)
@@ -52,7 +55,8 @@ def import_(
     classes: Collection[str] | None = None,
     rate: float | None = None,
     split: int | None = None,
-    tier: str | None = None,
+    tier: str | Sequence[str] | None = None,
+    person: Mapping[str, int | str] | None = None,
     subject: str | None = None,
     overwrite: bool = False,
 ) -> Imported:
@@ -63,7 +67,8 @@ def import_(
         classes: Keep only these. Other clips are left out, and other segments become background.
         rate: For `mstcn`, the rows per second.
         split: For `mstcn`, the number of the bundles.
-        tier: For `elan`, the tier to read.
+        tier: For `elan`, the tiers to read, each as `NAME`, or as `NAME=NEW` to rename it.
+        person: For `elan`, where people are: a number from the left, a crop, or a linked video as `video2`.
         subject: For `boris`, the subject whose events to read.
         overwrite: Replace files that this command did not write, or that have been changed since.
     """
@@ -75,7 +80,7 @@ def import_(
     if rate is not None and not 0 < rate < math.inf:
         raise KinesicError(f"The rate is {rate}. Give the rows per second, above 0.")
     accepted = inspect.signature(READERS[format]).parameters
-    given = {"rate": rate, "split": split, "tier": tier, "subject": subject}
+    given = {"rate": rate, "split": split, "tier": tier or None, "person": person or None, "subject": subject}
     options: dict[str, object] = {name: value for name, value in given.items() if value is not None}
     if unused := [f"--{name}" for name in options if name not in accepted]:
         raise KinesicError(f"The format {format} does not take {listing(unused)}.")
@@ -99,7 +104,8 @@ def import_(
     splits: dict[str, int] = {name: counts[name] for name in ("train", "val", "test") if counts[name]}
     subjects = {each.subject for each in recordings if each.subject}
     names = tuple(sorted(_classes(recordings)))
-    return Imported(output, len(recordings), names, len(subjects), splits, missing)
+    tiers = sorted({part.tier for each in recordings for part in each.segments or ()} - {""})
+    return Imported(output, len(recordings), names, len(subjects), splits, missing, tuple(tiers))
 
 
 def _classes(recordings: list[Recording]) -> set[str]:
@@ -111,7 +117,7 @@ def _only(recordings: list[Recording], wanted: set[str]) -> list[Recording]:
     known = _classes(recordings)
     if absent := sorted(wanted - known):
         raise unknown("class", absent[0], sorted(known))
-    kept = wanted | {UNLABELLED}
+    kept = wanted | {UNLABELLED, BACKGROUND}
     return [
         replace(each, segments=each.segments and tuple(part for part in each.segments if part.label in kept))
         for each in recordings
@@ -127,7 +133,8 @@ def _check(path: Path, recordings: list[Recording]) -> None:
             if not 0 <= part.start < part.end:
                 times = f"from {part.start:g} s to {part.end:g} s"
                 faults.append(f"{each.id}: {part.label!r} runs {times}. Correct it")
-        for first, second in itertools.pairwise(each.segments or ()):
+        tiers = by_tier(each.segments or ()).values()
+        for first, second in (pair for own in tiers for pair in itertools.pairwise(own)):
             if second.start < first.end:
                 overlap = f"{each.id}: {first.label!r} and {second.label!r} overlap at {second.start:g} s"
                 faults.append(f"{overlap}. Correct it, or choose classes that never overlap with --classes")

@@ -3,7 +3,8 @@ from xml.etree import ElementTree
 import pytest
 
 from kinesic import KinesicError, import_
-from kinesic.data.formats.elan import read_eaf, write_eaf
+from kinesic.data.formats.elan import read_eaf
+from kinesic.data.formats.elan_writer import write_eaf
 from kinesic.data.manifest.reader import read_manifest
 from kinesic.data.types import Segment
 

@@ -1,0 +1,170 @@
+"""Makes recordings of ELAN files: one for each participant whose tiers are chosen."""
+
+import logging
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from xml.etree.ElementTree import Element
+
+from kinesic.data.formats import elan
+from kinesic.data.formats.discovery import FileTree, header_of, linked_file
+from kinesic.data.tiers import joined
+from kinesic.data.types import UNLABELLED, Recording, Segment, Stream
+from kinesic.errors import KinesicError, listing, raise_faults, unknown
+
+log = logging.getLogger(__name__)
+
+PLACE = re.compile(r"(?P<person>[1-9]\d{0,3})|video(?P<video>[1-9]\d?)|(?P<crop>(\d?\.?\d+( +|$)){4})")
+PLACES = "a number from the left, a crop such as 0 0 0.5 1, or a linked video such as video2"
+# Whom a tier is about: its participant, and the key of `person` that matches it.
+Who = tuple[str, str]
+# A recording, and the segments of each of its tiers. It has no tier if nothing is annotated.
+Row = tuple[Recording, dict[str, list[Segment]]]
+
+
+def read(
+    path: Path, *, tier: str | Sequence[str] = (), person: Mapping[str, object] | None = None
+) -> list[Recording]:
+    """Read an ELAN file, or all under a folder.
+
+    Args:
+        tier: The tiers to read, each as `NAME`, or as `NAME=NEW` to rename it.
+        person: Where people are, by participant, by tier or by a word of their tiers' names.
+    """
+    files = [path] if path.is_file() else [file for file, _ in FileTree(path).matching(r"[^/]+\.eaf")]
+    asked = [tier] if isinstance(tier, str) else tier
+    places = {name: str(place) for name, place in (person or {}).items()}
+    raise_faults(
+        f"--person takes {PLACES}", [f"{k}={v}" for k, v in places.items() if not PLACE.fullmatch(v)]
+    )
+    rows, faults, known = list[Row](), [], dict[str, set[str]]()
+    for file in files:
+        id = file.stem if path.is_file() else file.relative_to(path.absolute()).with_suffix("").as_posix()
+        try:
+            root = elan.parse(file)
+            tiers = elan.tiers_of(root)
+            for name, each in tiers.items():
+                known.setdefault(name, set()).update(_keys(each))
+            chosen = {name: new for name, new in _wanted(asked, tiers).items() if name in tiers}
+            rows += _rows(file, id, root, chosen if asked else None, places)
+        except KinesicError as error:
+            faults.append(str(error))
+    absent = [name for name in _wanted(asked, known) if name not in known]
+    if absent and known:
+        raise unknown(f"tier in {path}:", absent[0], known)
+    if known and (strangers := sorted(places.keys() - set().union(*known.values()))):
+        raise KinesicError(f"--person names {listing(strangers)}, but no participant or tier of {path} does.")
+    raise_faults(f"{path} cannot be imported", faults)
+    if blank := [recording.id for recording, own in rows if not own]:
+        log.warning("Unlabelled, as their tiers are absent or empty: %s.", listing(blank, limit=5))
+    return list(_with_segments(rows, named=any(_wanted(asked, known).values())))
+
+
+def _wanted(asked: Sequence[str], tiers: Mapping[str, object]) -> dict[str, str]:
+    """Return each tier's new name, or "". A tier's own name may hold a comma or an equals sign."""
+    parts = (
+        part for text in asked for part in ([text] if text in tiers else map(str.strip, text.split(",")))
+    )
+    return dict((part, "") if part in tiers else part.partition("=")[::2] for part in parts)
+
+
+def _words(name: str) -> list[str]:
+    return re.findall(r"[^\W_]+", name)
+
+
+def _keys(tier: Element) -> list[str]:
+    """Return the names that `person` may know a tier by."""
+    return [tier.get("TIER_ID", ""), elan.participant(tier), *_words(tier.get("TIER_ID", ""))]
+
+
+def _rows(
+    file: Path, id: str, root: Element, chosen: dict[str, str] | None, places: Mapping[str, str]
+) -> Iterator[Row]:
+    tiers = elan.tiers_of(root)
+    chosen = elan.default_tiers(file, root) if chosen is None else chosen
+    participants = {elan.participant(tiers[name]) for name in chosen} - {""}
+    only = next(iter(participants)) if len(participants) == 1 else ""
+    people: dict[Who, list[str]] = defaultdict(list)
+    for name in chosen:
+        key = next((key for key in _keys(tiers[name]) if key in places), "")
+        people[elan.participant(tiers[name]) or only, key].append(name)
+    seats = {who: _seat(file, root, who, places, list(people)) for who in people or [("", "")]}
+    if len(set(seats.values())) < len(seats):
+        names = [key or name or people[name, key][0] for name, key in people]
+        raise KinesicError(
+            f"{file}: the tiers are about {listing(names)}, who share a video. Say where each is, as in "
+            f'--person "{names[0]}=1" --person "{names[1]}=2". A place is {PLACES}'
+        )
+    for who, (number, stream) in seats.items():
+        own = people.get(who, [])
+        others = {word for name in chosen if name not in own for word in _words(name)}
+        names = [chosen[name] or _shared_name(name, who, others) for name in own]
+        if len(set(names)) < len(names):
+            raise KinesicError(f"{file}: {listing(own)} would share a name. Rename them: --tier NAME=NEW")
+        video = elan.videos_of(root)[number]
+        read = {
+            new: elan.segments_of(file, root, tiers[old], video) for old, new in zip(own, names, strict=True)
+        }
+        found = linked_file(file.parent, *elan.links_of(video))
+        recording = Recording(
+            f"{id}#{who[1] or who[0] or own[0]}" if len(seats) > 1 else id,
+            {"video": replace(stream, path=found)} if found else {},
+            subject=who[0] or None,
+            eaf=file.absolute(),
+        )
+        yield recording, read if any(read.values()) or elan.is_ours(root) else {}
+
+
+def _seat(
+    file: Path, root: Element, who: Who, places: Mapping[str, str], everyone: Sequence[Who]
+) -> tuple[int, Stream]:
+    """Return which of the linked videos shows someone, and a stream that says where in it."""
+    (name, key), videos = who, elan.videos_of(root)
+    sides = {"left": "1", "right": "2"} if {each.lower() for each, _ in everyone} == {"left", "right"} else {}
+    if place := PLACE.fullmatch(places.get(key) or sides.get(name.lower(), "")):
+        crop = tuple(map(float, place["crop"].split())) if place["crop"] else None
+        if crop and not (crop[0] < crop[2] <= 1 and crop[1] < crop[3] <= 1):
+            raise KinesicError(
+                f"--person {key}: give left, top, right and bottom from 0 to 1, not {place[0]}"
+            )
+        if (number := int(place["video"] or 1)) > len(videos):
+            raise KinesicError(f"{file} links no {place[0]}, which --person gives for {key}")
+        return number - 1, Stream(Path(), crop=crop, person=place["person"])
+    if len(videos) == 1 or len({*map(elan.participant, elan.tiers_of(root).values())} - {""}) < 2 or not name:
+        return 0, Stream(Path())
+    stems = [Path(next(iter(elan.links_of(video)), "")).stem for video in videos]
+    own = {*_words(name.lower())}
+    if len(fits := [at for at, stem in enumerate(stems) if own <= {*_words(stem.lower())}]) in (
+        0,
+        len(stems),
+    ):
+        raise KinesicError(
+            f"{file} has several participants, and links the videos {listing(stems)}. Say which shows "
+            f'{name}, as in --person "{name}=video1". A place is {PLACES}'
+        )
+    return fits[0], Stream(Path())
+
+
+def _shared_name(name: str, who: Who, others: set[str]) -> str:
+    """Leave the person out of a tier's name, so that one head learns from `RH Ann` and `RH Bo`."""
+    words, personal = _words(name), {*_words(who[0]), who[1]}
+    kept = [word for word in words if word not in personal]
+    if kept == words and others:
+        kept = [word for word in words if word in others]
+    return name if kept in (words, []) else " ".join(kept)
+
+
+def _with_segments(rows: Sequence[Row], *, named: bool) -> Iterator[Recording]:
+    """Mark a tier that a file lacks as not annotated. If nobody has two tiers, their names are dropped."""
+    names = {name for _, tiers in rows for name in tiers}
+    several = named or any(len(tiers) > 1 for _, tiers in rows)
+    for recording, tiers in rows:
+        if tiers and several and (lacking := sorted(names - tiers.keys())):
+            log.warning("%s lacks %s, which counts as not annotated there.", recording.id, listing(lacking))
+            ends = (each.end for own in tiers.values() for each in own)
+            end = max([header_of(recording.first_stream.path)[1], 1.0, *ends])
+            tiers = tiers | {name: [Segment(0, end, UNLABELLED)] for name in lacking}
+        segments = joined({name if several else "": own for name, own in tiers.items()})
+        yield replace(recording, segments=segments) if tiers else recording
