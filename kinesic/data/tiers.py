@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from kinesic.data.types import BACKGROUND, Manifest, Segment, by_tier, segment_at
+from kinesic.data.types import BACKGROUND, UNLABELLED, Manifest, Segment, by_tier, segment_at
 from kinesic.errors import KinesicError, listing
 
 
@@ -35,15 +35,17 @@ def caption(segment: Segment) -> str:
     return f"{segment.tier}: {segment.label}" if segment.tier else segment.label
 
 
-def overlaid(segments: Sequence[Segment]) -> Sequence[Segment]:
+def overlaid(segments: Sequence[Segment]) -> tuple[Segment, ...]:
     """Return disjoint segments that each name all tiers' gestures, with the least of their confidences."""
     if len(tiers := by_tier(segments)) < 2:
-        return segments
+        return tuple(segments)
     edges = sorted({time for each in segments for time in (each.start, each.end)})
     held = [(own, segment_at(own, np.array(edges))) for own in tiers.values()]
     result = []
     for at, (start, end) in enumerate(itertools.pairwise(edges)):
         now = [own[index[at]] for own, index in held if index[at] >= 0 and own[index[at]].label != BACKGROUND]
         confidence = min((each.confidence or 0 for each in now), default=None)
-        result.append(Segment(start, end, ", ".join(map(caption, now)) or BACKGROUND, confidence))
-    return result
+        unknown = any(each.label == UNLABELLED for each in now)
+        label = UNLABELLED if unknown else ", ".join(map(caption, now)) or BACKGROUND
+        result.append(Segment(start, end, label, confidence))
+    return tuple(result)

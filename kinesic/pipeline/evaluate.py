@@ -17,6 +17,7 @@ from kinesic.errors import KinesicError, command, counted, listing, unknown
 from kinesic.evaluate.external import external_results
 from kinesic.evaluate.metrics import TITLES, all_metrics, class_names, headline
 from kinesic.evaluate.text_table import text_table
+from kinesic.evaluate.tiers import check_tiers, pooled, tier_metrics, tier_notes
 
 FEW_UNITS = 5
 NO_SUBJECTS = (
@@ -78,9 +79,17 @@ def evaluate(
     if manifest.task is None:
         raise KinesicError(f"{target} has no truth to score against. Give it a label or annotations column.")
     results, notes = external_results(manifest, source, folder)
+    check_tiers(source, manifest.tiers, results)
     ignore = [BACKGROUND] if ignore is None else _known(ignore, results)
     return write_evaluation(
-        folder, manifest.task, [results], ignore=ignore, notes=notes, source=source, overwrite=overwrite
+        folder,
+        manifest.task,
+        [results],
+        ignore=ignore,
+        notes=notes,
+        source=source,
+        tiers=manifest.tiers,
+        overwrite=overwrite,
     )
 
 
@@ -105,7 +114,14 @@ def _evaluate_run(target: Path, folder: Path, ignore: Sequence[str] | None, over
     notes = [f"The model never learned {listing(map(repr, unseen))}, which the truth has."] if unseen else []
     folds = [result.outcomes for result in results]
     return write_evaluation(
-        folder, run.task, folds, ignore=ignore, trained=results, notes=notes, overwrite=overwrite
+        folder,
+        run.task,
+        folds,
+        ignore=ignore,
+        trained=results,
+        notes=notes,
+        tiers=run.tiers,
+        overwrite=overwrite,
     )
 
 
@@ -133,6 +149,7 @@ def write_evaluation(
     trained: Sequence[FoldResult] = (),
     notes: Sequence[str] = (),
     source: Path | None = None,
+    tiers: Sequence[str] = (),
     overwrite: bool = False,
 ) -> Evaluation:
     """Write predictions.csv, metrics.json and report.html. Each recording's media is relative to `folder`.
@@ -141,21 +158,25 @@ def write_evaluation(
         trained: How each fold was trained, if the predictions are those of one run.
         notes: Sentences to print with the scores.
         source: The table that the predictions came from. It is left as it is, and no other is written.
+        tiers: If there are several, each is also scored alone.
     """
     from kinesic.evaluate.report.report import write_report  # It imports matplotlib, which is slow.
 
     predictions = {result.id: result.predicted for fold in folds for result in fold}
-    own_scores = _own_scores(trained)
+    own_scores, per_tier = _own_scores(trained), {}
+    if len(tiers) > 1:
+        per_tier, folds, trained = tier_metrics(folds, tiers, ignore), pooled(folds, tiers), ()
+        notes = [*tier_notes(per_tier), *notes]
     if not predictions and not own_scores:
         raise KinesicError(
             f"{folder} has no test recordings, so there is nothing to score. Mark some as test in the "
             "manifest's split column, or train with --folds. The model is ready for `kinesic predict`."
         )
     metrics = all_metrics(task, folds, ignore=ignore, trained=trained)
-    protocol = list(_protocol(metrics, len(predictions))) if predictions else ["Scores, in percent."]
+    protocol = list(_protocol(metrics, sum(map(len, folds)))) if predictions else ["Scores, in percent."]
     if not all(result.subject for fold in folds for result in fold):
         protocol.append(NO_SUBJECTS)
-    metrics |= {**own_scores, "notes": [*protocol, *notes]}
+    metrics |= {**own_scores, "notes": [*protocol, *notes]} | ({"per_tier": per_tier} if per_tier else {})
     scores, table, report = folder / "metrics.json", folder / "predictions.csv", folder / "report.html"
     refuse_inputs([scores, report], [source] if source else [])
     with Outputs("evaluate", folder, overwrite=overwrite, reserved=RunDir(folder).exists).writing():

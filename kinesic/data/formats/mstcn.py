@@ -16,6 +16,7 @@ from kinesic.data.formats.discovery import FileTree, read_json, read_text, strea
 from kinesic.data.names import safe_name
 from kinesic.data.signals.reader import write_array
 from kinesic.data.store import Store
+from kinesic.data.tiers import refuse_tiers
 from kinesic.data.timeline import Timeline
 from kinesic.data.types import (
     BACKGROUND,
@@ -114,6 +115,7 @@ def write(folder: Path, stores: Iterable[Store], manifest: Manifest) -> Path:
     or zeros if the recording lacks their stream.
     """
     stores, recordings = list(stores), [each for each in manifest.recordings if each.labelled]
+    refuse_tiers(manifest, "MS-TCN's layout")
     if not recordings:
         raise KinesicError(f"{manifest.path} has no labels, and MS-TCN's layout needs them.")
     if absent := [each.id for each in recordings if not _has_features(each, stores)]:

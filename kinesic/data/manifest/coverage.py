@@ -5,6 +5,7 @@ People annotate the first minutes of a recording. What is left then lasts far lo
 
 import itertools
 import logging
+import math
 import statistics
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -67,7 +68,7 @@ def unannotated(recording: Recording, extent: Extent, coverage: Sequence[Coverag
         for tier in tiers:
             if first - extent.start > limit:
                 heads[tier] = max(min(first, extent.end), heads.get(tier, 0))
-            if extent.end - last > limit:
+            if limit < extent.end - last < math.inf:
                 tails[tier] = min(max(last, extent.start), tails.get(tier, extent.end))
     spans = [(extent.start, min(end, tails.get(tier, end)), tier) for tier, end in heads.items()]
     for start, end, tier in [*spans, *((start, extent.end, tier) for tier, start in tails.items())]:

@@ -13,8 +13,9 @@ from kinesic.data.fingerprints import fingerprints
 from kinesic.data.runs.records import Run
 from kinesic.data.runs.run_dir import RunDir
 from kinesic.data.store import Store
+from kinesic.data.tiers import joined
 from kinesic.data.timeline import Timeline
-from kinesic.data.types import Manifest, Recording, background_gaps
+from kinesic.data.types import Manifest, Recording, background_gaps, by_tier
 from kinesic.errors import KinesicError
 from kinesic.evaluate.metrics import headline
 from kinesic.progress import progress
@@ -114,8 +115,9 @@ def in_seconds(recording: Recording, stores: Mapping[str, Store], faults: list[s
     except KinesicError as error:
         faults.append(str(error))
         return dataclasses.replace(recording, segments=None)
-    filled = sorted([*segments, *background_gaps(segments, timeline.extent)], key=lambda each: each.start)
-    return dataclasses.replace(recording, segments=tuple(filled), unit="seconds")
+    tiers = by_tier(segments) or {"": []}
+    filled = joined({tier: [*own, *background_gaps(own, timeline.extent)] for tier, own in tiers.items()})
+    return dataclasses.replace(recording, segments=filled, unit="seconds")
 
 
 def manifest_summary(manifest: Manifest, recordings: Sequence[Recording]) -> dict[str, Any]:
@@ -135,6 +137,7 @@ def manifest_summary(manifest: Manifest, recordings: Sequence[Recording]) -> dic
     return {
         "path": str(manifest.path),
         "task": manifest.task,
+        **({"tiers": list(manifest.tiers)} if manifest.tiers else {}),
         "recordings": len(recordings),
         "labelled": sum(recording.labelled for recording in recordings),
         "subjects": dict(Counter(each.subject for each in recordings if each.subject)),

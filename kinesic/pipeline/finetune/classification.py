@@ -9,6 +9,7 @@ from typing import ClassVar
 import numpy as np
 
 from kinesic.data.runs.records import Split
+from kinesic.data.tiers import refuse_tiers
 from kinesic.data.timeline import Timeline
 from kinesic.data.types import UNLABELLED, Recording
 from kinesic.errors import KinesicError, listing, raise_faults
@@ -42,6 +43,7 @@ class FrameTask(FinetuneTask):
         return TSNConfig(classes, dropout=self.settings.dropout)
 
     def _select(self, splits: tuple[Split, ...] | None) -> tuple[Sequence[Recording], tuple[Split, ...]]:
+        refuse_tiers(self.manifest, "fine-tuning")
         column, listed = self.columns[0], self.manifest.recordings
         usable = {each.id: each for each in listed if each.labelled and column in each.streams}
         recordings = list(usable.values())

@@ -12,6 +12,7 @@ from kinesic.data.manifest.reader import read_manifest
 from kinesic.data.outputs import Outputs
 from kinesic.data.runs.run_dir import RunDir
 from kinesic.data.store import open_stores
+from kinesic.data.tiers import refuse_tiers
 from kinesic.data.types import Manifest
 from kinesic.errors import KinesicError
 from kinesic.evaluate.metrics import score
@@ -53,6 +54,7 @@ def sweep(
         overwrite: Replace files that this command did not write, or that have been changed since.
     """
     folder, described = Path(output).resolve(), read_manifest(manifest, sources=features is None)
+    refuse_tiers(described, "a sweep")
     if folder.is_file():
         raise KinesicError(f"{output} is a file. Name a folder with -o.")
     chosen = read_plan(plan, vary or {}, one_at_a_time=one_at_a_time)

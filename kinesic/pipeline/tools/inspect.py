@@ -9,6 +9,7 @@ from kinesic.data.manifest.reader import read_manifest
 from kinesic.data.outputs import Outputs
 from kinesic.data.runs.run_dir import RunDir
 from kinesic.data.store import DamagedStoreError, Store, store_paths
+from kinesic.data.tiers import overlaid
 from kinesic.data.types import Recording
 from kinesic.errors import KinesicError
 from kinesic.evaluate.inspect.probe import draw_sample, linear_probe
@@ -106,6 +107,7 @@ def inspect(
         summary["problems"] = list(problems(summary))
         if page:
             recordings = [replace(r, split="test") if r.id in held_out else r for r in recordings]
+            recordings = [replace(r, segments=r.segments and overlaid(r.segments)) for r in recordings]
             with outputs.writing():
                 _write_html(page, summary, stores, recordings)
     return Inspection(kind, summary, page)
