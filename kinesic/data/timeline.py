@@ -8,14 +8,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from kinesic.data.keypoints.reader import is_openpose
-from kinesic.data.manifest.coverage import unannotated
+from kinesic.data.manifest.gaps import unannotated
 from kinesic.data.signals.reader import read_signal
 from kinesic.data.store import Store
 from kinesic.data.types import (
     DEFAULT_RATE,
     ROUNDING_SECONDS,
     UNLABELLED,
-    Coverage,
     Extent,
     Recording,
     Segment,
@@ -123,7 +122,7 @@ class Timeline:
         """Return a recording's labels in seconds, cut to the extent. Refuse any that run well past it.
 
         A clip is one segment, and so is a recording with no labels, whose label is `?`. So is that of a
-        head or a tail that is too long for rest.
+        gap that is too long for rest.
         """
         extent, segments = self.extent, recording.segments
         if recording.label is not None or segments is None:
@@ -148,14 +147,8 @@ class Timeline:
             log.warning("%s. That is within %.3f s, so it is cut.", describe(overruns.argmax()), allowed)
         cut = zip(spans.clip(extent.start, extent.end).tolist(), segments, strict=True)
         truth = [Segment(a, b, each.label, tier=each.tier) for (a, b), each in cut if b - a > 1e-9]
-        coverage = [
-            self._in_seconds(each) if recording.unit == "frames" else each for each in recording.coverage
-        ]
-        return tuple(sorted([*truth, *unannotated(recording, extent, coverage)], key=lambda each: each.start))
-
-    def _in_seconds(self, coverage: Coverage) -> Coverage:
-        first, last = self.seconds(np.array([coverage.first, coverage.last], float)).tolist()
-        return Coverage(coverage.tiers, first, last, coverage.rest / self.extent.rate)
+        truth += unannotated(recording, extent, self.seconds)
+        return tuple(sorted(truth, key=lambda each: each.start))
 
     def _spans(self, recording: Recording) -> np.ndarray:
         """Return (segments, 2): the start and end of each annotation, in seconds."""

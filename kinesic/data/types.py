@@ -112,12 +112,16 @@ class Stream:
     person: str | None = None
 
 
-class Coverage(NamedTuple):
-    """Where the labels of some tiers start and end, and the longest head or tail that can be rest."""
+class Gaps(NamedTuple):
+    """Where some tiers of a recording have no segment.
+
+    Attributes:
+        edges: The start and the end of each stretch of segments. The gaps are before, between and after.
+        rest: The longest gap that can be rest.
+    """
 
     tiers: tuple[str, ...]
-    first: float
-    last: float
+    edges: Sequence[float]
     rest: float
 
 
@@ -134,7 +138,7 @@ class Recording:
         unit: What the segments count. `Timeline.truth` gives them in seconds.
         segment_lines: The line of each segment in its file, where known.
         span: The row's `start` and `end`, if it has either. Each of its streams has them too.
-        coverage: What tells unannotated time from rest, in `unit`. `Timeline.truth` applies it.
+        gaps: What tells unannotated time from rest, in `unit`. `Timeline.truth` applies it.
         eaf: The user's ELAN file, a copy of which takes the predictions.
     """
 
@@ -151,7 +155,7 @@ class Recording:
     unit: Unit = "seconds"
     segment_lines: tuple[int, ...] = field(default=(), compare=False)
     span: tuple[float, float | None] | None = field(default=None, compare=False)
-    coverage: tuple[Coverage, ...] = field(default=(), compare=False)
+    gaps: tuple[Gaps, ...] = field(default=(), compare=False)
     eaf: Path | None = field(default=None, compare=False)
 
     @property

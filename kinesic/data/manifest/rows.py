@@ -13,7 +13,7 @@ from pathlib import Path
 from kinesic.data.formats.annotations import Annotations, gather_annotations
 from kinesic.data.keypoints.reader import is_openpose
 from kinesic.data.manifest.columns import KINDS, RESERVED, URL, USUAL_STREAMS, stream_columns, suffix
-from kinesic.data.manifest.coverage import with_coverage
+from kinesic.data.manifest.gaps import with_gaps
 from kinesic.data.names import SPLITS, WINDOWS_DEVICE, class_faults, subject_faults, tier_faults
 from kinesic.data.signals.reader import ARRAY_SUFFIXES, lacks_times
 from kinesic.data.tables.numbers import PLAIN
@@ -71,7 +71,7 @@ class RowReader:
         self.faults += tier_faults(self.tiers)
         raise_faults(f"{path} cannot be used", list(dict.fromkeys(self.faults)))
         tiers = tuple(sorted(filter(None, self.tiers)))
-        return Manifest(path, tuple(with_coverage(recordings, tiers)), self.kinds, task, tiers)
+        return Manifest(path, tuple(with_gaps(recordings, tiers)), self.kinds, task, tiers)
 
     def _check_header(self) -> None:
         path, header = self.table.path, self.table.header
