@@ -147,7 +147,13 @@ class Timeline:
             log.warning("%s. That is within %.3f s, so it is cut.", describe(overruns.argmax()), allowed)
         cut = zip(spans.clip(extent.start, extent.end).tolist(), segments, strict=True)
         truth = [Segment(a, b, each.label, tier=each.tier) for (a, b), each in cut if b - a > 1e-9]
-        truth += unannotated(recording, extent, self.seconds)
+        for gap in unannotated(recording, extent, self.seconds):
+            truth.append(gap)
+            log.warning(
+                "%s: %.1f to %.1f s%s is far longer than the pauses between labels, so it counts as not "
+                "annotated. If it is rest, cover it with a segment labelled background in %s.",
+                *(recording.id, gap.start, gap.end, gap.tier and f" of {gap.tier!r}", recording.annotations),
+            )
         return tuple(sorted(truth, key=lambda each: each.start))
 
     def _spans(self, recording: Recording) -> np.ndarray:

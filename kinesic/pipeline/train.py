@@ -20,7 +20,7 @@ from kinesic.pipeline.config import Config, Options, resolve
 from kinesic.pipeline.parallel import Placement, parallel_map, place, train_all, with_head
 from kinesic.pipeline.splits import plan_splits
 from kinesic.schema import to_plain
-from kinesic.train.examples import Example, examples_of
+from kinesic.train.examples import Example, examples_by_tier, examples_of
 from kinesic.train.heads.fold import Fold
 from kinesic.train.heads.member import NO_LABELLED_TIME
 from kinesic.train.heads.refit import Refit
@@ -116,33 +116,62 @@ def fit_heads(
         if not all(split.train for split in splits):
             raise KinesicError(f"None of the training recordings has features in {features}.")
         recipes = {name: _named(store, manifest) for name, store in stores.items()}
-        refuse_label_channels(examples.values(), stores, recipes, config.train.trusted_channels)
+        tiers = examples_by_tier(examples, manifest.tiers)
+        for labelled in tiers.values():
+            refuse_label_channels(labelled.values(), stores, recipes, config.train.trusted_channels)
         refuse_leaks(
             recipes, {id: (each.subject, each.fingerprints) for id, each in examples.items()}, splits
         )
-        learnt = [examples[id] for id in {id for split in splits for id in split.train + split.val}]
-        classes = _classes(learnt, background=manifest.task == "segment")
+        learnt = {id for split in splits for id in split.train + split.val}
+        classes = {
+            tier: _classes([labelled[id] for id in learnt], tier, background=manifest.task == "segment")
+            for tier, labelled in tiers.items()
+        }
         widths = {name: store.width for name, store in stores.items()}
         data = data_digest(
             (each.id, each.subject, each.truth, each.fingerprints) for each in examples.values()
         )
         settings, rates = to_plain(config), _typed_rates(manifest)
         refit = _refitted(manifest, config, splits[0])
-        run = Run("head", manifest.task, classes, recipes, widths, splits, settings, data, rates, refit)
+        names = tuple(sorted({name for own in classes.values() for name in own}))
+        run = Run(
+            "head",
+            manifest.task,
+            names,
+            recipes,
+            widths,
+            splits,
+            settings,
+            data,
+            rates,
+            refit,
+            manifest.tiers,
+        )
         stack.enter_context(run_dir.lock())
         run_dir.start(run, overwrite=overwrite)
         run_dir.keep_encoders(recipes.values())
 
         marked = not config.folds and any(recording.split == "val" for recording in manifest.recordings)
-        shared = examples, stores, config.head, config.train, config.seed, not marked
-        home = RunDir(run_dir.path.resolve())  # Workers have working folders of their own.
-        unfinished = run_dir.unfinished_folds(run_dir.started() or run)
-        if folds := [Fold(home, number, run, *shared) for number in unfinished if number != FINAL]:
-            _train_folds(folds, config, threads, scheduler)
-        if FINAL in unfinished:
-            classes = _classes([examples[id] for id in refit], background=manifest.task == "segment")
-            final = Refit(home, FINAL, dataclasses.replace(run, classes=classes), *shared)
-            _train_folds([final], config, threads, scheduler)
+        if len(tiers) > 1 and config.train.mirror == "auto":  # A mirror would swap a left and a right tier.
+            config = dataclasses.replace(config, train=dataclasses.replace(config.train, mirror=0.0))
+        for tier, folder in run_dir.tiers(run).items():
+            own, labelled = dataclasses.replace(run, classes=classes[tier]), tiers[tier]
+            if folder is not run_dir:
+                log.info("Training the tier %r.", tier)
+                folder.start(
+                    own := dataclasses.replace(own, config=to_plain(config), tiers=(tier,)),
+                    overwrite=overwrite,
+                )
+                folder.keep_encoders(recipes.values())
+            shared = labelled, stores, config.head, config.train, config.seed, not marked
+            home = RunDir(folder.path.resolve())  # Workers have working folders of their own.
+            unfinished = folder.unfinished_folds(folder.started() or own)
+            if folds := [Fold(home, number, own, *shared) for number in unfinished if number != FINAL]:
+                _train_folds(folds, config, threads, scheduler)
+            if FINAL in unfinished:
+                names = _classes([labelled[id] for id in refit], tier, background=manifest.task == "segment")
+                final = Refit(home, FINAL, dataclasses.replace(own, classes=names), *shared)
+                _train_folds([final], config, threads, scheduler)
     return Training.of(run_dir)
 
 
@@ -189,12 +218,12 @@ def _train_folds(folds: list[Fold], config: Config, threads: int | None, schedul
     parallel_map(finishing, Placement(("cpu",), workers, 1))
 
 
-def _classes(examples: Sequence[Example], *, background: bool) -> tuple[str, ...]:
+def _classes(examples: Sequence[Example], tier: str, *, background: bool) -> tuple[str, ...]:
     """Return the labelled classes, and background too if any frame is left without a segment."""
     names = {segment.label for example in examples for segment in example.truth} - {UNLABELLED}
     gaps = (each.extent.duration - sum(part.end - part.start for part in each.truth) for each in examples)
     if background and any(gap * each.extent.rate > 0.5 for gap, each in zip(gaps, examples, strict=True)):
         names.add(BACKGROUND)
     if not names:
-        raise KinesicError(NO_LABELLED_TIME)
+        raise KinesicError(f"The tier {tier!r}: " * bool(tier) + NO_LABELLED_TIME)
     return tuple(sorted(names))

@@ -3,13 +3,14 @@
 import logging
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from kinesic.data.fingerprints import fingerprint_of, fingerprints
 from kinesic.data.manifest.lengths import AGREEING_RATIO, Length, mistyped, typed_lengths
 from kinesic.data.runs.records import RecordingResult
 from kinesic.data.store import Store
+from kinesic.data.tiers import of_tier
 from kinesic.data.timeline import Timeline
 from kinesic.data.types import UNLABELLED, Extent, Manifest, Recording, RecordingLabels, Segment, Stream
 from kinesic.errors import KinesicError, command, listing, raise_faults
@@ -88,6 +89,19 @@ def examples_of(manifest: Manifest, stores: dict[str, Store], run: Path) -> dict
     if not examples:
         raise KinesicError(f"No labelled recording of {manifest.path} is in the stores {listing(stores)}.")
     return examples
+
+
+def examples_by_tier(examples: dict[str, Example], tiers: Sequence[str]) -> dict[str, dict[str, Example]]:
+    """Return the examples as each tier's head learns them. With no tiers, they are under ""."""
+
+    def narrowed(each: Example, tier: str) -> Example:
+        # Each of several tiers has its run one folder further down.
+        media = str(Path("..", each.media)) if each.media and len(tiers) > 1 else each.media
+        return replace(each, truth=of_tier(each.truth, tier), media=media)
+
+    return {tier: {id: narrowed(each, tier) for id, each in examples.items()} for tier in tiers} or {
+        "": examples
+    }
 
 
 def _check_stores(manifest: Manifest, recordings: list[Recording], stores: dict[str, Store]) -> None:

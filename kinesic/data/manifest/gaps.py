@@ -4,7 +4,6 @@ People annotate the first minutes of a recording, or samples of it. What is left
 """
 
 import itertools
-import logging
 import math
 import statistics
 from collections.abc import Callable, Iterator, Sequence
@@ -14,12 +13,10 @@ import numpy as np
 
 from kinesic.data.types import BACKGROUND, DEFAULT_RATE, UNLABELLED, Extent, Gaps, Recording, Segment
 
-log = logging.getLogger(__name__)
-
 # Rest may last this many times the longest pause, and the mean time from one label's start to the next's.
 PAUSES, PERIODS = 3, 5
 # It may always last the first of these, and between labels the second. Up to that, a head or a tail may
-# last half as long as what lies between them.
+# last half as long as the annotated time.
 MIN_SECONDS, MAX_SECONDS = 15.0, 120.0
 # Fewer pauses than this are no evidence.
 MIN_PAUSES = 3
@@ -82,7 +79,7 @@ def unannotated(
         if recording.unit == "frames":
             edges, rest = seconds(np.array(edges, float)).tolist(), rest / extent.rate
         spans = list(zip((extent.start, *edges[1::2]), (*edges[::2], extent.end), strict=True))
-        outer = max(rest, MIN_SECONDS, min((edges[-1] - edges[0]) / 2, MAX_SECONDS))
+        outer = max(rest, MIN_SECONDS, min((sum(edges[1::2]) - sum(edges[::2])) / 2, MAX_SECONDS))
         for (start, end), limit in zip(spans, [outer, *[MAX_SECONDS] * (len(spans) - 2), outer], strict=True):
             for tier in tiers if limit < end - start < math.inf else ():
                 found.setdefault(tier, []).append((max(start, extent.start), min(end, extent.end)))
@@ -90,10 +87,5 @@ def unannotated(
         reach = -math.inf  # A gap of all tiers lies within one of each tier alone.
         for start, end in sorted(spans, key=lambda span: (span[0], -span[1])):
             if reach <= start < end:
-                log.warning(
-                    "%s: %.1f to %.1f s%s is far longer than the pauses between labels, so it counts as not "
-                    "annotated. If it is rest, cover it with a segment labelled background in %s.",
-                    *(recording.id, start, end, tier and f" of the tier {tier!r}", recording.annotations),
-                )
                 reach = end
                 yield Segment(start, end, UNLABELLED, tier=tier)

@@ -124,9 +124,6 @@ class RowReader:
         label = cells.get("label") if self.labels and cells.get("label") != UNLABELLED else None
         if label:
             self.classes.setdefault(label, self.where)
-        eaf = next(
-            (cell for name in ("eaf", "annotations") if suffix(cell := cells.get(name, "")) == ".eaf"), ""
-        )
         recording = Recording(
             id,
             streams,
@@ -137,9 +134,15 @@ class RowReader:
             notes={name: cells[name] for name in self.notes if cells[name]},
             where=self.where,
             span=(start, end) if start or end else None,
-            eaf=Path(self._path(eaf, "eaf")) if eaf and not URL.match(eaf) else None,
+            eaf=self._eaf(cells),
         )
         return self._annotated(recording, cells) if self.labels and cells.get("annotations") else recording
+
+    def _eaf(self, cells: dict[str, str]) -> Path | None:
+        """Return the row's own ELAN file, if it is on this machine."""
+        named = (cells.get(name, "") for name in ("eaf", "annotations"))
+        paths = (self._path(cell, "eaf") for cell in named if suffix(cell) == ".eaf" and not URL.match(cell))
+        return next(map(Path, filter(os.path.isfile, paths)), None)
 
     def _stream(self, cells: dict[str, str], name: str, start: float, end: float | None) -> Stream:
         cell, column = cells[name], f"{name}_rate"

@@ -30,11 +30,15 @@ CORRECTABLE = {"evaluate": ("review/*.eaf",), "export": ("predictions*.eaf", "pr
 def in_the_way(folder: Path) -> list[Path]:
     """Return what is there under a name that a run uses."""
     names = (*itertools.chain(*EDITABLE.values()), "encoders", ENCODER_WEIGHTS, ENCODER_CARD, RUN_FILE)
-    return [*_folds(folder), *(folder / name for name in names if (folder / name).exists())]
+    return [*_folds(folder), *_tiers(folder), *(folder / name for name in names if (folder / name).exists())]
 
 
 def delete_run(folder: Path) -> None:
     """Delete what kinesic wrote. `run.json` goes last, so that a stopped call still finds a run."""
+    for tier in _tiers(folder):
+        delete_run(tier)
+        if {path.name for path in tier.iterdir()} <= {LEDGER}:
+            shutil.rmtree(tier)
     for writer, names in EDITABLE.items():
         Outputs(writer).clear(folder / name for name in names)
     for path in _uncorrected(folder):
@@ -72,6 +76,10 @@ def move_run_aside(folder: Path) -> Path:
 
 def _folds(folder: Path) -> list[Path]:
     return [path for path in folder.glob("fold-*/") if re.fullmatch(r"fold-(\d+|final)", path.name)]
+
+
+def _tiers(folder: Path) -> list[Path]:
+    return [path.parent for path in folder.glob(f"tier-*/{RUN_FILE}")]
 
 
 def _uncorrected(folder: Path) -> Iterator[Path]:

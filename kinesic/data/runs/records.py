@@ -4,13 +4,14 @@ import dataclasses
 import hashlib
 import json
 import os
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
 from kinesic.data.files import write_text
 from kinesic.data.recipe import Recipe
+from kinesic.data.tiers import joined
 from kinesic.data.types import BACKGROUND, Extent, Segment, Task
 from kinesic.errors import KinesicError
 from kinesic.schema import FORMAT_VERSION, build, check_version, file_format, to_plain
@@ -102,6 +103,20 @@ class FoldResult:
         )
         return dataclasses.replace(self, outcomes=outcomes, validation=validation)
 
+    @staticmethod
+    def of_tiers(tiers: Mapping[str, "FoldResult"]) -> "FoldResult":
+        """Join the tiers' results on the same recordings. How the fold was trained is told of the first."""
+
+        def merged(*results: RecordingResult) -> RecordingResult:
+            own = dict(zip(tiers, results, strict=True)).items()
+            truth, predicted = joined({t: r.truth for t, r in own}), joined({t: r.predicted for t, r in own})
+            return dataclasses.replace(results[0], truth=truth, predicted=predicted)
+
+        folds = list(tiers.values())
+        outcomes = tuple(map(merged, *(each.outcomes for each in folds)))
+        validation = tuple(map(merged, *(each.validation for each in folds)))
+        return dataclasses.replace(folds[0], outcomes=outcomes, validation=validation)
+
 
 @file_format("kind task classes recipes widths splits config data", added="rates refit tiers")
 @dataclass(frozen=True)
@@ -161,7 +176,7 @@ def data_digest(rows: Iterable[tuple[object, ...]]) -> str:
     def spelling(value: object) -> str:
         if isinstance(value, Segment):
             times = f"start={value.start!r}, end={value.end!r}"
-            return f"Segment({times}, label={value.label!r}, confidence={value.confidence!r})"
+            return f"Segment({times}, label={value.label!r}, confidence={value.confidence!r}){value.tier}"
         if isinstance(value, tuple):
             return f"({', '.join(map(spelling, value))}{',' * (len(value) == 1)})"
         return repr(value)

@@ -5,6 +5,7 @@ RUN/run.json                   a `Run`
 RUN/fold-N/model.safetensors   weights, normalisation and decoding statistics
 RUN/fold-N/result.json         a `FoldResult`, written last: the fold is finished once it is there
 RUN/fold-final/model.safetensors   the model that has also learnt from the held-out recordings, if any
+RUN/tier-NAME/                 with several tiers, a run for each, in place of the folds
 RUN/encoders/<weights hash>/   a copy of each encoder that was a local file
 """
 
@@ -22,6 +23,7 @@ import safetensors
 import yaml
 
 from kinesic.data.files import atomic_write, write_text
+from kinesic.data.names import safe_name
 from kinesic.data.outputs import Outputs
 from kinesic.data.recipe import Recipe
 from kinesic.data.runs.clearing import delete_run, in_the_way, move_run_aside
@@ -66,6 +68,12 @@ class RunDir:
         """Return the folder of one fold, counted from 0, or of the `FINAL` model."""
         return self.path / (FINAL_FOLDER if number == FINAL else f"fold-{number}")
 
+    def tiers(self, run: Run) -> dict[str, "RunDir"]:
+        """Return the folder that holds each tier's folds. For one tier, or none, it is this one."""
+        if len(run.tiers) < 2:
+            return dict.fromkeys(run.tiers or [""], self)
+        return {tier: RunDir(self.path / f"tier-{safe_name(tier)}") for tier in run.tiers}
+
     def started(self) -> Run | None:
         """Read the run, finished or not, if there is one."""
         return read_record(self.path / RUN_FILE, Run) if self.exists else None
@@ -85,11 +93,19 @@ class RunDir:
         last_files = dict.fromkeys(range(len(run.splits)), RESULT_FILE) | (
             {FINAL: MODEL_FILE} if run.refit else {}
         )
-        return [n for n, name in last_files.items() if not (self.fold(n) / name).is_file()]
+        homes = self.tiers(run).values()
+        return [n for n, name in last_files.items() if not all((h.fold(n) / name).is_file() for h in homes)]
 
     def results(self) -> list[FoldResult]:
-        """Read the result of every fold."""
-        return [read_record(self.fold(n) / RESULT_FILE, FoldResult) for n in range(len(self.read().splits))]
+        """Read the result of every fold. If the run has tiers, its segments carry them."""
+        run = self.read()
+
+        def read(home: RunDir, number: int) -> FoldResult:
+            result = read_record(home.fold(number) / RESULT_FILE, FoldResult)
+            return result if home is self else result.moved(home.path, self.path)
+
+        folds = ({t: read(home, n) for t, home in self.tiers(run).items()} for n in range(len(run.splits)))
+        return [FoldResult.of_tiers(each) if run.tiers else each[""] for each in folds]
 
     def write_result(self, number: int, result: FoldResult) -> None:
         """Finish a fold."""

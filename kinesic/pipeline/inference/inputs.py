@@ -12,7 +12,7 @@ from kinesic.data.signals.reader import lacks_times
 from kinesic.data.tables.table import read_table
 from kinesic.data.types import DEFAULT_RATE, Manifest, Stream, StreamKind
 from kinesic.errors import KinesicError, listing
-from kinesic.pipeline.inference.proposals import wants_labels
+from kinesic.pipeline.inference.proposals import wanting_labels
 
 log = logging.getLogger(__name__)
 
@@ -44,6 +44,7 @@ def read_inputs(
     trained_rate: RateOf,
     sources: bool = True,
     unlabelled: bool = False,
+    features: Path | None = None,
 ) -> Manifest:
     """Read inputs as recordings whose streams have the run's names, and say which streams are missing.
 
@@ -52,10 +53,20 @@ def read_inputs(
         trained_rate: Gives what that was for a stream in training, if the run knows.
         sources: Whether the files of the streams must exist.
         unlabelled: Read the labels, and keep only the recordings that lack some.
+        features: A folder of stores, which tell how long the recordings are.
     """
     manifest, wanted = read_manifest(*inputs, sources=sources, labels=unlabelled), columns_of(run)
     if unlabelled:
-        manifest = dataclasses.replace(manifest, recordings=tuple(filter(wants_labels, manifest.recordings)))
+        if (
+            max(len(run.tiers), len(manifest.tiers)) > 1
+            and manifest.task
+            and not {*(run.tiers or [""])} <= {*manifest.tiers}
+        ):
+            own, theirs = (listing(each.tiers) or "none" for each in (run, manifest))
+            raise KinesicError(
+                f"The run's tiers are {own}, and those of {manifest.path} are {theirs}. Train again on it."
+            )
+        manifest = dataclasses.replace(manifest, recordings=wanting_labels(manifest, features))
         if not manifest.recordings:
             raise KinesicError(f"All of {manifest.path} is labelled. To predict it, leave --unlabelled out.")
     if not is_manifest_table(manifest.path) and len(manifest.streams) == 1:
@@ -109,6 +120,7 @@ def _clockless(stream: Stream, kind: StreamKind) -> bool:
 def input_files(manifest: Manifest) -> Iterator[Path]:
     """Yield the files that a manifest names, with the annotations even if they were not read."""
     yield manifest.path
+    yield from (each.eaf for each in manifest.recordings if each.eaf)
     for path in (stream.path for each in manifest.recordings for stream in each.streams.values()):
         yield from path.iterdir() if path.is_dir() else [path]
     table = (

@@ -12,11 +12,13 @@ from pathlib import Path
 from typing import Protocol
 
 from kinesic.data.fingerprints import fingerprints
-from kinesic.data.formats.writers import HOLD_MANY, check_suffix, named_for, write_labels
+from kinesic.data.formats import elan
+from kinesic.data.formats.writers import check_suffix, label_files, named_for, write_labels
 from kinesic.data.outputs import Outputs, refuse_inputs
 from kinesic.data.runs.records import FINAL, FoldResult
 from kinesic.data.runs.run_dir import RunDir
 from kinesic.data.store import Store
+from kinesic.data.tiers import overlaid
 from kinesic.data.types import Manifest, Recording, RecordingLabels, Segment, Stream
 from kinesic.errors import Failure, KinesicError, command, counted, listing
 from kinesic.evaluate.video.overlay import CODECS, write_video
@@ -27,6 +29,7 @@ from kinesic.pipeline.inference.heads import HeadBackend
 from kinesic.pipeline.inference.inputs import columns_of, input_files, read_inputs
 from kinesic.pipeline.inference.proposals import Ranking, where_unlabelled
 from kinesic.pipeline.inference.stored import StoredFeatures, stored_features
+from kinesic.pipeline.inference.tiers import TierBackend
 from kinesic.progress import progress
 from kinesic.schema import build
 
@@ -87,7 +90,7 @@ class Predictor:
         devices(self.engine.device)  # A device that is not there is refused at once.
         self.backend: Backend
         if run.kind == "head":
-            self.backend = HeadBackend(self.run_dir, run, self.engine)
+            self.backend = (TierBackend if run.tiers else HeadBackend)(self.run_dir, run, self.engine)
         elif run.classes:
             from kinesic.pipeline.inference.pixels import PixelBackend
 
@@ -130,6 +133,7 @@ class Predictor:
             trained_rate=self._trained_rate,
             sources=not stores,
             unlabelled=unlabelled,
+            features=stores,
         )
         if output is None:
             return self._label(manifest, stores, unlabelled)
@@ -141,13 +145,15 @@ class Predictor:
         if not result.segments:
             return result
         if path.suffix.lower() not in CODECS:
+            media, rows = {id: video.path for id, video in videos.items()}, manifest.recordings
             with outputs.writing():
-                files = write_labels(path, result.segments, {id: video.path for id, video in videos.items()})
+                files = write_labels(path, result.segments, media, recordings=rows, classes=self.run.classes)
         else:
             files = [path if len(manifest.recordings) == 1 else named_for(path, id) for id in result.segments]
-            labels = (each.label for segments in result.segments.values() for each in segments)
+            drawn = {id: overlaid(segments) for id, segments in result.segments.items()}
+            labels = (each.label for segments in drawn.values() for each in segments)
             classes = list(dict.fromkeys([*self.run.classes, *labels]))  # The final model may know more.
-            for file, (id, segments) in zip(progress(files, "drawing"), result.segments.items(), strict=True):
+            for file, (id, segments) in zip(progress(files, "drawing"), drawn.items(), strict=True):
                 with outputs.writing():
                     write_video(file, videos[id], segments, classes)
         for file in ranked:
@@ -220,9 +226,14 @@ class Predictor:
         """Refuse an output that cannot or must not be written, and return each recording's video."""
         check_suffix(path, others=list(CODECS))
         recordings = manifest.recordings
-        each_apart = len(recordings) > 1 and path.suffix.lower() not in HOLD_MANY
-        files = [named_for(path, each.id) for each in recordings] if each_apart else [path]
-        model = (file for pattern in ("run.json", "fold-*/*") for file in self.run_dir.path.glob(pattern))
+        files = label_files(path, recordings)
+        for source in {each.eaf for each in recordings if each.eaf and path.suffix.lower() == ".eaf"}:
+            elan.parse(source)
+        model = (
+            file
+            for pattern in ("run.json", "fold-*/*", "tier-*/run.json", "tier-*/fold-*/*")
+            for file in self.run_dir.path.glob(pattern)
+        )
         refuse_inputs([path, *files, *others], itertools.chain(model, input_files(manifest)))
         outputs.check([*files, *others])
         columns = [column for column, kind in manifest.streams.items() if kind == "pictures"]

@@ -1,15 +1,19 @@
 """Proposals for the time that has no labels, and what in them is most worth labelling next."""
 
+import contextlib
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import astuple, dataclass, replace
 from pathlib import Path
 
-from kinesic.data.store import Store
+from kinesic.data.manifest.gaps import unannotated
+from kinesic.data.store import Store, store_paths
 from kinesic.data.tables.table import write_table
 from kinesic.data.timeline import Timeline
-from kinesic.data.types import SLACK_SECONDS, UNLABELLED, Manifest, Recording, Segment
+from kinesic.data.types import DEFAULT_RATE, SLACK_SECONDS, UNLABELLED, Extent, Manifest, Recording, Segment
+from kinesic.data.video.reader import open_video
+from kinesic.errors import KinesicError
 from kinesic.evaluate.text_table import text_table
 
 STRETCH_SECONDS = 10.0
@@ -99,27 +103,52 @@ def _cut(segment: Segment, start: float, end: float) -> Segment:
     return replace(segment, start=max(segment.start, start), end=min(segment.end, end))
 
 
-def wants_labels(recording: Recording) -> bool:
-    """Tell whether a recording has no labels, or some time marked `?`."""
-    return not recording.labelled or any(each.label == UNLABELLED for each in recording.segments or ())
+def wanting_labels(manifest: Manifest, features: Path | None) -> tuple[Recording, ...]:
+    """Return the recordings that have no labels, or some time that nobody annotated. No video is decoded."""
+
+    def wants(recording: Recording) -> bool:
+        if not recording.labelled or any(each.label == UNLABELLED for each in recording.segments or ()):
+            return True
+        if not recording.gaps:
+            return False
+        stream, column = recording.first_stream, next(iter(recording.streams), "")
+        try:
+            if held := [store for store in stores if recording.id in store]:
+                timeline = Timeline.of_stores(recording, held, next(iter(manifest.streams), None))
+            elif manifest.streams.get(column) == "pictures" and (whole := open_video(stream).declared()).end:
+                timeline = Timeline(Extent(stream.start, min(stream.end or math.inf, whole.end), whole.rate))
+            else:
+                timeline = Timeline.of_source(stream)
+        except KinesicError:  # Labelling it names the fault.
+            return True
+        return any(unannotated(recording, timeline.extent, timeline.seconds))
+
+    with contextlib.ExitStack() as stack:
+        stores = (
+            [stack.enter_context(Store(path)) for path in store_paths(features).values()] if features else []
+        )
+        return tuple(filter(wants, manifest.recordings))
 
 
 def where_unlabelled(
     predicted: Sequence[Segment], manifest: Manifest, recording: Recording, stores: Mapping[str, Store] | None
 ) -> tuple[Segment, ...]:
-    """Cut predictions to a recording's `?` time. Its frames are timed by its stores, or else its source."""
-    spans = [each for each in recording.segments or () if each.label == UNLABELLED]
+    """Cut predictions to their tier's `?` time. Frames are timed by the stores, or else by the source."""
+    timeline = Timeline(Extent(predicted[0].start, max(each.end for each in predicted), DEFAULT_RATE))
     if recording.unit == "frames":
         timeline = (
             Timeline.of_stores(recording, [*stores.values()], next(iter(manifest.streams), None))
             if stores
             else Timeline.of_source(recording.first_stream)
         )
-        spans = list(timeline.truth(replace(recording, segments=tuple(spans))))
+    marked = tuple(each for each in recording.segments or () if each.label == UNLABELLED)
+    spans = timeline.truth(replace(recording, segments=marked))
     pieces = (
         _cut(each, span.start, span.end)
         for span in spans
         for each in predicted
-        if each.start < span.end and each.end > span.start
+        if each.start < span.end
+        and each.end > span.start
+        and (each.tier == span.tier or len(manifest.tiers) < 2)
     )
     return tuple(each for each in pieces if each.end - each.start > SLACK_SECONDS)
