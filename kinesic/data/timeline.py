@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from kinesic.data.gaps import unannotated
 from kinesic.data.keypoints.reader import is_openpose
-from kinesic.data.manifest.gaps import unannotated
 from kinesic.data.signals.reader import read_signal
 from kinesic.data.store import Store
 from kinesic.data.types import (

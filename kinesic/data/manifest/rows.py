@@ -11,9 +11,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from kinesic.data.formats.annotations import Annotations, gather_annotations
+from kinesic.data.gaps import with_gaps
 from kinesic.data.keypoints.reader import is_openpose
 from kinesic.data.manifest.columns import KINDS, RESERVED, URL, USUAL_STREAMS, stream_columns, suffix
-from kinesic.data.manifest.gaps import with_gaps
 from kinesic.data.names import SPLITS, WINDOWS_DEVICE, class_faults, subject_faults, tier_faults
 from kinesic.data.signals.reader import ARRAY_SUFFIXES, lacks_times
 from kinesic.data.tables.numbers import PLAIN

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import astuple, dataclass, replace
 from pathlib import Path
 
-from kinesic.data.manifest.gaps import unannotated
+from kinesic.data.gaps import unannotated
 from kinesic.data.store import Store, store_paths
 from kinesic.data.tables.table import write_table
 from kinesic.data.timeline import Timeline
