@@ -9,7 +9,7 @@ from kinesic.data.tiers import of_tier
 from kinesic.errors import KinesicError, listing
 from kinesic.evaluate.metrics import TITLES, all_metrics, headline
 
-Folds = Sequence[Sequence[RecordingResult]]
+FoldOutcomes = Sequence[Sequence[RecordingResult]]
 SHOWN = ("accuracy", "edit", "f1@50")
 
 
@@ -30,12 +30,14 @@ def _one(result: RecordingResult, tier: str, id: str) -> RecordingResult:
     )
 
 
-def pooled(folds: Folds, tiers: Sequence[str]) -> Folds:
+def pooled(folds: FoldOutcomes, tiers: Sequence[str]) -> FoldOutcomes:
     """Return a result for each tier of each recording."""
     return [[_one(each, tier, f"{each.id} ({tier})") for each in fold for tier in tiers] for fold in folds]
 
 
-def tier_metrics(folds: Folds, tiers: Sequence[str], ignore: Sequence[str]) -> dict[str, dict[str, Any]]:
+def tier_metrics(
+    folds: FoldOutcomes, tiers: Sequence[str], ignore: Sequence[str]
+) -> dict[str, dict[str, Any]]:
     """Return each tier's own metrics."""
     apart = {tier: [[_one(each, tier, each.id) for each in fold] for fold in folds] for tier in tiers}
     return {tier: all_metrics("segment", own, ignore=ignore) for tier, own in apart.items()}

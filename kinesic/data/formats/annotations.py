@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from kinesic.data.formats.elan import read_eaf
+from kinesic.data.formats import elan
 from kinesic.data.names import class_faults
 from kinesic.data.tables.table import Table, read_table, write_table
 from kinesic.data.types import BACKGROUND, ROUNDING_SECONDS, UNLABELLED, Recording, Segment, Stream, Unit
@@ -23,11 +23,16 @@ Placed = tuple[int, Segment]
 
 @dataclass(frozen=True, slots=True)
 class Annotations:
-    """One file's segments in time order and in the file's own unit, with each one's line (0 if unknown)."""
+    """One file's segments in time order and in the file's own unit, with each one's line (0 if unknown).
+
+    Attributes:
+        blank: It is an ELAN file in which nobody has annotated anything yet.
+    """
 
     segments: tuple[Segment, ...]
     lines: tuple[int, ...]
     unit: Unit
+    blank: bool = False
 
 
 def gather_annotations(path: Path, faults: list[str], streams: Iterable[Stream] = ()) -> Annotations:
@@ -36,7 +41,9 @@ def gather_annotations(path: Path, faults: list[str], streams: Iterable[Stream] 
     placed: list[Placed] = []
     try:
         if path.suffix.lower() == ".eaf":
-            placed = [(0, segment) for segment in read_eaf(path, streams=streams)]
+            placed = [(0, segment) for segment in elan.read_eaf(path, streams=streams)]
+            if not placed and not elan.is_ours(elan.parse(path)):
+                return Annotations((), (), unit, blank=True)
         else:
             table = read_table(path, expect={*HEADERS["seconds"], *HEADERS["frames"]})
             unit = _unit(table)

@@ -21,7 +21,7 @@ PLACES = "a number from the left, a crop such as 0 0 0.5 1, or a linked video su
 # Whom a tier is about: its participant, and the key of `person` that matches it.
 Who = tuple[str, str]
 # A recording, and the segments of each of its tiers. It has no tier if nothing is annotated.
-Row = tuple[Recording, dict[str, list[Segment]]]
+TieredRow = tuple[Recording, dict[str, list[Segment]]]
 
 
 def read(
@@ -39,7 +39,7 @@ def read(
     raise_faults(
         f"--person takes {PLACES}", [f"{k}={v}" for k, v in places.items() if not PLACE.fullmatch(v)]
     )
-    rows, faults, known = list[Row](), [], dict[str, set[str]]()
+    rows, faults, known = list[TieredRow](), [], dict[str, set[str]]()
     for file in files:
         id = file.stem if path.is_file() else file.relative_to(path.absolute()).with_suffix("").as_posix()
         try:
@@ -81,7 +81,7 @@ def _keys(tier: Element) -> list[str]:
 
 def _rows(
     file: Path, id: str, root: Element, chosen: dict[str, str] | None, places: Mapping[str, str]
-) -> Iterator[Row]:
+) -> Iterator[TieredRow]:
     tiers = elan.tiers_of(root)
     chosen = elan.default_tiers(file, root) if chosen is None else chosen
     participants = {elan.participant(tiers[name]) for name in chosen} - {""}
@@ -156,7 +156,7 @@ def _shared_name(name: str, who: Who, others: set[str]) -> str:
     return name if kept in (words, []) else " ".join(kept)
 
 
-def _with_segments(rows: Sequence[Row], *, named: bool) -> Iterator[Recording]:
+def _with_segments(rows: Sequence[TieredRow], *, named: bool) -> Iterator[Recording]:
     """Mark a tier that a file lacks as not annotated. If nobody has two tiers, their names are dropped."""
     names = {name for _, tiers in rows for name in tiers}
     several = named or any(len(tiers) > 1 for _, tiers in rows)

@@ -207,6 +207,8 @@ class RowReader:
                     self.classes[segment.label] = file_line(path, line)
                 if segment.tier not in self.tiers:
                     self.tiers[segment.tier] = file_line(path, line)
+        if found.blank:
+            return recording
         segments, unit = found.segments, found.unit
         first = next(iter(self.kinds), None)
         if unit == "frames" and first and first not in recording.streams:

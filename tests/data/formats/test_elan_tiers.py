@@ -35,6 +35,8 @@ def test_an_absent_tier_is_not_annotated_and_an_empty_file_is_unlabelled(tmp_pat
     write_elan(tmp_path / "c.eaf", {("right", ""): [], ("left", ""): []})
     rows = imported(tmp_path, tier=["right", "left"])
     assert [row.segments for row in rows] == [HANDS[:1], (Segment(0, 1.2, "?", tier="right"), HANDS[1]), None]
+    (tmp_path / "m.csv").write_text("video,annotations\na.mp4,c.eaf\n")
+    assert not read_manifest(tmp_path / "m.csv").recordings[0].labelled
 
 
 @pytest.mark.parametrize(
