@@ -14,6 +14,7 @@ from kinesic.data.outputs import Outputs
 from kinesic.data.runs.records import Split
 from kinesic.data.runs.run_dir import RunDir
 from kinesic.data.store import Store
+from kinesic.data.tiers import refuse_tiers
 from kinesic.data.types import Manifest
 from kinesic.errors import KinesicError, counted, listing, raise_faults
 from kinesic.pipeline.config import Config, Seed, resolve
@@ -62,6 +63,7 @@ def explain(
         raise KinesicError("One seed cannot tell a gain from noise. Give two or more, as in --seeds 0,1.")
     folder = stores_home(Path(features or run_dir.path / "features"), trained).resolve()
     described, outputs = read_manifest(manifest, sources=False), Outputs("explain", page, overwrite=overwrite)
+    refuse_tiers(described, "`explain`")
     outputs.check([page], input_files(described))
     described = replace(described, recordings=tuple(each for each in described.recordings if each.labelled))
     config = resolve({"config": [{"defaults": trained.revision}, trained.config], "device": device or "auto"})
