@@ -2,16 +2,17 @@
 
 import logging
 import os
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from kinesic.data.fingerprints import fingerprint_of, fingerprints
 from kinesic.data.manifest.lengths import AGREEING_RATIO, Length, mistyped, typed_lengths
 from kinesic.data.runs.records import RecordingResult
 from kinesic.data.store import Store
+from kinesic.data.tiers import of_tier
 from kinesic.data.timeline import Timeline
-from kinesic.data.types import UNLABELLED, Extent, Manifest, Recording, RecordingLabels, Segment
+from kinesic.data.types import UNLABELLED, Extent, Manifest, Recording, RecordingLabels, Segment, Stream
 from kinesic.errors import KinesicError, command, listing, raise_faults
 
 log = logging.getLogger(__name__)
@@ -90,26 +91,45 @@ def examples_of(manifest: Manifest, stores: dict[str, Store], run: Path) -> dict
     return examples
 
 
+def examples_by_tier(examples: dict[str, Example], tiers: Sequence[str]) -> dict[str, dict[str, Example]]:
+    """Return the examples as each tier's head learns them. With no tiers, they are under ""."""
+
+    def narrowed(each: Example, tier: str) -> Example:
+        # Each of several tiers has its run one folder further down.
+        media = str(Path("..", each.media)) if each.media and len(tiers) > 1 else each.media
+        return replace(each, truth=of_tier(each.truth, tier), media=media)
+
+    return {tier: {id: narrowed(each, tier) for id, each in examples.items()} for tier in tiers} or {
+        "": examples
+    }
+
+
 def _check_stores(manifest: Manifest, recordings: list[Recording], stores: dict[str, Store]) -> None:
     folder, faults = next(iter(stores.values())).path.parent, []
     streams = list({stream for recording in recordings for stream in recording.streams.values()})
     digests = dict(zip(streams, fingerprints(streams, folder), strict=True))
     for store in stores.values():
-        column = store.recipe.stream
-        due = {each.id: digests[each.streams[column]] for each in recordings if column in each.streams}
-        held = [each for each in recordings if each.id in store]
-        absent = [id for id in due if id not in store]
-        stale = [each.id for each in held if due.get(each.id) not in (None, store.fingerprint(each.id))]
-        recut = [each.id for each in held if not due.get(each.id) and _cut_otherwise(each, store)]
-        for ids, fault in (
-            (absent, "lacks"),
-            (stale, "is older than the source of"),
-            (recut, "was made with another start, end or rate for"),
-            (store.damaged([each.id for each in held]), "is damaged in"),
-        ):
+        for fault, ids in store_faults(store, recordings, digests).items():
             faults += [f"{store.path} {fault}: {listing(ids)}"] if ids else []
     fix = command("extract", manifest.path, "-o", folder)
     raise_faults(f"The features are not ready. Run `{fix}`, with the options that made them", faults)
+
+
+def store_faults(
+    store: Store, recordings: Sequence[Recording], digests: Mapping[Stream, str | None]
+) -> dict[str, list[str]]:
+    """Return the ids that a store cannot serve, by what is wrong, given each stream's fingerprint."""
+    column = store.recipe.stream
+    due = {each.id: digests[each.streams[column]] for each in recordings if column in each.streams}
+    held = [each for each in recordings if each.id in store]
+    stale = [each.id for each in held if due.get(each.id) not in (None, store.fingerprint(each.id))]
+    recut = [each.id for each in held if not due.get(each.id) and _cut_otherwise(each, store)]
+    return {
+        "lacks": [id for id in due if id not in store],
+        "is older than the source of": stale,
+        "was made with another start, end or rate for": recut,
+        "is damaged in": store.damaged([each.id for each in held]),
+    }
 
 
 def _cut_otherwise(recording: Recording, store: Store) -> bool:
