@@ -58,7 +58,7 @@ def accuracy(features: Path, manifest: Path) -> None:
     ):
         found = np.count_nonzero(own)
         print(
-            f"{name}: {found} of {len(own)} ({found / len(own):.0%}) find one; {np.mean(own) / 5:.0%} are right"
+            f"{name}: {found} of {len(own)} ({found / len(own):.0%}) find one; {np.mean(own) / 5:.0%} right"
         )
 
 

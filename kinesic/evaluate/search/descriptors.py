@@ -106,7 +106,7 @@ def _lengths(rows: np.ndarray) -> np.ndarray:
 
 
 def _compress(rows: np.ndarray) -> np.ndarray:
-    """Shorten rows to the square roots of their lengths, so that direction counts most. Return the lengths."""
+    """Give rows the square roots of their lengths, so that direction counts most. Return the lengths."""
     lengths = _lengths(rows)
     rows /= np.sqrt(np.maximum(lengths, 1e-30))[:, None]
     return lengths

@@ -26,7 +26,7 @@ def warp(costs: np.ndarray, *, anchored: bool) -> np.ndarray:
     """
     before = np.full((costs.shape[1] + 1, *costs.shape[2:]), np.inf if anchored else 0, np.float32)
     before[0] = 0
-    # `before[j]` is the best total with j steps behind it. `staying[k]` has spent k + 1 query steps on step j.
+    # `before[j]` is the best total with j steps behind it. `staying[k]` has k + 1 query steps on step j.
     staying: list[np.ndarray] = []
     for cost in costs:
         staying = [total + cost for total in [before[:-1], *staying[: MAX_SLOPE - 1]]]

@@ -22,7 +22,7 @@ SHORTLIST, MIN_COHORT, MAX_COHORT = 400, 16, 256
 MAX_RATIO = 8
 # A mirror image counts as this much further, so that a swipe to the left finds those to the left first.
 MIRROR_COST = 0.05
-# A recording of up to this many times the length of an example clip is a clip too, and is matched whole.
+# A recording that moves for up to this many times as long as an example clip is a clip too: it has one hit.
 CLIP_RATIO = 2
 
 
@@ -55,11 +55,12 @@ class Matcher:
 
     def _candidates(self, example: Span, free: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
         """Return (n, 2) spans that may overlap each other, and their scores against one example."""
-        owner, lengths = self._steps.owners[example[0]], np.diff(self._recordings)[:, 0]
+        owner = self._steps.owners[example[0]]
         is_clip = example == tuple(self._recordings[owner])
-        clips = is_clip & (lengths <= CLIP_RATIO * lengths[owner])
         own = np.array([self._trimmed[owner] if is_clip else example])
-        length, scanned = own[0, 1] - own[0, 0], ~clips[self._steps.owners]
+        length = own[0, 1] - own[0, 0]
+        clips = is_clip & (np.diff(self._trimmed)[:, 0] <= CLIP_RATIO * length)
+        scanned = ~clips[self._steps.owners]
         moves = self._moves[scanned[self._moves[:, 0]]]
         fitting = abs(np.log(np.diff(moves)[:, 0] / length)) <= np.log(MAX_RATIO)
         query = evenly(self._values[slice(*own[0])][self._present[slice(*own[0])]], MAX_QUERY_STEPS)

@@ -50,7 +50,7 @@ def group(description: Description, spans: np.ndarray) -> np.ndarray:
 def _best_grouping(apart: np.ndarray) -> np.ndarray:
     """Merge groups by Ward's method, and return each item's group at the stage with the best silhouette.
 
-    With no clear stage, n items get √n groups, since small groups are easier to join than a large one to part.
+    With no clear stage, n items get √n groups, since joining groups is easier than splitting one.
     """
     np.fill_diagonal(apart, 0)
     costs, sizes, members = apart**2, np.ones(len(apart)), np.arange(len(apart))

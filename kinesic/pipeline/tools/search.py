@@ -79,7 +79,7 @@ def search(
         features: A folder of stores, or one store.
         output: A .csv file. Proposals take any format of labels, or a folder for a table for each recording.
         like: The examples, each as `ID` or `ID@START-END`, in seconds.
-        top: How many hits to give, or how many of the longest proposals. By default, 20 hits or all proposals.
+        top: How many hits to give, or of the longest proposals. By default, 20 hits or all proposals.
         overwrite: Replace files that this command did not write, or that have been changed since.
     """
     features, path = Path(features), Path(output) if output else None
@@ -165,8 +165,8 @@ def _described(stores: list[Store], examples: list[Example]) -> tuple[tuple[str,
             return names, steps, description
     raise KinesicError(
         f"No store in {stores[0].path.parent} shows something in every one of the examples "
-        f"({listing(f'{id}@{start:.10g}-{end:.10g}' for id, start, end in examples)}). Mark stretches in which "
-        "someone moves, in recordings that share a stream."
+        f"({listing(f'{id}@{start:.10g}-{end:.10g}' for id, start, end in examples)}). Mark stretches in "
+        "which someone moves, in recordings that share a stream."
     )
 
 
