@@ -11,6 +11,8 @@ from kinesic.evaluate.search.stretches import evenly
 
 # An encoder's channels repeat each other, so this many of them will do.
 PICTURE_CHANNELS = 256
+# This share of a recording's mean picture is taken for the room, and removed.
+ROOM_SHARE = 0.8
 # Means and spreads are taken from about this many steps.
 SAMPLE_STEPS = 10_000
 SMOOTHING_SECONDS = 0.3
@@ -71,6 +73,11 @@ def _fill(values: np.ndarray, store: Store, steps: Steps) -> tuple[np.ndarray, n
     elif recipe.view == "flow" and not recipe.encoder:
         speeds = _compress(rows)
     else:
+        if not recipe.is_signal:
+            for own in map(slice, steps.firsts.tolist(), steps.stops.tolist()):
+                rows[own] -= rows[own].sum(axis=0) * (
+                    ROOM_SHARE / max(1, int(np.count_nonzero(present[own])))
+                )
         seen = rows[sample].astype(float)
         rows -= seen.mean(axis=0).astype(np.float32)
         rows /= np.where(spreads := seen.std(axis=0), spreads, 1).astype(np.float32)

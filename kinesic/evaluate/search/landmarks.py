@@ -19,7 +19,7 @@ REST, RAISED, RESTING_WEIGHT = 0.6 + 1.2j, 0.5, 0.25
 OUTWARD_WEIGHT, VELOCITY_WEIGHT, PALM_WEIGHT, FINGER_WEIGHT = 0.5, 0.2, 0.5, 0.7
 # A hand's usual distances, in palms, from the wrist to each tip, from tip to tip, and from the thumb to the
 # further tips. A hand that is not found gets these, and so is not like any one shape.
-USUAL_DISTANCES = np.repeat(np.float32([1.1, 0.4, 0.6]), [5, 4, 3])
+USUAL_DISTANCES = np.repeat(np.array([1.1, 0.4, 0.6], np.float32), [5, 4, 3])
 # In shoulder widths a second.
 MIN_SPEED = 0.5
 # Hands that are raised for longer than this may be at rest, as on a desk, so then only movement counts.
@@ -36,7 +36,7 @@ def fill_landmarks(values: np.ndarray, store: Store, steps: Steps) -> tuple[np.n
     values, present = values.reshape(count, 2, HAND_WIDTH), np.zeros(count, bool)
     places, weights = np.zeros((count, 2), np.complex64), np.zeros((count, 2), np.float32)
     tips, seen = np.zeros_like(places), np.zeros((count, 2), bool)
-    aspects = np.float32([store.extent(id).aspect if id in store else 1 for id in steps.ids])
+    aspects = np.array([store.extent(id).aspect if id in store else 1 for id in steps.ids], np.float32)
     columns = 3 * np.r_[SHOULDERS, POINTS.ravel()] + np.arange(3)[:, None]
     for numbers, rows in steps.read(store, columns.ravel()):
         x, y, confidence = np.ascontiguousarray(rows.T).reshape(3, -1, len(rows))
@@ -66,9 +66,9 @@ def fill_landmarks(values: np.ndarray, store: Store, steps: Steps) -> tuple[np.n
     values[..., 0], values[..., 1] = OUTWARD_WEIGHT * weights * places.real, weights * places.imag
     values[..., 2], values[..., 3] = velocities.real, velocities.imag
     moving = (np.maximum(speeds, abs(steps.velocities(tips, seen)) * weights) > MIN_SPEED).any(axis=1)
-    raised = (weights > 0.5).any(axis=1)
-    lengths = np.diff(runs_of(raised), axis=0)[0]
-    held = raised & np.repeat(lengths <= MAX_RAISED_SECONDS * steps.rate, lengths)
+    lifted = weights.max(axis=1) > 0.5
+    lengths = np.diff(runs_of(lifted), axis=0)[0]
+    held = lifted & np.repeat(lengths <= MAX_RAISED_SECONDS * steps.rate, lengths)
     return steps.bridged(present, MAX_LOST_SECONDS), moving | held
 
 

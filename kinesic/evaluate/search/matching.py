@@ -4,6 +4,7 @@ The candidates are the subsequences that warp best onto an example, and all stre
 then stretched to one length and compared as a whole, so that its speed counts for nothing.
 """
 
+import functools
 from collections.abc import Sequence
 
 import numpy as np
@@ -100,7 +101,8 @@ class Matcher:
                 costs = distances(side, values)
                 costs += barriers[own]
                 row[own[lead:]] = factor * warp(costs, anchored=False)[lead:]
-        best, lasts, gap = ends.min(axis=0), [], max(1, len(query) // MAX_SLOPE)
+        lasts: list[int] = []
+        best, gap = ends.min(axis=0), max(1, len(query) // MAX_SLOPE)
         taken = ~np.isfinite(best)
         for last in np.argsort(best)[: 2 * gap * count].tolist():
             if not taken[last] and len(lasts) < count:
@@ -128,8 +130,8 @@ class Matcher:
     def _crowding(self, spans: np.ndarray, cohort: np.ndarray) -> tuple[np.ndarray, float]:
         """Return how far each span is from the nearest quarter of a cohort, and the first from all of it."""
         ours, theirs = (resampled(self._values, each, COMPARED_STEPS) for each in (spans, cohort))
-        apart = np.min([sum(map(distances, side, theirs)) for side, _ in self._sides(ours)], axis=0)
-        apart /= COMPARED_STEPS
+        totals = [functools.reduce(np.add, map(distances, side, theirs)) for side, _ in self._sides(ours)]
+        apart = np.min(totals, axis=0) / COMPARED_STEPS
         usual = float(apart[0].mean()) or 1.0
         apart[(spans[:, :1] < cohort[:, 1]) & (cohort[:, 0] < spans[:, 1:])] = usual
         return np.sort(apart)[:, : 1 + len(cohort) // 4].mean(axis=1), usual
