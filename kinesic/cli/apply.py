@@ -26,6 +26,7 @@ from kinesic.cli.options import PATH, finish, shared
 @click.option(
     "--unlabelled", is_flag=True, help="Only rows with no labels, and ? time. Ranks what to label next."
 )
+@click.option("--spot", is_flag=True, help="Find the classes of a run on clips in long recordings.")
 @click.option("--rate", type=float, metavar="N", help="Samples per second of arrays and folders of frames.")
 @shared("device", "replace")
 def predict(output: Path | None, **arguments: Any) -> None:

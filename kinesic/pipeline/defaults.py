@@ -30,6 +30,7 @@ FORMER_DEFAULTS: dict[int, dict[str, Any]] = {
     },
     2: {
         "train.keypoints": False,
+        "train.open_set": False,
         "train.refit": 0.0,
         "modalities.picture.follow": "none",
         "modalities.flow.follow": "none",

@@ -14,7 +14,7 @@ from kinesic.data.recipe import Recipe
 from kinesic.data.runs.records import FINAL, Run
 from kinesic.data.runs.run_dir import RunDir
 from kinesic.data.types import Recording, RecordingLabels
-from kinesic.errors import Failure
+from kinesic.errors import Failure, KinesicError
 from kinesic.extract.engine import Engine
 from kinesic.extract.in_memory import gather
 from kinesic.extract.jobs import Job
@@ -97,3 +97,31 @@ class HeadBackend:
             if not each.agrees and each.own.rate not in self._run.rates.get(each.column, ())
             if each.suspect or self._run.rates  # A run from 1.0 does not know its rates.
         ]
+
+
+class SpotBackend(HeadBackend):
+    """Finds a run's classes of clips in long recordings, with the first of each recording's folds."""
+
+    def __init__(self, run_dir: RunDir, run: Run, engine: Engine) -> None:
+        super().__init__(run_dir, run, engine)
+        if run.task != "classify":
+            raise KinesicError(
+                f"{run_dir} was trained on segments, and finds them as it is. Leave --spot out."
+            )
+        if any(recipe.sampling != "all" for recipe in run.recipes.values()):
+            raise KinesicError(
+                f"{run_dir} samples frames from a whole clip, so it cannot spot. "
+                "Train it with `sampling: all`."
+            )
+        if not self.models[0].open_set:
+            raise KinesicError(
+                f"{run_dir} does not know the limits of its clips, so it cannot tell a gesture from a pause. Train "
+                "it again with --overwrite, and with `train.open_set` and `head.standardise` on."
+            )
+
+    def label_features(self, id: str, sources: "Sources", folds: Sequence[int]) -> RecordingLabels:
+        from kinesic.train.heads.spotting import spot
+        from kinesic.train.seeding import seeded
+
+        with seeded(0, threads=1):  # The other cores are at work on the next recordings.
+            return spot(self.models[folds[0]], id, sources)

@@ -23,6 +23,7 @@ from kinesic.errors import KinesicError, command, listing
 from kinesic.evaluate.video.window import LiveWindow
 from kinesic.extract.engine import Engine
 from kinesic.extract.sampling import PICKS
+from kinesic.pipeline.inference.heads import SpotBackend
 from kinesic.pipeline.inference.inputs import bare_column, columns_of
 from kinesic.pipeline.inference.predictor import Predictor
 from kinesic.pipeline.inference.streaming import Step, StreamingPredictor
@@ -115,10 +116,12 @@ def _open(source: str | int | Path, every_frame: bool) -> VideoReader:
 def _streaming_fold(predictor: Predictor, frames: VideoReader) -> int:
     """Return the one fold to follow, or refuse a run that needs the future."""
     run, config = predictor.run, predictor.heads.models[0].config
-    if fault := _needs_future(run, config):
+    if config.clips:
+        SpotBackend(predictor.run_dir, run, predictor.engine)  # It refuses a run that cannot spot.
+    elif fault := _needs_future(run, config):
         way = command("run", "MANIFEST", "-o", "RUN", "-c", "causal")
         raise KinesicError(f"{predictor.run_dir} cannot stream: {fault}. Train a run that can: {way}")
-    if not config.head.causal:
+    elif not config.head.causal:
         log.warning("This run was trained without `-c causal`, so `predict` may label differently.")
     folds = predictor.folds_for("", [] if isinstance(frames, CameraReader) else [frames.stream])
     if len(run.splits) > 1:
@@ -127,8 +130,6 @@ def _streaming_fold(predictor: Predictor, frames: VideoReader) -> int:
 
 
 def _needs_future(run: Run, config: ModelConfig) -> str | None:
-    if config.clips:
-        return "it gives one label to a whole clip, and needs a manifest with annotations"
     if any(recipe.sampling in PICKS for recipe in run.recipes.values()):
         return "its sampling must know a recording's length"
     if not config.head.causal and config.head.name != "lstm":

@@ -1,6 +1,7 @@
 """The Predictor, which is behind `predict`, `load`, `live` and `export` for every kind of run."""
 
 import contextlib
+import copy
 import dataclasses
 import functools
 import itertools
@@ -25,7 +26,7 @@ from kinesic.evaluate.video.overlay import CODECS, write_video
 from kinesic.extract.engine import Engine
 from kinesic.extract.settings import ExtractSettings
 from kinesic.machine import devices
-from kinesic.pipeline.inference.heads import HeadBackend
+from kinesic.pipeline.inference.heads import HeadBackend, SpotBackend
 from kinesic.pipeline.inference.inputs import columns_of, input_files, read_inputs
 from kinesic.pipeline.inference.proposals import Ranking, where_unlabelled
 from kinesic.pipeline.inference.stored import StoredFeatures, stored_features
@@ -105,6 +106,14 @@ class Predictor:
             raise self._no_head()
         return self.backend
 
+    @functools.cached_property
+    def _spotter(self) -> "Predictor":
+        if self.run.kind != "head":
+            raise self._no_head()
+        spotter = copy.copy(self)
+        spotter.backend = SpotBackend(self.run_dir, self.run, self.engine)
+        return spotter
+
     def _no_head(self) -> KinesicError:
         way = command("run", "MANIFEST", "-o", "RUN", "--encoder", self.run_dir)
         return KinesicError(
@@ -118,12 +127,17 @@ class Predictor:
         *,
         features: str | Path | None = None,
         unlabelled: bool = False,
+        spot: bool = False,
         rate: float | None = None,
         overwrite: bool = False,
     ) -> Prediction:
         """Label recordings. The arguments are those of `kinesic.predict`."""
         if rate is not None and not 0 < rate < math.inf:
             raise KinesicError(f"--rate must be a number above 0, not {rate}.")
+        if spot:
+            return self._spotter.predict(
+                inputs, output, features=features, unlabelled=unlabelled, rate=rate, overwrite=overwrite
+            )
         given = [inputs] if isinstance(inputs, str | Path) else list(inputs)
         stores = None if features is None else Path(features)
         manifest = read_inputs(
@@ -282,6 +296,7 @@ def predict(
     *,
     features: str | Path | None = None,
     unlabelled: bool = False,
+    spot: bool = False,
     device: str | None = None,
     rate: float | None = None,
     overwrite: bool = False,
@@ -297,9 +312,10 @@ def predict(
             added first, where its source is at hand.
         unlabelled: Label only the rows with no labels, and the `?` time of the others. Rank what is most
             worth labelling next, and write that to `<output's stem>.next.csv`.
+        spot: Find the classes of a run on clips in long recordings, as segments.
         rate: Samples per second of bare arrays and folders of frames.
         overwrite: Replace files that this command did not write, or that have been changed since.
     """
     return Predictor(run, device=device).predict(
-        inputs, output, features=features, unlabelled=unlabelled, rate=rate, overwrite=overwrite
+        inputs, output, features=features, unlabelled=unlabelled, spot=spot, rate=rate, overwrite=overwrite
     )

@@ -1,4 +1,4 @@
-"""Turns frames into labelled steps as they arrive, exactly as a causal model labels a whole recording."""
+"""Turns frames into labelled steps as they arrive, exactly as `predict` labels a whole recording."""
 
 import functools
 import itertools
@@ -19,7 +19,8 @@ from kinesic.extract.jobs import Chunk
 from kinesic.extract.sampling import Sampler
 from kinesic.extract.views import prepare_views
 from kinesic.train.heads.alignment import HELD_SECONDS
-from kinesic.train.heads.model import Model
+from kinesic.train.heads.model import Model, Sources
+from kinesic.train.heads.spotting import Spotter
 from kinesic.train.seeding import seeded
 
 # Rows this much older than a step are forgotten, but for the latest, which a step with none would hold.
@@ -56,11 +57,12 @@ class StreamingPredictor:
         self._chunks: dict[str, list[Chunk]] = {name: [] for name in recipes}
         self._memory: dict[nn.Module, object] = {}
         self._repeating, self._aspect = False, 0.0
+        self._spotter = Spotter(model) if model.config.clips else None
         # A first call is slow, and should not be made while frames wait.
         for name, spec in specs.items():
             runtimes[name].encode(np.zeros((1, spec.size, spec.size, 3), np.uint8))
         with seeded(0, threads=1):
-            model.apply_to([model.alignment.window("", {}, np.arange(2.0))], model, {})
+            model.apply_to([model.alignment.window("", {}, np.arange(2.0))], model)
 
     def see(self, index: int, seconds: float, load: Callable[[], np.ndarray]) -> Iterator[Step]:
         """Yield the steps that end by this frame, and then encode it for the next."""
@@ -81,19 +83,35 @@ class StreamingPredictor:
         stop = max(1, math.ceil((end - 2 * SLACK_SECONDS) * rate))
         if stop > self._steps:
             yield from self._label(np.r_[np.arange(self._steps, stop) / rate, end])
+        if self._spotter:
+            yield from _whole(self._spotter.settle())
 
     def _label(self, edges: np.ndarray) -> Iterator[Step]:
         model, endless = self._model, Extent(0.0, math.inf, 0.0, self._aspect)
         sources = {name: MemoryStore.of(chunks, endless) for name, chunks in self._chunks.items()}
         # One step is too little to share out, and idle threads would spin on the encoder's cores.
         with seeded(0, threads=1):
-            ((scores, repeats, present),) = model.apply_to(
-                [model.alignment.window("", sources, edges)], model, self._memory
-            )
-        self._steps += len(scores)
+            steps = list(self._spotted(sources, edges) if self._spotter else self._decoded(sources, edges))
+        self._steps += len(edges) - 1
+        kept_seconds = KEPT_SECONDS + (
+            (self._spotter.reach + 2) / model.alignment.rate if self._spotter else 0
+        )
         for chunks in self._chunks.values():
-            while len(chunks) > 1 and chunks[1].times[0] < edges[-1] - KEPT_SECONDS:
+            while len(chunks) > 1 and chunks[1].times[0] < edges[-1] - kept_seconds:
                 del chunks[0]
+        yield from steps
+
+    def _spotted(self, sources: Sources, edges: np.ndarray) -> Iterator[Step]:
+        assert self._spotter
+        first = max(0, self._steps - self._spotter.reach - 2)
+        earlier = np.arange(first, self._steps) / self._model.alignment.rate
+        return _whole(self._spotter.feed("", sources, np.r_[earlier, edges], first, len(edges) - 1))
+
+    def _decoded(self, sources: Sources, edges: np.ndarray) -> Iterator[Step]:
+        model = self._model
+        ((scores, repeats, present),) = model.apply_to(
+            [model.alignment.window("", sources, edges)], model, self._memory
+        )
         confidences, numbers = scores.softmax(dim=1).max(dim=1)
         for at, (start, end) in enumerate(itertools.pairwise(edges.tolist())):
             label, confidence = model.config.classes[numbers[at]], float(confidences[at])
@@ -102,3 +120,10 @@ class StreamingPredictor:
             was_repeating, self._repeating = self._repeating, bool(repeats[at] > 0)
             again = self._repeating and not was_repeating and label != BACKGROUND
             yield Step(Segment(start, end, label, confidence), again)
+
+
+def _whole(gestures: list[Segment]) -> Iterator[Step]:
+    """Yield each gesture as one step, and then the background that ends it."""
+    for each in gestures:
+        yield Step(each, again=True)
+        yield Step(Segment(each.end, each.end, BACKGROUND), again=False)

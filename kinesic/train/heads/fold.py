@@ -28,7 +28,8 @@ from kinesic.train.seeding import seeded
 
 log = logging.getLogger(__name__)
 
-TEMPERATURE_RECORDINGS = 1000
+# Statistics are taken from about this many.
+SAMPLED_RECORDINGS = 1000
 # Four typical gestures.
 BASELINE_RADIUS = 4 * STEPS_PER_GESTURE
 
@@ -95,6 +96,18 @@ class Fold:
             targets = (Targets.of(*pair, config) for pair in zip(train, edges, strict=True))
             prior = fit_prior(((each.labels, each.segments) for each in targets), len(config.classes))
             first.prior = model.prior = prior
+        if model.open_set:
+            clips = (
+                (each.id, each.sources(self.stores))
+                for each in train[:: 1 + len(train) // SAMPLED_RECORDINGS]
+            )
+            windows = (
+                config.alignment.window(*each, config.alignment.edges(*each)[: config.window + 1])
+                for each in clips
+            )
+            recipes = [self.stores[name].recipe for name in config.alignment.widths]
+            model.open_set.fit(((*model.standardised(each), each.present) for each in windows), recipes)
+            first.open_set = model.open_set
         return first, model
 
     def _sides(self) -> list[list[Example]]:
@@ -124,6 +137,7 @@ class Fold:
             decoding="durations" if decodes and not head.causal else "argmax",
             finds_repeats=decodes,
             baseline_radius=BASELINE_RADIUS if moving_baseline else 0,
+            open_set=clips and head.standardise and self.settings.open_set,
             balanced=self.settings.balance,
         )
 
@@ -134,7 +148,7 @@ class Fold:
 
     def _temperature(self, model: Model, val: list[Example]) -> Tensor:
         cases = []
-        for example, scored in self._scored(model, val[:: max(1, len(val) // TEMPERATURE_RECORDINGS)]):
+        for example, scored in self._scored(model, val[:: max(1, len(val) // SAMPLED_RECORDINGS)]):
             scores, labels = scored.scores, Targets.of(example, scored.edges, self._config).labels
             if self._config.clips:
                 scores, labels = scores.mean(dim=0, keepdim=True), labels[:1]

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +21,7 @@ from kinesic.models.heads.skeleton import Skeleton
 from kinesic.schema import build, file_format
 from kinesic.train.checkpoints import read_tensors, write_tensors
 from kinesic.train.heads.alignment import Alignment, FeatureSource
+from kinesic.train.heads.open_set import MIN_MOVING, NOVEL_PROBABILITY, OpenSet
 from kinesic.train.heads.viterbi import SegmentPrior, repeat_starts, segments_of, unbounded_viterbi, viterbi
 from kinesic.train.heads.windows import MAX_BATCH_STEPS, Window, batch_of, tiles
 from kinesic.train.seeding import seeded
@@ -35,7 +36,7 @@ Forward = Callable[[list[Tensor], SequenceContext], tuple[Tensor, ...]]
 
 @file_format(
     "task classes layout head members window decoding",
-    added="finds_repeats balanced baseline_radius",
+    added="finds_repeats balanced baseline_radius open_set",
     alignment="layout",
 )
 @dataclass(frozen=True)
@@ -46,6 +47,7 @@ class ModelConfig:
         finds_repeats: The head has one output after its classes: the log-odds that a gesture starts again.
         balanced: It was trained with class weights.
         baseline_radius: How many steps the scalers' moving average reaches each way. 0 if they have none.
+        open_set: It knows the limits of its training clips.
     """
 
     task: Task
@@ -58,6 +60,7 @@ class ModelConfig:
     finds_repeats: bool = False
     balanced: bool = False
     baseline_radius: int = 0
+    open_set: bool = False
 
     @property
     def clips(self) -> bool:
@@ -77,12 +80,14 @@ class StepScores:
         scores: (steps, classes), calibrated.
         repeats: (steps,): the log-odds that a gesture starts again.
         covered: (steps,): whether any modality has data there.
+        novel: It is a clip that is still, or of another scene than those of training.
     """
 
     edges: np.ndarray
     scores: Tensor
     repeats: np.ndarray
     covered: np.ndarray
+    novel: bool = False
 
     @classmethod
     def of(cls, edges: np.ndarray, scores: Tensor, repeats: Tensor, present: Tensor) -> "StepScores":
@@ -117,6 +122,7 @@ class Model(nn.Module):
         )
         factory, outputs = head_factory(head.name), classes + config.finds_repeats
         self.members: Any = nn.ModuleList(factory(widths, outputs, head) for _ in range(config.members))
+        self.open_set = OpenSet(len(widths)) if config.open_set else None
         self.register_buffer("temperature", torch.tensor(1.0))
         self.register_buffer(
             "orders", torch.zeros((classes, classes) if config.decoding == "durations" else 0)
@@ -150,6 +156,26 @@ class Model(nn.Module):
         """Return what a modality's `Skeleton` makes of (T, B, width), or that itself if it has none."""
         return skeleton(x, present, context) if (skeleton := self.skeleton(modality)) else x
 
+    def standardised(self, window: Window) -> tuple[list[Tensor], list[Tensor]]:
+        """Return (steps, width) for each modality: standardised with its baseline left in, and as stored."""
+        inputs, context = batch_of([window], self.alignment.inputs, "cpu")
+        scalers: Any = self.scalers
+        derived = (self.derived(at, x, context.present[at], context)[:, 0] for at, x in enumerate(inputs))
+        return [(x - each.mean) * each.scale for x, each in zip(derived, scalers, strict=True)], [
+            x[:, 0] for x in inputs
+        ]
+
+    def _is_novel(self, window: Window) -> bool:
+        if not self.open_set:
+            return False
+        standardised, stored = self.standardised(window)
+        share = self.open_set.moving(standardised, stored, window.present).float().mean(dim=0).min()
+        return bool(share < MIN_MOVING / 2) or self.open_set.is_novel(standardised, window.present)
+
+    def plain_probability(self, scores: Tensor) -> float:
+        """Return the probability of the likeliest of (classes,) scores, before temperature scaling."""
+        return float((scores * self.temperature).softmax(dim=0).max())
+
     def embed(self, id: str, sources: Sources) -> Features:
         """Return a recording's embedding at the start of each step."""
         edges = self.alignment.edges(id, sources)
@@ -161,8 +187,8 @@ class Model(nn.Module):
 
         def flush() -> Iterator[StepScores]:
             outputs = self.apply_to([window for _, window in waiting], self) if waiting else []
-            for (edges, _), own in zip(waiting, outputs, strict=True):
-                yield StepScores.of(edges, *own)
+            for (edges, window), own in zip(waiting, outputs, strict=True):
+                yield replace(StepScores.of(edges, *own), novel=self._is_novel(window))
             waiting.clear()
 
         for id, sources in recordings:
@@ -227,8 +253,13 @@ class Model(nn.Module):
         """Decode scores into segments that fill `extent`. Time with no data is background, at 0%."""
         classes = self.config.classes
         if self.config.clips:
-            probabilities = scored.scores.mean(dim=0).softmax(dim=0).tolist()
-            return RecordingLabels.of_clip(extent, zip(classes, probabilities, strict=True), MAX_RANKED)
+            mean = scored.scores.mean(dim=0)
+            labels = RecordingLabels.of_clip(
+                extent, zip(classes, mean.softmax(dim=0).tolist(), strict=True), MAX_RANKED
+            )
+            if scored.novel and self.plain_probability(mean) < NOVEL_PROBABILITY:
+                return labels._replace(segments=(Segment(extent.start, extent.end, BACKGROUND, 0.0),))
+            return labels
         bounds = np.r_[extent.start, scored.edges[1:-1].clip(extent.start, extent.end), extent.end]
         segments: list[Segment] = []
         for first, stop in zip(*runs_of(scored.covered), strict=True):
