@@ -115,8 +115,8 @@ class SpotBackend(HeadBackend):
             )
         if not self.models[0].open_set:
             raise KinesicError(
-                f"{run_dir} does not know the limits of its clips, so it cannot tell a gesture from a pause. Train "
-                "it again with --overwrite, and with `train.open_set` and `head.standardise` on."
+                f"{run_dir} does not know the limits of its clips, so it cannot tell them from pauses. "
+                "Train it again with --overwrite, and with `train.open_set` and `head.standardise` on."
             )
 
     def label_features(self, id: str, sources: "Sources", folds: Sequence[int]) -> RecordingLabels:
