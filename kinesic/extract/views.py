@@ -217,9 +217,8 @@ class Landmarks(View):
         if not (found := points[:, 2] > 0).any():
             return np.full(points.size, np.nan, np.float32)
         self._found = True
-        points[found, :2] = (points[found, :2] + crop_edges(picture, self.recipe.crop)[:2]) / picture.shape[
-            1::-1
-        ]
+        corner = crop_edges(picture, self.recipe.crop)[:2]
+        points[found, :2] = (points[found, :2] + corner) / picture.shape[1::-1]
         return points.ravel()
 
     def shown(self, picture: np.ndarray) -> np.ndarray:

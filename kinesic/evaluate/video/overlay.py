@@ -2,7 +2,7 @@
 
 import functools
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import cv2
@@ -10,6 +10,7 @@ import numpy as np
 from PIL import Image, ImageColor, ImageDraw, ImageFont
 
 from kinesic.data.files import atomic_write
+from kinesic.data.skeleton import with_skeleton
 from kinesic.data.timeline import Timeline
 from kinesic.data.types import BACKGROUND, Segment, Stream, segment_at
 from kinesic.data.video.pictures import in_colour
@@ -22,6 +23,9 @@ log = logging.getLogger(__name__)
 CODECS = {".mp4": "mp4v", ".mov": "mp4v", ".mkv": "mp4v", ".avi": "MJPG", ".webm": "VP80"}
 MIN_SIDE = 480
 INK, PAPER = (255, 255, 255), (32, 32, 32)
+
+# Is shown every frame in order, with its time, and gives the row of landmarks to draw on it.
+LandmarksAt = Callable[[float, np.ndarray], np.ndarray]
 
 
 class Overlay:
@@ -48,12 +52,19 @@ class Overlay:
         return colours[segment_at(segments, times)]
 
     def draw(
-        self, picture: np.ndarray, now: Segment | None, timeline: np.ndarray, place: float
+        self,
+        picture: np.ndarray,
+        now: Segment | None,
+        timeline: np.ndarray,
+        place: float,
+        landmarks: np.ndarray | None = None,
     ) -> np.ndarray:
         """Return a BGR frame, with the timeline's cursor at `place`, from 0 to 1."""
         (width, height), top, line = self.size, self._height, self._line
         frame = np.full((height, width, 3), PAPER, np.uint8)
         frame[:top] = cv2.resize(in_colour(picture), (width, top))
+        if landmarks is not None:
+            frame[:top, :, ::-1] = with_skeleton(frame[:top, :, ::-1], landmarks)
         if now and now.label != BACKGROUND:
             frame[top : top + line] = self._caption(now.label, round(100 * (now.confidence or 0)))
         frame[top + line + line // 5 : height - line // 5] = timeline
@@ -99,7 +110,13 @@ def _font(text: str, points: int) -> ImageFont.FreeTypeFont:
     return ImageFont.truetype(best, points)
 
 
-def write_video(path: Path, stream: Stream, segments: Sequence[Segment], classes: Sequence[str]) -> None:
+def write_video(
+    path: Path,
+    stream: Stream,
+    segments: Sequence[Segment],
+    classes: Sequence[str],
+    landmarks_at: LandmarksAt | None = None,
+) -> None:
     """Write a stream with its labels, without sound. A variable frame rate becomes its mean."""
     extent, written = Timeline.of_source(stream).extent, 0
     codec = cv2.VideoWriter.fourcc(*CODECS[path.suffix.lower()])
@@ -124,7 +141,8 @@ def write_video(path: Path, stream: Stream, segments: Sequence[Segment], classes
                 middle = seconds + 0.5 / extent.rate
                 now = segments[max(0, int(starts.searchsorted(middle, "right")) - 1)]
                 place = (seconds - extent.start) / extent.duration
-                frame = overlay.draw(picture, now if middle < now.end else None, timeline, place)
+                landmarks = landmarks_at(seconds, picture) if landmarks_at else None
+                frame = overlay.draw(picture, now if middle < now.end else None, timeline, place, landmarks)
             hold_until(extent.end)
         finally:
             writer.release()

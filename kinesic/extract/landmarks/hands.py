@@ -76,7 +76,7 @@ class LoneHands:
         self._search = Backoff(fps, 0.25)
 
     def __call__(self, frame: np.ndarray) -> Hands:
-        followed = [hand.region for hand in self._hands if hand]
+        followed = sorted((hand.region for hand in self._hands if hand), key=lambda each: -abs(each.up))
         found = _with_hands_in(frame, followed, [], new=False)
         if len(found) < len(followed):
             self._search.reset()
@@ -120,4 +120,7 @@ def _same_place(one: Region, other: Region) -> bool:
 
 
 def _same_hand(one: Landmarks, other: Landmarks) -> bool:
-    return abs(one.points - other.points).mean() < 0.15 * abs(other.region.up)
+    """Tell whether one lies on the other. The network can take a hand's fingers for a smaller hand."""
+    distances = abs(one.points[:, None] - other.points)
+    apart = min(distances.min(axis=0).mean(), distances.min(axis=1).mean())
+    return bool(apart < 0.08 * max(abs(one.region.up), abs(other.region.up)))

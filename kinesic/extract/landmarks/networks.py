@@ -107,9 +107,17 @@ def network(name: str) -> Network:
     return Network(name, OUTPUTS.get(name, (0, 1)))
 
 
+def load_networks() -> None:
+    """Compile every network now, so that no frame of a live stream waits for one."""
+    for name in network_files():
+        network(name)
+
+
 def detect_faces(frame: np.ndarray, regions: list[Region]) -> list[Detection]:
     """Find people by their faces. The first keypoint is the body's centre, and the second is above it."""
-    return _detect("pose_detection", frame, regions, anchors={8: 2, 16: 2, 32: 6}, low=-1.0)
+    faces = _detect("pose_detection", frame, regions, anchors={8: 2, 16: 2, 32: 6}, low=-1.0)
+    # This detector's boxes are all of one size, so a head's size is taken from its body's.
+    return [each._replace(side=abs(each.points[1] - each.points[0]) / 3) for each in faces]
 
 
 def face_score(frame: np.ndarray, face: Detection) -> float:

@@ -24,6 +24,7 @@ from kinesic.extract.settings import ExtractSettings
 from kinesic.machine import devices
 from kinesic.pipeline.inference.heads import HeadBackend
 from kinesic.pipeline.inference.inputs import columns_of, input_files, read_inputs
+from kinesic.pipeline.inference.skeleton import landmarks_for
 from kinesic.progress import progress
 from kinesic.schema import build
 
@@ -127,9 +128,11 @@ class Predictor:
                 files = write_labels(path, result.segments, {id: video.path for id, video in videos.items()})
             return dataclasses.replace(result, files=tuple(files))
         files = [path if len(manifest.recordings) == 1 else named_for(path, id) for id in result.segments]
+        recordings = {each.id: each for each in manifest.recordings}
         for file, (id, segments) in zip(progress(files, "drawing"), result.segments.items(), strict=True):
+            landmarks_at = landmarks_for(recordings[id], videos[id], self.run.recipes.values())
             with outputs.writing():
-                write_video(file, videos[id], segments, self.run.classes)
+                write_video(file, videos[id], segments, self.run.classes, landmarks_at)
         return dataclasses.replace(result, files=tuple(files))
 
     def folds_for(self, id: str, streams: Sequence[Stream]) -> list[int]:

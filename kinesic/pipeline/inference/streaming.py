@@ -16,6 +16,8 @@ from kinesic.extract.engine import Engine, StreamEncoder
 from kinesic.extract.follow.follower import followers_of
 from kinesic.extract.in_memory import MemoryStore
 from kinesic.extract.jobs import Chunk
+from kinesic.extract.landmarks.networks import load_networks
+from kinesic.extract.landmarks.weights import uses_networks
 from kinesic.extract.sampling import Sampler
 from kinesic.extract.views import prepare_views
 from kinesic.train.heads.alignment import HELD_SECONDS
@@ -57,6 +59,8 @@ class StreamingPredictor:
         self._memory: dict[nn.Module, object] = {}
         self._repeating, self._aspect = False, 0.0
         # A first call is slow, and should not be made while frames wait.
+        if any(map(uses_networks, recipes.values())):
+            load_networks()
         for name, spec in specs.items():
             runtimes[name].encode(np.zeros((1, spec.size, spec.size, 3), np.uint8))
         with seeded(0, threads=1):

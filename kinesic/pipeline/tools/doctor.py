@@ -16,6 +16,7 @@ import kinesic
 from kinesic.data.types import Stream
 from kinesic.data.video.reader import open_video
 from kinesic.errors import KinesicError
+from kinesic.extract.landmarks.weights import lacking_networks, network_files
 from kinesic.extract.weights import local_weights, weights_folder
 from kinesic.machine import cache_folder, cores, has_bf16, has_nvidia_driver, usable_gpus
 from kinesic.models.encoders.sources import SHORT_NAMES
@@ -23,7 +24,7 @@ from kinesic.pipeline.tools.fetch import encoders_of
 
 # Each extra, by the module that it brings and what that is for.
 EXTRAS = {
-    "cpu": ("openvino", "faster extraction on a CPU, and int8"),
+    "cpu": ("openvino", "landmarks, faster extraction on a CPU, and int8"),
     "dask": ("distributed", "--scheduler"),
     "onnx": ("onnx", "export"),
     "mars": ("scipy", "importing MARS"),
@@ -57,7 +58,7 @@ class DoctorReport:
         precisions: The values of `--precision` that run in hardware, by device.
         codecs: Whether a frame of each could be decoded.
         extras: Whether each is installed.
-        weights: The file of each usual encoder whose weights are here.
+        weights: The file of each usual encoder and landmark network that is here.
         fixes: What to do about anything that will stop or slow the main job.
     """
 
@@ -99,6 +100,8 @@ def doctor() -> DoctorReport:
     codecs["MJPEG"] = _decodes(cv2.imencode(".jpg", np.zeros((64, 64), np.uint8))[1].tobytes())
     names = sorted({*SHORT_NAMES.values(), *(file.stem for file in weights_folder().glob("*.safetensors"))})
     weights = {name: file for name in names if (file := local_weights(name))}
+    lacking = lacking_networks()
+    weights |= {name: file for name, file in network_files().items() if name not in lacking}
     versions = {
         "kinesic": kinesic.__version__,
         "Python": platform.python_version(),
@@ -107,13 +110,18 @@ def doctor() -> DoctorReport:
     versions |= {name: importlib.metadata.version(name) for name in ("torch", "timm", "av", "h5py")}
 
     fixes = [gpu_fault] if gpu_fault else []
-    if not gpus and not extras["cpu"]:
-        install = "In kinesic's folder, run: pip install '.[cpu]'"
-        fixes.append(f"Extraction on a CPU is faster with OpenVINO. {install}")
+    if not extras["cpu"]:
+        faster = "" if gpus else ", and extraction on a CPU is faster with it"
+        fixes.append(f"Landmarks need OpenVINO{faster}. In kinesic's folder, run: pip install '.[cpu]'")
     if not all(codecs.values()):
         fixes.append("PyAV lacks a codec. Run: pip install --force-reinstall --only-binary av av")
     if not all(map(local_weights, encoders_of(None))):
         fixes.append("The default weights are not here. Where there is a network, run: kinesic fetch")
+    if lacking:
+        fixes.append(
+            "The landmark networks are absent or damaged. Where there is a network, run: "
+            "kinesic fetch landmarks"
+        )
     cache = cache_folder().absolute()
     if not os.access(next(folder for folder in (cache, *cache.parents) if folder.exists()), os.W_OK):
         fixes.append(f"{cache_folder()} cannot be written. Set KINESIC_CACHE to a folder that can.")

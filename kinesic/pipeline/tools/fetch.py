@@ -8,20 +8,22 @@ from pathlib import Path
 
 from kinesic.data.files import atomic_write
 from kinesic.data.outputs import Outputs
+from kinesic.data.recipe import Recipe
 from kinesic.errors import KinesicError
+from kinesic.extract.landmarks.weights import fetch_networks, uses_networks
 from kinesic.extract.weights import fetched_name, full_name, locate
 from kinesic.pipeline.config import PRESETS, resolve
 
 
 @dataclass(frozen=True)
 class Fetched:
-    """The weights file of each encoder, and the folder that they were copied to, if any."""
+    """The file of each encoder and landmark network, and the folder that they were copied to, if any."""
 
     files: dict[str, Path]
     folder: Path | None
 
     def __str__(self) -> str:
-        lines = [f"{name}: {file}" for name, file in self.files.items()] or ["No encoder is needed."]
+        lines = [f"{name}: {file}" for name, file in self.files.items()] or ["No weights are needed."]
         if self.folder and self.files:
             lines.append(f"Where there is no network: export KINESIC_WEIGHTS={shlex.quote(str(self.folder))}")
         return "\n".join(lines)
@@ -33,21 +35,26 @@ def fetch(
     *,
     overwrite: bool = False,
 ) -> Fetched:
-    """Download encoders' weights into the Hugging Face cache, for a node with no network.
+    """Download encoders and the landmark networks into their caches, for a node with no network.
 
     Args:
         names: timm names, short names, presets or YAML files. By default, what a run with no options needs.
         output: Also copy the weights into this folder, for `KINESIC_WEIGHTS` or `--encoder FILE`.
         overwrite: Replace files that this command did not write, or that have been changed since.
     """
-    asked = [str(names)] if isinstance(names, str | Path) else [str(name) for name in names]
-    encoders = [encoder for name in asked for encoder in encoders_of(name)] if asked else encoders_of(None)
-    folder, files = Path(output).absolute() if output else None, {}
-    for name in dict.fromkeys(encoders):
+    given = [str(names)] if isinstance(names, str | Path) else [str(name) for name in names]
+    asked: Sequence[str | None] = given or [None]
+    folder, sources = Path(output).absolute() if output else None, {}
+    for name in dict.fromkeys(encoder for each in asked for encoder in encoders_of(each)):
         file = locate(name).file
         if file is None or Path(name).is_absolute():
             raise KinesicError(f"{name} is your own encoder, so there is nothing to fetch. Copy it as it is.")
-        files[name] = folder / fetched_name(name) if folder else file
+        sources[name] = file, fetched_name(name)
+    if any(uses_networks(recipe) for name in asked for recipe in _recipes_of(name)):
+        sources |= {name: (file, file.name) for name, file in fetch_networks().items()}
+    files = {}
+    for name, (file, file_name) in sources.items():
+        files[name] = folder / file_name if folder else file
         if files[name] != file:
             with Outputs("fetch", folder, overwrite=overwrite).writing(), atomic_write(files[name]) as temp:
                 shutil.copyfile(file, temp)
@@ -56,7 +63,10 @@ def fetch(
 
 def encoders_of(name: str | None) -> list[str]:
     """Return the encoders that a name stands for: itself, a configuration's, or the default ones."""
+    return [full_name(recipe.encoder) for recipe in _recipes_of(name) if recipe.encoder]
+
+
+def _recipes_of(name: str | None) -> list[Recipe]:
     if name and name not in PRESETS and not name.endswith((".yaml", ".yml")):
-        return [full_name(name)]
-    recipes = resolve({"config": name}).modalities.values()
-    return [full_name(recipe.encoder) for recipe in recipes if recipe.encoder]
+        return [Recipe(encoder=name)]
+    return list(resolve({"config": name}).modalities.values())
