@@ -22,9 +22,8 @@ def folder(shared_data, tmp_path_factory):
     pairs = zip(*(frames_of(clip(shared_data, number))[:14] for number in (88, 108)), strict=True)
     frames = [np.hstack(pair)[..., ::-1].copy() for pair in pairs]
     write_video(folder / "pair.mp4", [*frames, *[0 * frames[0]] * 2], rate=10)
-    (folder / "wave.csv").write_text("start,end,label\n0.7,1.4,wave\n")
-    rows = [("second", "pair.mp4", "2", "", "wave.csv"), ("cropped", "pair.mp4", "", "0.5 0 1 1", "wave.csv")]
-    write_rows(folder / "all.csv", "id,video,person,crop,annotations", rows)
+    rows = [("second", "pair.mp4", "2", ""), ("cropped", "pair.mp4", "", "0.5 0 1 1")]
+    write_rows(folder / "all.csv", "id,video,person,crop", rows)
     kinesic.extract(folder / "all.csv", folder / "features", config=CONFIG)
     return folder
 
@@ -76,17 +75,19 @@ def test_preview_draws_the_skeleton(shared_data, tmp_path):
     assert orange_in(drawn) == pytest.approx([0.52, 0.26], abs=0.06)
 
 
-def test_predict_and_live_agree_and_the_labelled_video_has_the_skeleton(folder, shared_data, tmp_path):
+def test_predict_and_live_agree_and_the_labelled_video_has_the_skeleton(shared_data, tmp_path):
+    (tmp_path / "wave.csv").write_text("start,end,label\n0.5,2.0,wave\n")
     manifest = write_rows(
         tmp_path / "m.csv",
         "id,video,annotations,split",
         [
-            (number, clip(shared_data, number), folder / "wave.csv", split)
+            (number, clip(shared_data, number), "wave.csv", split)
             for number, split in ((108, "train"), (88, "test"))
         ],
     )
-    small = {"head.channels": 16, "train": {"members": 1, "epochs": 30, "learning_rate": 0.01}}
-    kinesic.run(manifest, tmp_path / "run", config=[*CONFIG, "causal", small])
+    small = {"head.channels": 16, "train": {"members": 1, "epochs": 40, "learning_rate": 0.003}}
+    kinesic.extract(manifest, tmp_path / "features", config=CONFIG)
+    kinesic.train(manifest, tmp_path / "features", tmp_path / "run", config=[*CONFIG, "causal", small])
     result = kinesic.predict(tmp_path / "run", clip(shared_data, 108), tmp_path / "drawn.avi")
     (segments,) = result.segments.values()
     waves = [(each.start, each.end) for each in segments if each.label == "wave"]
