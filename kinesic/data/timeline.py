@@ -7,10 +7,19 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from kinesic.data.gaps import unannotated
 from kinesic.data.keypoints.reader import is_openpose
 from kinesic.data.signals.reader import read_signal
 from kinesic.data.store import Store
-from kinesic.data.types import DEFAULT_RATE, ROUNDING_SECONDS, UNLABELLED, Extent, Recording, Segment, Stream
+from kinesic.data.types import (
+    DEFAULT_RATE,
+    ROUNDING_SECONDS,
+    UNLABELLED,
+    Extent,
+    Recording,
+    Segment,
+    Stream,
+)
 from kinesic.data.video.frames import PICTURE_SUFFIXES, VIDEO_SUFFIXES
 from kinesic.data.video.reader import open_video
 from kinesic.errors import KinesicError, file_line, raise_faults
@@ -85,7 +94,7 @@ class Timeline:
         stream = recording.first_stream
         rate = stream.rate or DEFAULT_RATE
         per_second = rate if recording.unit == "frames" else 1
-        end = stream.end or (recording.segments[-1].end / per_second if recording.segments else otherwise)
+        end = stream.end or max((s.end / per_second for s in recording.segments or ()), default=otherwise)
         if end * rate > MAX_FRAMES:
             raise KinesicError(f"{recording.id} would have over {MAX_FRAMES:,} frames. Check its times' unit")
         return cls(Extent(stream.start, max(end, stream.start + 1 / rate), rate))
@@ -112,7 +121,8 @@ class Timeline:
     def truth(self, recording: Recording) -> tuple[Segment, ...]:
         """Return a recording's labels in seconds, cut to the extent. Refuse any that run well past it.
 
-        A clip is one segment, and so is a recording with no labels, whose label is `?`.
+        A clip is one segment, and so is a recording with no labels, whose label is `?`. So is that of a
+        gap that is too long for rest.
         """
         extent, segments = self.extent, recording.segments
         if recording.label is not None or segments is None:
@@ -136,7 +146,15 @@ class Timeline:
         if overruns.max(initial=0) * extent.rate > 0.5:
             log.warning("%s. That is within %.3f s, so it is cut.", describe(overruns.argmax()), allowed)
         cut = zip(spans.clip(extent.start, extent.end).tolist(), segments, strict=True)
-        return tuple(Segment(start, end, each.label) for (start, end), each in cut if end - start > 1e-9)
+        truth = [Segment(a, b, each.label, tier=each.tier) for (a, b), each in cut if b - a > 1e-9]
+        for gap in unannotated(recording, extent, self.seconds):
+            truth.append(gap)
+            log.warning(
+                "%s: %.1f to %.1f s%s is far longer than the pauses between labels, so it counts as not "
+                "annotated. If it is rest, cover it with a segment labelled background in %s.",
+                *(recording.id, gap.start, gap.end, gap.tier and f" of {gap.tier!r}", recording.annotations),
+            )
+        return tuple(sorted(truth, key=lambda each: each.start))
 
     def _spans(self, recording: Recording) -> np.ndarray:
         """Return (segments, 2): the start and end of each annotation, in seconds."""

@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING
 
 from kinesic.data.manifest.lengths import typed_lengths
 from kinesic.data.recipe import Recipe
-from kinesic.data.runs.records import Run
+from kinesic.data.runs.records import FINAL, Run
 from kinesic.data.runs.run_dir import RunDir
 from kinesic.data.types import Recording, RecordingLabels
-from kinesic.errors import Failure
+from kinesic.errors import Failure, KinesicError
 from kinesic.extract.engine import Engine
-from kinesic.extract.in_memory import RecordingFeatures, gather
+from kinesic.extract.in_memory import gather
 from kinesic.extract.jobs import Job
 
 if TYPE_CHECKING:
@@ -36,10 +36,11 @@ class HeadBackend:
 
     @functools.cached_property
     def models(self) -> list["Model"]:
-        """Each fold's model. A head is small, so it stays on the CPU, and leaves a GPU to the encoder."""
+        """Each fold's model, and then any final one. They stay on the CPU, and leave a GPU to the encoder."""
         from kinesic.train.heads.model import load_model
 
-        return [load_model(self._run_dir.fold(number)) for number in range(len(self._run.splits))]
+        numbers = [*range(len(self._run.splits)), *([FINAL] if self._run.refit else [])]
+        return [load_model(self._run_dir.fold(number)) for number in numbers]
 
     def recipes(self, fold: int = 0) -> dict[str, Recipe]:
         """Return what a fold's model reads, with local encoders taken from the run's own copies."""
@@ -79,17 +80,48 @@ class HeadBackend:
                     for remark in features.remarks:
                         log.warning("%s", remark)
                     importer.join()
-                    failures = features.failures + self._wrong_rates(rows[id], features)
-                    yield id, failures or self.label_features(id, features.rows, folds[id])
+                    yield id, features.failures or self.label_row(rows[id], features.rows, folds[id])
 
-    def _wrong_rates(self, row: Recording, features: RecordingFeatures) -> list[Failure]:
+    def label_row(
+        self, row: Recording, sources: "Sources", folds: Sequence[int]
+    ) -> RecordingLabels | list[Failure]:
+        """Label a manifest's row from its features, whether those are stored or have just been made."""
+        return self._wrong_rates(row, sources) or self.label_features(row.id, sources, folds)
+
+    def _wrong_rates(self, row: Recording, sources: "Sources") -> list[Failure]:
         """Fail a stream whose length disagrees with the others', unless training had that very rate."""
-        extents = {
-            self._run.recipes[name].stream: rows.extent(row.id) for name, rows in features.rows.items()
-        }
+        extents = {self._run.recipes[name].stream: rows.extent(row.id) for name, rows in sources.items()}
         return [
             Failure(row.id, row.streams[each.column].path, str(each))
             for each in typed_lengths(row, extents)
             if not each.agrees and each.own.rate not in self._run.rates.get(each.column, ())
             if each.suspect or self._run.rates  # A run from 1.0 does not know its rates.
         ]
+
+
+class SpotBackend(HeadBackend):
+    """Finds a run's classes of clips in long recordings, with the first of each recording's folds."""
+
+    def __init__(self, run_dir: RunDir, run: Run, engine: Engine) -> None:
+        super().__init__(run_dir, run, engine)
+        if run.task != "classify":
+            raise KinesicError(
+                f"{run_dir} was trained on segments, and finds them as it is. Leave --spot out."
+            )
+        if any(recipe.sampling != "all" for recipe in run.recipes.values()):
+            raise KinesicError(
+                f"{run_dir} samples frames from a whole clip, so it cannot spot. "
+                "Train it with `sampling: all`."
+            )
+        if not self.models[0].open_set:
+            raise KinesicError(
+                f"{run_dir} does not know the limits of its clips, so it cannot tell a gesture from a pause. Train "
+                "it again with --overwrite, and with `train.open_set` and `head.standardise` on."
+            )
+
+    def label_features(self, id: str, sources: "Sources", folds: Sequence[int]) -> RecordingLabels:
+        from kinesic.train.heads.spotting import spot
+        from kinesic.train.seeding import seeded
+
+        with seeded(0, threads=1):  # The other cores are at work on the next recordings.
+            return spot(self.models[folds[0]], id, sources)

@@ -28,7 +28,8 @@ from kinesic.train.seeding import seeded
 
 log = logging.getLogger(__name__)
 
-TEMPERATURE_RECORDINGS = 1000
+# Statistics are taken from about this many.
+SAMPLED_RECORDINGS = 1000
 # Four typical gestures.
 BASELINE_RADIUS = 4 * STEPS_PER_GESTURE
 
@@ -55,9 +56,8 @@ class Fold:
     def jobs(self) -> list[MemberJob]:
         """Return the members that are still to be trained."""
         for name in self._config.alignment.unseen:
-            log.warning(
-                "No training recording of fold-%d has %s, so its model ignores that.", self.number, name
-            )
+            folder = self.run_dir.fold(self.number).name
+            log.warning("No training recording of %s has %s, so its model ignores that.", folder, name)
         (train, val, _), jobs = self._sides(), []
         for member, path in enumerate(self._member_paths()):
             sides = (train, val, []) if member and self._learns_val else (train, [], val)
@@ -68,31 +68,47 @@ class Fold:
 
     def finish(self, _device: str, threads: int) -> None:
         """Gather the members into a model, calibrate and test it, and write the fold's result."""
-        config, (train, val, test) = self._config, self._sides()
-        saved = [read_tensors(path) for path in self._member_paths()]
+        config, (_, val, test) = self._config, self._sides()
         with seeded(0, threads=threads):
-            first, model = Model(replace(config, members=1)).eval(), Model(config).eval()
-            for member, (tensors, _) in reversed(list(zip(model.members, saved, strict=True))):
-                first.load_state_dict(tensors)
-                member.load_state_dict(first.members[0].state_dict())
-            model.scalers.load_state_dict(first.scalers.state_dict())
-            model.skeletons.load_state_dict(first.skeletons.state_dict())
-            if config.decoding == "durations":
-                edges = (config.alignment.edges(each.id, each.sources(self.stores)) for each in train)
-                targets = (Targets.of(*pair, config) for pair in zip(train, edges, strict=True))
-                prior = fit_prior(((each.labels, each.segments) for each in targets), len(config.classes))
-                first.prior = model.prior = prior
+            first, model = self._gathered()
             # The validation recordings are scored by members that have never seen them.
             validated = first if self._learns_val else model
             first.temperature = model.temperature = self._temperature(validated, val)
             model.save(self.run_dir.fold(self.number))
             outcomes, validation = self._results(model, test), self._results(validated, val)
-        fitted = build(
-            FoldResult, saved[0][1] | {"seed": self.seed, "outcomes": (), "rate": config.alignment.rate}
-        )
+        note = read_tensors(self._member_paths()[0])[1]
+        fitted = build(FoldResult, note | {"seed": self.seed, "outcomes": (), "rate": config.alignment.rate})
         self.run_dir.write_result(self.number, replace(fitted, outcomes=outcomes, validation=validation))
         for path in self._member_paths():
             path.unlink()
+
+    def _gathered(self) -> tuple[Model, Model]:
+        """Return a model of the first member alone, and one of all members."""
+        config, train = self._config, self._sides()[0]
+        first, model = Model(replace(config, members=1)).eval(), Model(config).eval()
+        for member, path in reversed(list(zip(model.members, self._member_paths(), strict=True))):
+            first.load_state_dict(read_tensors(path)[0])
+            member.load_state_dict(first.members[0].state_dict())
+        model.scalers.load_state_dict(first.scalers.state_dict())
+        model.skeletons.load_state_dict(first.skeletons.state_dict())
+        if config.decoding == "durations":
+            edges = (config.alignment.edges(each.id, each.sources(self.stores)) for each in train)
+            targets = (Targets.of(*pair, config) for pair in zip(train, edges, strict=True))
+            prior = fit_prior(((each.labels, each.segments) for each in targets), len(config.classes))
+            first.prior = model.prior = prior
+        if model.open_set:
+            clips = (
+                (each.id, each.sources(self.stores))
+                for each in train[:: 1 + len(train) // SAMPLED_RECORDINGS]
+            )
+            windows = (
+                config.alignment.window(*each, config.alignment.edges(*each)[: config.window + 1])
+                for each in clips
+            )
+            recipes = [self.stores[name].recipe for name in config.alignment.widths]
+            model.open_set.fit(((*model.standardised(each), each.present) for each in windows), recipes)
+            first.open_set = model.open_set
+        return first, model
 
     def _sides(self) -> list[list[Example]]:
         return [[self.examples[id] for id in ids] for ids in self.run.splits[self.number]]
@@ -121,6 +137,7 @@ class Fold:
             decoding="durations" if decodes and not head.causal else "argmax",
             finds_repeats=decodes,
             baseline_radius=BASELINE_RADIUS if moving_baseline else 0,
+            open_set=clips and head.standardise and self.settings.open_set,
             balanced=self.settings.balance,
         )
 
@@ -131,7 +148,7 @@ class Fold:
 
     def _temperature(self, model: Model, val: list[Example]) -> Tensor:
         cases = []
-        for example, scored in self._scored(model, val[:: max(1, len(val) // TEMPERATURE_RECORDINGS)]):
+        for example, scored in self._scored(model, val[:: max(1, len(val) // SAMPLED_RECORDINGS)]):
             scores, labels = scored.scores, Targets.of(example, scored.edges, self._config).labels
             if self._config.clips:
                 scores, labels = scores.mean(dim=0, keepdim=True), labels[:1]

@@ -39,6 +39,7 @@ class TrainSettings:
         rotation: The standard deviation, in degrees, of the turn that a training window's keypoints get.
         mirror: The share of training windows that is mirrored. `auto` is 0.3 if a modality has points on the
             left and the right of a body, and else 0.
+        open_set: A clip of another scene gets no class, and the run can spot its classes in long recordings.
         validation: The share of training subjects that is held out, if the manifest marks none.
         shared_validation: One validation set serves all folds, and is neither tested nor learnt from. A
             sweep sets it, so that it ranks on no one whom it tests.
@@ -46,6 +47,8 @@ class TrainSettings:
             look like a copy of the label.
         select: Keep the epoch that is `best` on validation data, or the `last`.
         members: Networks whose answers are averaged.
+        refit: The share of the epochs for which a run without folds then trains on its held-out recordings
+            too, to give the model that labels new ones. A manifest's `test` rows are never learnt.
         decoding: `durations` finds the likeliest segments, given the lengths and orders seen in
             training. `argmax` takes each step's likeliest class.
         precision: `auto` is bf16 on a CPU that has it.
@@ -76,11 +79,13 @@ class TrainSettings:
     min_confidence: Share = 0.3
     rotation: Weight = 10.0
     mirror: Share | Literal["auto"] = "auto"
+    open_set: bool = True
     validation: Fraction = 0.15
     shared_validation: bool = False
     trusted_channels: tuple[str, ...] = ()
     select: Literal["best", "last"] = "last"
     members: Count = 2
+    refit: Share = 0.3
     decoding: Literal["durations", "argmax"] = "durations"
     precision: Literal["auto", "fp32", "bf16"] = "auto"
     cache_mb: Whole = 512
