@@ -29,6 +29,7 @@ from kinesic.machine import devices
 from kinesic.pipeline.inference.heads import HeadBackend, SpotBackend
 from kinesic.pipeline.inference.inputs import columns_of, input_files, read_inputs
 from kinesic.pipeline.inference.proposals import Ranking, where_unlabelled
+from kinesic.pipeline.inference.skeleton import landmarks_for
 from kinesic.pipeline.inference.stored import StoredFeatures, stored_features
 from kinesic.pipeline.inference.tiers import TierBackend
 from kinesic.progress import progress
@@ -167,9 +168,11 @@ class Predictor:
             drawn = {id: overlaid(segments) for id, segments in result.segments.items()}
             labels = (each.label for segments in drawn.values() for each in segments)
             classes = list(dict.fromkeys([*self.run.classes, *labels]))  # The final model may know more.
+            recordings = {each.id: each for each in manifest.recordings}
             for file, (id, segments) in zip(progress(files, "drawing"), drawn.items(), strict=True):
+                landmarks_at = landmarks_for(recordings[id], videos[id], self.run.recipes.values())
                 with outputs.writing():
-                    write_video(file, videos[id], segments, classes)
+                    write_video(file, videos[id], segments, classes, landmarks_at)
         for file in ranked:
             with outputs.writing():
                 result.ranking.write(file)
