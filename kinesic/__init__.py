@@ -30,7 +30,9 @@ _HOMES = {
     "predict": "pipeline.inference.predictor",
     "preview": "pipeline.tools.preview",
     "run": "pipeline.run",
+    "summary": "pipeline.summary.table",
     "sweep": "pipeline.sweep.runner",
+    "to_dataframe": "data.formats.dataframe",
     "train": "pipeline.train",
 }
 __all__ = ["KinesicError", *_HOMES]

@@ -1,3 +1,4 @@
+from kinesic.data.formats.dataframe import to_dataframe as to_dataframe
 from kinesic.data.store import open_store as open_store
 from kinesic.errors import KinesicError as KinesicError
 from kinesic.models.encoders.sources import add_encoder as add_encoder
@@ -10,6 +11,7 @@ from kinesic.pipeline.inference.live import live as live
 from kinesic.pipeline.inference.predictor import load as load
 from kinesic.pipeline.inference.predictor import predict as predict
 from kinesic.pipeline.run import run as run
+from kinesic.pipeline.summary.table import summary as summary
 from kinesic.pipeline.sweep.runner import sweep as sweep
 from kinesic.pipeline.tools.doctor import doctor as doctor
 from kinesic.pipeline.tools.fetch import fetch as fetch

@@ -64,12 +64,12 @@ def live(**arguments: Any) -> None:
 @click.option("-o", "--output", type=PATH, metavar="PATH", help="By default, a file in the run.")
 @click.option(
     "--format",
-    type=click.Choice(["onnx", "elan", "boris", "mstcn"]),
+    type=click.Choice(["onnx", "elan", "boris", "parquet", "mstcn"]),
     help="By default, what the suffix of -o says, or else onnx.",
 )
 @click.option("--fold", type=int, metavar="N", help="onnx: the fold whose model to write, from 0.")
-@click.option("--manifest", type=PATH, metavar="MANIFEST", help="mstcn: the labels and splits.")
+@click.option("--manifest", type=PATH, metavar="MANIFEST", help="parquet, mstcn: the labels and splits.")
 @shared("replace")
 def export(**arguments: Any) -> None:
-    """Write a run's head as ONNX, its test predictions for ELAN or BORIS, or features for MS-TCN."""
+    """Write a run's head as ONNX, its test predictions for ELAN or BORIS, or features as Parquet or for MS-TCN."""
     finish(kinesic.export(**arguments))

@@ -22,6 +22,7 @@ COMMANDS = [
     stages.evaluate,
     apply.predict,
     apply.live,
+    tools.summary,
     stages.finetune,
     stages.fuse,
     stages.sweep,

@@ -26,6 +26,18 @@ def inspect(as_json: bool, **arguments: Any) -> None:
         raise click.exceptions.Exit(1)
 
 
+@click.command()
+@click.argument("manifest", type=PATH)
+@click.option("--predictions", type=PATH, metavar="CSV", help="Fill in what nobody annotated from this table.")
+@click.option("--by", multiple=True, metavar="COLUMN,...", help="The manifest's columns to group by.")
+@click.option("--features", type=PATH, metavar="DIR", help="Stores, for the lengths of absent recordings.")
+@output("FILE", "The table to write: .csv.")
+@shared("replace")
+def summary(by: tuple[str, ...], **arguments: Any) -> None:
+    """Tabulate each class's count, duration and rate, by group and tier."""
+    finish(kinesic.summary(by=",".join(by), **arguments))
+
+
 @click.command("import")
 @click.argument("format")
 @click.argument("path", type=PATH)
@@ -39,7 +51,8 @@ def inspect(as_json: bool, **arguments: Any) -> None:
 def import_(format: str, path: Path, output: Path, classes: str | None, **options: Any) -> None:
     """Write a manifest for a data set or another tool's annotations.
 
-    FORMAT is activitynet, boris, congd, egogesture, elan, ipn, isogd, jester, jigsaws, lsa64, mars or mstcn.
+    FORMAT is activitynet, boris, congd, egogesture, elan, ipn, isogd, jester, jigsaws, lsa64, mars or mstcn;
+    or folders, for a folder of class folders.
     """
     names = [name.strip() for name in classes.split(",")] if classes else None
     imported = kinesic.import_(format, path, output, classes=names, **options)

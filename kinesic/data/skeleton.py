@@ -17,6 +17,17 @@ HAND_LINES = [[0, 5, 9, 13, 17, 0], [0, 1, 2, 3, 4], *([*range(base, base + 4)] 
 # Each part's first point, lines and RGB colour: the body, the left hand and the right hand.
 PARTS = (0, BODY_LINES, (255, 255, 255)), (33, HAND_LINES, (255, 160, 0)), (54, HAND_LINES, (0, 200, 255))
 MIN_CONFIDENCE = 0.5
+_LIMBS = "shoulder elbow wrist pinky index thumb hip knee ankle heel foot_index"
+_FINGERS = "index_finger", "middle_finger", "ring_finger", "pinky"
+_HAND = ["wrist", *(f"thumb_{joint}" for joint in ("cmc", "mcp", "ip", "tip"))]
+_HAND += [f"{finger}_{joint}" for finger in _FINGERS for joint in ("mcp", "pip", "dip", "tip")]
+POINT_NAMES = (
+    "nose",
+    *(f"{side}_eye{part}" for side in ("left", "right") for part in ("_inner", "", "_outer")),
+    *("left_ear", "right_ear", "mouth_left", "mouth_right"),
+    *(f"{side}_{part}" for part in _LIMBS.split() for side in ("left", "right")),
+    *(f"{side}_hand_{point}" for side in ("left", "right") for point in _HAND),
+)
 # Each point's counterpart on the other side.
 MIRRORED = [0, 4, 5, 6, 1, 2, 3, *(point + 2 * (point % 2) - 1 for point in range(7, 33))]
 MIRRORED += [*range(54, 75), *range(33, 54)]

@@ -116,10 +116,10 @@ class Store:
             self._holes[id] = holes if len(holes) else NO_HOLES
         return self._holes.get(id, NO_HOLES)
 
-    def blocks(self, id: str) -> Iterator[np.ndarray]:
-        """Yield a recording's rows a few megabytes at a time."""
+    def blocks(self, id: str, rows: int | None = None) -> Iterator[np.ndarray]:
+        """Yield a recording's rows, so many at a time, or else a few megabytes."""
         first, stop = self.rows(id)
-        step = max(1, BLOCK_BYTES // (self.width * self.dtype.itemsize))
+        step = rows or max(1, BLOCK_BYTES // (self.width * self.dtype.itemsize))
         for row in range(first, stop, step):
             yield self._features[row : min(row + step, stop)]
 

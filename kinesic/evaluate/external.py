@@ -27,7 +27,7 @@ def external_results(manifest: Manifest, path: Path, folder: Path) -> tuple[list
     raise_faults(f"{path} cannot be scored against {manifest.path}", faults)
     if manifest.task == "classify":
         notes.append("The table ranks one class for each clip, so top-5 equals accuracy.")
-    elif absent := [each.id for each in recordings if not _exists(each.first_stream)]:
+    elif absent := [each.id for each in recordings if not source_exists(each.first_stream)]:
         notes.append(
             f"The media of {listing(absent, limit=3)} are absent, so each is scored to its last annotation, "
             f"at its stream's rate column or else {DEFAULT_RATE:g} frames a second."
@@ -74,11 +74,9 @@ def _result(
         timeline = Timeline(Extent(stream.start, stream.end or end, stream.rate or DEFAULT_RATE))
     elif last == math.inf:
         raise KinesicError(f"{id} is scored by segments, so its rows need a start and an end")
-    elif _exists(stream):
+    elif source_exists(stream):
         timeline = Timeline.of_source(stream)
-        end = timeline.extent.end
-        if stream.end is None and last > 1.5 * end + 1:
-            raise KinesicError(f"{id} ends at {end:.2f} s, but is predicted up to {last:g}. Give seconds")
+        check_seconds(recording, timeline.extent, predicted)
     else:
         timeline = Timeline.of_annotations(recording, otherwise=last)
     pictures = (each.path for name, each in recording.streams.items() if manifest.streams[name] == "pictures")
@@ -87,5 +85,13 @@ def _result(
     return RecordingResult(id, recording.subject, extent, truth, tuple(predicted), media=media)
 
 
-def _exists(stream: Stream) -> bool:
+def check_seconds(recording: Recording, extent: Extent, predicted: Sequence[Segment]) -> None:
+    """Refuse predictions that run so far past the end that they must count something else."""
+    id, last = recording.id, max((each.end for each in predicted), default=0)
+    if recording.first_stream.end is None and math.inf > last > 1.5 * extent.end + 1:
+        raise KinesicError(f"{id} ends at {extent.end:.2f} s, but is predicted up to {last:g}. Give seconds")
+
+
+def source_exists(stream: Stream) -> bool:
+    """Tell whether a stream's file or folder is on this machine."""
     return stream.path != Path() and stream.path.exists()

@@ -100,7 +100,7 @@ def _check_stores(manifest: Manifest, recordings: list[Recording], stores: dict[
         held = [each for each in recordings if each.id in store]
         absent = [id for id in due if id not in store]
         stale = [each.id for each in held if due.get(each.id) not in (None, store.fingerprint(each.id))]
-        recut = [each.id for each in held if not due.get(each.id) and _cut_otherwise(each, store)]
+        recut = [each.id for each in held if not due.get(each.id) and cut_otherwise(each, store)]
         for ids, fault in (
             (absent, "lacks"),
             (stale, "is older than the source of"),
@@ -112,7 +112,7 @@ def _check_stores(manifest: Manifest, recordings: list[Recording], stores: dict[
     raise_faults(f"The features are not ready. Run `{fix}`, with the options that made them", faults)
 
 
-def _cut_otherwise(recording: Recording, store: Store) -> bool:
+def cut_otherwise(recording: Recording, store: Store) -> bool:
     """Tell, without the source, whether a row's range or rate is not the one that was extracted."""
     id, stream = recording.id, recording.streams.get(store.recipe.stream)
     if stream and store.content(id):

@@ -13,6 +13,7 @@ from kinesic.data.datasets import activitynet, mars
 from kinesic.data.datasets.overlaps import without_overlaps
 from kinesic.data.formats import boris, elan, mstcn
 from kinesic.data.formats.discovery import FileTree, header_of, read_lines, read_text, streams
+from kinesic.data.manifest.folders import read_folder
 from kinesic.data.names import SPLITS
 from kinesic.data.signals.reader import write_array
 from kinesic.data.types import UNLABELLED, Recording, Segment, SplitName, Stream
@@ -154,6 +155,13 @@ def read_lsa64(path: Path) -> list[Recording]:
     return [Recording(file.stem, streams(video=file), match[1], subject=match[2]) for file, match in videos]
 
 
+def read_folders(path: Path) -> list[Recording]:
+    """Read `[split/]class/clip`, with the ids that the folder itself gives, so that its stores still fit."""
+    if not path.is_dir():
+        raise KinesicError(f"{path} is not a folder. Give the one that holds a folder for each class.")
+    return list(read_folder(path, labels=True).recordings)
+
+
 def _from_frames(rows: Iterable[tuple[Any, Any, str]], rate: float) -> tuple[Segment, ...]:
     """Convert `(first, last, label)`, counted from 1 with the last frame included, to segments.
 
@@ -174,6 +182,7 @@ READERS: dict[str, Callable[..., list[Recording]]] = {
     "congd": read_congd,
     "egogesture": read_egogesture,
     "elan": elan.read,
+    "folders": read_folders,
     "ipn": read_ipn,
     "isogd": read_isogd,
     "jester": read_jester,

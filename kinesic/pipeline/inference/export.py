@@ -2,26 +2,27 @@
 
 import contextlib
 import json
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from kinesic.data.files import atomic_write, write_text
-from kinesic.data.formats import mstcn
+from kinesic.data.formats import dataframe, mstcn
 from kinesic.data.formats.writers import write_labels
 from kinesic.data.manifest.reader import read_manifest
 from kinesic.data.outputs import Outputs
 from kinesic.data.recipe import Recipe
 from kinesic.data.runs.run_dir import RunDir
 from kinesic.data.store import Store, open_stores
+from kinesic.data.types import Manifest
 from kinesic.errors import KinesicError, command, listing, require, unknown
-from kinesic.pipeline.inference.predictor import Predictor
 from kinesic.schema import FORMAT_VERSION, to_plain
 
 if TYPE_CHECKING:
     from kinesic.train.heads.model import ModelConfig
 
-SUFFIXES = {"onnx": ".onnx", "elan": ".eaf", "boris": ".boris"}
+SUFFIXES = {"onnx": ".onnx", "elan": ".eaf", "boris": ".boris", "parquet": ".parquet"}
 
 
 @dataclass(frozen=True)
@@ -49,14 +50,15 @@ def export(
     manifest: str | Path | None = None,
     overwrite: bool = False,
 ) -> Export:
-    """Write a run's head as ONNX, its test predictions for ELAN or BORIS, or features for MS-TCN.
+    """Write a run's head as ONNX, its test predictions for ELAN or BORIS, or features as Parquet or for MS-TCN.
 
     Args:
-        source: A run. For `mstcn`, a features folder, a store, or a run that holds its features.
+        source: A run. For features, a features folder, a store, or a run that holds its features.
         output: By default, `model.onnx`, `predictions.eaf` or `predictions.boris` in the run.
-        format: `onnx`, `elan`, `boris` or `mstcn`. By default, what the output's suffix says, or `onnx`.
+        format: `onnx`, `elan`, `boris`, `parquet` or `mstcn`. By default, what the output's suffix says,
+            or `onnx`.
         fold: The fold whose model to write, from 0. By default, the mean of all.
-        manifest: The labels and splits, for `mstcn`.
+        manifest: The labels, subjects and splits, for `parquet` and `mstcn`.
         overwrite: Replace files that this command did not write, or that have been changed since.
     """
     source, path = Path(source), Path(output) if output else None
@@ -64,13 +66,15 @@ def export(
     format = format or next((name for name, suffix in SUFFIXES.items() if suffix == ending), "onnx")
     if format not in (*SUFFIXES, "mstcn"):
         raise unknown("format", format, [*SUFFIXES, "mstcn"])
-    if (fold is not None and format != "onnx") or (manifest and format != "mstcn"):
-        raise KinesicError("--fold goes with --format onnx, and --manifest with --format mstcn.")
+    if (fold is not None and format != "onnx") or (manifest and format not in ("mstcn", "parquet")):
+        raise KinesicError("--fold goes with --format onnx, and --manifest with --format mstcn or parquet.")
     if format == "mstcn":
         return _features(source, path, manifest, Outputs("export", path, overwrite=overwrite))
     if path and (ending != SUFFIXES[format] or path.is_dir()):
         raise KinesicError(f"{path}: for {format}, -o must name a file that ends in {SUFFIXES[format]}.")
     outputs = Outputs("export", path, overwrite=overwrite, reserved=format == "onnx" and not path)
+    if format == "parquet":
+        return _parquet(source, path, manifest, outputs)
     if format == "onnx":
         return _onnx(source, path or source / "model.onnx", fold, outputs)
     return _predictions(source, path or source / f"predictions{SUFFIXES[format]}", outputs)
@@ -78,6 +82,8 @@ def export(
 
 def _onnx(folder: Path, path: Path, fold: int | None, outputs: Outputs) -> Export:
     require("onnx", extra="onnx", purpose="Export to ONNX")
+    from kinesic.pipeline.inference.predictor import Predictor
+
     heads = Predictor(folder, device="cpu").heads
     folds = range(len(heads.models))
     if fold is not None and fold not in folds:
@@ -129,15 +135,37 @@ def _predictions(folder: Path, path: Path, outputs: Outputs) -> Export:
         return Export(tuple(write_labels(path, {each.id: each.predicted for each in outcomes}, media)))
 
 
+def _parquet(source: Path, path: Path | None, manifest: str | Path | None, outputs: Outputs) -> Export:
+    """Write a file for each store, since modalities differ in their times."""
+    if not path:
+        raise KinesicError(f"Name the file to write, as in: {command('export', source, '-o', 'rows.parquet')}")
+    require("pyarrow", extra="tables", purpose="Export to Parquet")
+    described = read_manifest(manifest, sources=False) if manifest else None
+    with _stores(source, described) as stores:
+        files = {name: path if len(stores) == 1 else path.with_stem(f"{path.stem}.{name}") for name in stores}
+        outputs.check(files.values())
+        with outputs.writing():
+            for name, store in stores.items():
+                dataframe.write_parquet(files[name], store, described, list(stores.values()))
+    return Export(tuple(files.values()))
+
+
+@contextlib.contextmanager
+def _stores(source: Path, manifest: Manifest | None) -> Iterator[dict[str, Store]]:
+    """Open a store, or those of a features folder or of a run."""
+    if source.is_file() or source.suffix == ".h5":
+        with Store(source) as store:
+            yield {source.stem: store}
+        return
+    home = source / "features" if RunDir(source).exists else source
+    with open_stores(home, manifest or Manifest(Path("MANIFEST"), (), {}, None)) as stores:
+        yield stores
+
+
 def _features(source: Path, folder: Path | None, manifest: str | Path | None, outputs: Outputs) -> Export:
     if not (folder and manifest):
         way = command("export", source, "--format", "mstcn", "--manifest", "MANIFEST", "-o", "DIR")
         raise KinesicError(f"MS-TCN's layout needs labels and a folder: {way}")
-    home = source / "features" if RunDir(source).exists else source
     described = read_manifest(manifest, sources=False)
-    with contextlib.ExitStack() as stack, outputs.writing():
-        if source.is_file():
-            stores = {source.stem: stack.enter_context(Store(source))}
-        else:
-            stores = stack.enter_context(open_stores(home, described))
+    with _stores(source, described) as stores, outputs.writing():
         return Export((mstcn.write(folder, [stores[name] for name in sorted(stores)], described),))

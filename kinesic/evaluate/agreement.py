@@ -1,0 +1,149 @@
+"""Says whether counts and lengths can be trusted: gestures on both sides, boundary error and Cohen's kappa."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from kinesic.data.runs.records import RecordingResult
+from kinesic.data.types import UNLABELLED, Segment, Task
+from kinesic.evaluate.text_table import text_table
+
+MIN_IOU = 0.1
+# A count or a mean length is remarked on if it is off by this share, and this many gestures bear it out.
+LARGE_GAP, FEW = 0.2, 3
+MAX_REMARKS, PRINTED_CLASSES = 5, 12
+COLUMNS = {
+    "true_count": "true count",
+    "predicted_count": "predicted count",
+    "true_mean_seconds": "true mean (s)",
+    "predicted_mean_seconds": "predicted mean (s)",
+    "boundary_error_seconds": "boundary error (s)",
+}
+
+
+def cohens_kappa(confusion: Mapping[tuple[int, int], int]) -> float | None:
+    """Return agreement beyond chance, or None if both sides have only the same one class."""
+    first, second, total, agreed = Counter[int](), Counter[int](), 0, 0
+    for (row, column), count in confusion.items():
+        first[row] += count
+        second[column] += count
+        total, agreed = total + count, agreed + count * (row == column)
+    chance = sum(count * second[code] for code, count in first.items())
+    return (total * agreed - chance) / (total**2 - chance) if chance < total**2 else None
+
+
+def agreement(
+    task: Task, results: Sequence[RecordingResult], confusion: Mapping[tuple[int, int], int], ignore: Sequence[str]
+) -> dict[str, Any]:
+    """Return what metrics.json holds under `agreement`, given the confusion of frames or clips."""
+    lengths: dict[str, tuple[list[float], list[float]]] = defaultdict(lambda: ([], []))
+    errors: dict[str, list[tuple[float, float]]] = defaultdict(list)
+    for result in results:
+        if task == "segment":
+            sides = [_gestures(result, side, ignore) for side in (result.truth, result.predicted)]
+            for true, guess in _matches(*sides):
+                errors[true.label].append((abs(guess.start - true.start), abs(guess.end - true.end)))
+        else:
+            sides = [[*result.truth], [*result.predicted]] if result.truth[0].label != UNLABELLED else []
+        for index, side in enumerate(sides):
+            for each in side:
+                lengths[each.label][index].append(each.end - each.start)
+    classes = {}
+    for name, (true_lengths, guessed) in sorted(lengths.items()):
+        timed = [_mean(true_lengths), _mean(guessed), _mean(errors[name])] if task == "segment" else []
+        classes[name] = dict(zip(COLUMNS, [len(true_lengths), len(guessed), *timed], strict=False))
+    pairs = np.array([pair for own in errors.values() for pair in own]).reshape(-1, 2)
+    boundaries = {"matched": len(pairs), "mean_seconds": _mean(pairs)}
+    boundaries |= {"onset_seconds": _mean(pairs[:, 0]), "offset_seconds": _mean(pairs[:, 1])}
+    return {
+        "kappa": cohens_kappa(confusion),
+        "boundary_error": boundaries if task == "segment" else None,
+        "per_class": classes,
+        "remarks": _remarks(classes),
+    }
+
+
+def _mean(values: Any) -> float | None:
+    return float(np.mean(values)) if len(values) else None
+
+
+def _gestures(result: RecordingResult, side: Sequence[Segment], ignore: Sequence[str]) -> list[Segment]:
+    """Return one side's gestures on a clock that runs only within the extent, and stops in `?` time."""
+    extent, kept = result.extent, [each for each in side if each.label not in (*ignore, UNLABELLED)]
+    gaps = (time for each in result.truth if each.label == UNLABELLED for time in (each.start, each.end))
+    edges = np.clip([extent.start, *gaps, extent.end], extent.start, extent.end)
+    clock = np.r_[0, np.cumsum(np.diff(edges) * (np.arange(len(edges) - 1) % 2 == 0))]
+    spans = np.interp([(each.start, each.end) for each in kept], edges, clock).tolist()
+    timed = (Segment(start, end, each.label) for (start, end), each in zip(spans, kept, strict=True))
+    return [each for each in timed if (each.end - each.start) * extent.rate > 0.5]
+
+
+def _matches(truth: Sequence[Segment], predicted: Sequence[Segment]) -> Iterator[tuple[Segment, Segment]]:
+    """Pair gestures of one class, the highest IoU first, and each gesture at most once."""
+    candidates, left, right = [], 0, 0
+    while left < len(truth) and right < len(predicted):
+        true, guess = truth[left], predicted[right]
+        shared = min(true.end, guess.end) - max(true.start, guess.start)
+        iou = shared / (max(true.end, guess.end) - min(true.start, guess.start))
+        if true.label == guess.label and iou >= MIN_IOU:
+            candidates.append((-iou, left, right))
+        left, right = (left + 1, right) if true.end < guess.end else (left, right + 1)
+    lefts, rights = set(), set()
+    for _, left, right in sorted(candidates):
+        if left not in lefts and right not in rights:
+            lefts.add(left)
+            rights.add(right)
+            yield truth[left], predicted[right]
+
+
+def _remarks(classes: Mapping[str, Mapping[str, Any]]) -> list[str]:
+    """Name the classes whose count or mean length is far from the truth, with the most gestures first."""
+    found = []
+    for name, row in sorted(classes.items(), key=lambda item: -_size(item[1])):
+        true, predicted = row["true_count"], row["predicted_count"]
+        length, guessed = row.get("true_mean_seconds"), row.get("predicted_mean_seconds")
+        miscounted = abs(predicted - true) >= max(FEW, LARGE_GAP * true)
+        mistimed = length and min(true, predicted) >= FEW and abs(guessed - length) >= LARGE_GAP * length
+        if miscounted or mistimed:
+            what = " and ".join(["count"] * miscounted + ["mean length"] * bool(mistimed))
+            one, other = (f"{n:,} of {s:.2f} s" if s else f"{n:,}" for n, s in ((predicted, guessed), (true, length)))
+            found.append(f"Do not trust the {what} of {name!r}: {one} predicted, against {other} true.")
+    more = len(found) - MAX_REMARKS
+    return found[:MAX_REMARKS] + [f"So it is for {more:,} more of the classes."] * (more > 0)
+
+
+def _size(row: Mapping[str, Any]) -> int:
+    return int(max(row["true_count"], row["predicted_count"]))
+
+
+def overview(found: Mapping[str, Any]) -> str:
+    """Put the kappa and the boundary error of `agreement` into words."""
+    kappa, error = found["kappa"], found["boundary_error"]
+    value = "undefined, as there is only one class" if kappa is None else f"{kappa:.2f}"
+    text = f"Cohen's kappa over {'frames' if error else 'clips'} is {value}."
+    if error and error["matched"]:
+        true = sum(row["true_count"] for row in found["per_class"].values())
+        text += (
+            f" The mean boundary error is {error['onset_seconds']:.2f} s at the onset and "
+            f"{error['offset_seconds']:.2f} s at the offset, in the {error['matched']:,} of {true:,} true "
+            "gestures that were found."
+        )
+    return text
+
+
+def class_table(found: Mapping[str, Any], limit: int) -> tuple[list[str], list[list[Any]]]:
+    """Return the header and the rows of the commonest classes of `agreement`."""
+    classes = sorted(found["per_class"].items(), key=lambda item: -_size(item[1]))[:limit]
+    keys = list(COLUMNS)[: None if found["boundary_error"] else 2]
+    return ["class", *map(COLUMNS.__getitem__, keys)], [[name, *map(row.get, keys)] for name, row in classes]
+
+
+def agreement_lines(found: Mapping[str, Any]) -> list[str]:
+    """Return `agreement` for the terminal. Many classes are left to the report."""
+    if not found["per_class"]:
+        return []
+    few = len(found["per_class"]) <= PRINTED_CLASSES
+    table = text_table(*class_table(found, PRINTED_CLASSES), decimals=2) if few else []
+    return [overview(found), *(f"  {line}" for line in table), *found["remarks"]]

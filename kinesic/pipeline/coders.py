@@ -1,0 +1,117 @@
+"""Pairs two coders' labels of the same recordings, so that the second can be scored as if predicted."""
+
+import contextlib
+import math
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from kinesic.data.datasets.readers import READERS
+from kinesic.data.formats.annotations import PREDICTIONS_HEADER, gather_annotations
+from kinesic.data.manifest.columns import stream_columns
+from kinesic.data.manifest.reader import is_manifest_table, read_manifest
+from kinesic.data.names import class_faults
+from kinesic.data.runs.records import RecordingResult
+from kinesic.data.tables.table import read_table
+from kinesic.data.tiers import joined
+from kinesic.data.timeline import Timeline
+from kinesic.data.types import DEFAULT_RATE, UNLABELLED, Manifest, Recording, Segment, Task, by_tier
+from kinesic.errors import KinesicError, counted, listing, raise_faults
+from kinesic.evaluate.external import source_exists
+from kinesic.evaluate.metrics import class_names
+from kinesic.pipeline.summary.tally import within
+from kinesic.progress import progress
+
+
+def are_coders(first: Path, second: Path) -> bool:
+    """Tell two coders' files from a manifest and a table of predictions."""
+    if _is_annotations(first) or second.is_dir() or _is_annotations(second):
+        return True
+    table = read_table(second, expect={*PREDICTIONS_HEADER, "annotations"})
+    predicted = "id" in table.header and all(table.column("label"))
+    return not predicted and ("annotations" in table.header or bool(stream_columns(table, sources=False)))
+
+
+def coder_results(first: Path, second: Path, folder: Path) -> tuple[Task, list[RecordingResult], list[str]]:
+    """Return the task, a result for each recording that both have labelled, and notes."""
+    if _is_annotations(first):
+        one, other = (_annotations(path, first.stem) for path in (first, second))
+    elif _is_annotations(second):
+        raise KinesicError(
+            f"{second} names no recordings. Add an id column, or compare it with one file of annotations."
+        )
+    else:
+        one, other = (read_manifest(path, sources=False) for path in (first, second))
+    theirs = {each.id: each for each in other.recordings if each.labelled}
+    pairs = [(each, theirs[each.id]) for each in one.recordings if each.labelled and each.id in theirs]
+    if not pairs or one.task is None or one.task != other.task:
+        raise KinesicError(
+            f"{first} and {second} label no recording alike. Give the same ids in both, and either labels or "
+            "annotations in both."
+        )
+    results = [_result(*pair, folder.resolve()) for pair in progress(pairs, "measuring recordings")]
+    places = dict.fromkeys(class_names(each.predicted for each in results), str(second))
+    places |= dict.fromkeys(class_names(each.truth for each in results), str(first))
+    raise_faults(f"{second} cannot be compared with {first}", class_faults(places))
+    notes = [f"Two coders: {first} stands for the truth, and {second} for the prediction."]
+    if alone := sum(each.labelled for each in one.recordings) + len(theirs) - 2 * len(pairs):
+        notes.append(f"Left out as labelled by only one: {counted(alone, 'recording')}.")
+    if one.task == "segment" and (absent := [each.id for each in results if not each.media]):
+        notes.append(
+            f"The media of {listing(absent, limit=3)} are absent, so each is compared up to the last "
+            f"annotation of either coder, at its stream's rate column or else {DEFAULT_RATE:g} frames a second."
+        )
+    return one.task, results, notes
+
+
+def _is_annotations(path: Path) -> bool:
+    """Tell one recording's annotations from a table that names recordings."""
+    if path.suffix.lower() == ".eaf" or not is_manifest_table(path):
+        return path.suffix.lower() == ".eaf"
+    table = read_table(path, expect={*PREDICTIONS_HEADER, "start_frame", "end_frame", "annotations"})
+    timed = {"start", "start_frame"} & {*table.header}
+    return bool(timed) and not ({"id", "annotations"} & {*table.header} or stream_columns(table, sources=False))
+
+
+def _annotations(path: Path, id: str) -> Manifest:
+    """Make a manifest of one file of annotations, with the video that an ELAN file links."""
+    faults: list[str] = []
+    found, streams = gather_annotations(path, faults), {}
+    raise_faults(f"{path} cannot be read as one recording's annotations", faults)
+    if path.suffix.lower() == ".eaf":
+        with contextlib.suppress(KinesicError):
+            streams = READERS["elan"](path)[0].streams
+    row = Recording(id, streams, segments=found.segments, annotations=path, unit=found.unit, segment_lines=found.lines)
+    return Manifest(path, (row,), dict.fromkeys(streams, "pictures"), "segment")
+
+
+def _result(one: Recording, other: Recording, folder: Path) -> RecordingResult:
+    stream = next((each.first_stream for each in (one, other) if source_exists(each.first_stream)), None)
+    if stream and not one.label:  # No clip's score depends on its length, so none is decoded.
+        timeline = Timeline.of_source(stream)
+    elif one.unit != other.unit and not one.first_stream.rate:
+        raise KinesicError(
+            f"{one.annotations} counts {one.unit}, and {other.annotations} counts {other.unit}. Name them in two "
+            "manifests, with the video or its rate."
+        )
+    else:
+        rows = one, replace(other, streams=one.streams)
+        timeline = max(map(Timeline.of_annotations, rows), key=lambda each: each.extent.end)
+    tracks = [by_tier(timeline.truth(each)) for each in (one, other)]
+    if all(len(each) < 2 for each in tracks):  # Coders often name their only tier after themselves.
+        tracks = [{"": next(iter(each.values()), [])} for each in tracks]
+    elif all(tracks) and tracks[0].keys().isdisjoint(tracks[1]):
+        names = " and ".join(f"{row.annotations} ({listing(own)})" for row, own in zip((one, other), tracks, strict=True))
+        raise KinesicError(f"{names} share no tier. Name the tiers alike in both.")
+    truth = {tier: _masked(tracks[0].get(tier, []), tracks[1].get(tier, [])) for tier in tracks[0] | tracks[1]}
+    media = stream and os.path.relpath(stream.path.resolve(), folder)
+    return RecordingResult(one.id, one.subject, timeline.extent, joined(truth), joined(tracks[1]), media=media)
+
+
+def _masked(own: Sequence[Segment], other: Sequence[Segment]) -> list[Segment]:
+    """Mark as `?` what the other coder did not annotate."""
+    gaps = [each for each in other if each.label == UNLABELLED]
+    edges = [0.0, *(time for each in gaps for time in (each.start, each.end)), math.inf]
+    shared = [Segment(start, end, "") for start, end in zip(edges[::2], edges[1::2], strict=True)]
+    return [*within(shared, own), *gaps]

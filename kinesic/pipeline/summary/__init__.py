@@ -1,0 +1,1 @@
+"""The `summary` command: counts, durations and rates of gestures."""

@@ -1,0 +1,212 @@
+"""Groups a manifest's recordings, and writes a row for each group, tier and class."""
+
+import contextlib
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from kinesic.data.formats.annotations import read_predictions
+from kinesic.data.manifest.reader import is_manifest_table, read_manifest
+from kinesic.data.names import class_faults
+from kinesic.data.outputs import Outputs
+from kinesic.data.store import Store, open_stores
+from kinesic.data.tables.table import MAX_ROWS, column_name, read_table, write_table
+from kinesic.data.types import BACKGROUND, UNLABELLED, Manifest, Segment, by_tier
+from kinesic.data.video.frames import natural_key
+from kinesic.errors import Failure, KinesicError, counted, listing, raise_faults, unknown
+from kinesic.evaluate.external import check_seconds, source_exists
+from kinesic.evaluate.text_table import text_table
+from kinesic.guesses import report_guess
+from kinesic.pipeline.summary.lengths import find_timeline
+from kinesic.pipeline.summary.tally import Tally
+from kinesic.progress import progress
+
+MEASURES = (
+    *("count", "seconds", "mean_seconds", "per_minute", "predicted_share"),
+    *("recordings", "observed_seconds", "annotated_seconds"),
+)
+PRINTED_ROWS = 40
+
+Group = tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Summary:
+    """What `summary` wrote. Printed, it is the table's first rows.
+
+    Attributes:
+        rows: Each by column, with None for an empty cell. `pandas.DataFrame(rows)` takes them.
+        failures: The recordings that could not be measured, and are left out.
+    """
+
+    path: Path
+    rows: list[dict[str, Any]] = field(repr=False)
+    notes: tuple[str, ...] = ()
+    failures: tuple[Failure, ...] = ()
+
+    def __str__(self) -> str:
+        rows = [list(row.values())[:-3] for row in self.rows[:PRINTED_ROWS]]
+        lines = text_table(list(self.rows[0])[:-3], rows, decimals=2) if rows else []
+        return "\n".join([*lines, *self.notes, f"Wrote {counted(len(self.rows), 'row')} to {self.path}"])
+
+
+def summary(
+    manifest: str | Path,
+    output: str | Path,
+    *,
+    predictions: str | Path | None = None,
+    by: str | Sequence[str] = (),
+    features: str | Path | None = None,
+    overwrite: bool = False,
+) -> Summary:
+    """Write the count, duration and rate of each class, for each group of recordings and each tier.
+
+    Args:
+        output: A .csv file.
+        predictions: A table that fills in the rows with no labels, and the `?` time of the others.
+        by: The manifest's columns to group by, as a list or with commas. By default, all is one group.
+        features: Stores, which know the recordings' lengths where the sources are absent.
+        overwrite: Replace a file that this command did not write, or that has been changed since.
+    """
+    path, source = Path(output), Path(predictions) if predictions else None
+    if path.suffix.lower() != ".csv":
+        raise KinesicError(f"{path}: the summary is a .csv file. Give one, such as -o summary.csv.")
+    described = read_manifest(manifest, sources=False)
+    outputs = Outputs("summary", path, overwrite=overwrite)
+    inputs = described.path, source, *(each.annotations for each in described.recordings)
+    outputs.check([path], filter(None, inputs))
+    columns = _columns(described, by.split(",") if isinstance(by, str) else by)
+    predicted, notes = _predictions(described, source) if source else ({}, [])
+    with contextlib.ExitStack() as stack:
+        stores = _stores(stack, described, features, source)
+        tallies, failures = _tallies(described, columns, predicted, stores, notes)
+    if not tallies:
+        raise_faults(f"No recording of {described.path} could be measured", list(map(str, failures)))
+        raise KinesicError(f"{described.path} has no labels. Annotate it, or give --predictions CSV.")
+    tiered = any(tier for _, tier in tallies)
+    names = [f"note_{name}" if name in MEASURES else name for name in columns]
+    header = [*names, *["tier"] * tiered, "label", *MEASURES]
+    rows = list(_rows(tallies, tiered))
+    with outputs.writing():
+        write_table(path, header, rows)
+    return Summary(path, [dict(zip(header, row, strict=True)) for row in rows], tuple(notes), tuple(failures))
+
+
+def _columns(manifest: Manifest, by: Sequence[str]) -> dict[str, list[str]]:
+    """Return each recording's cell in the columns to group by. Tiers and labels are always told apart."""
+    table = read_table(manifest.path, expect=["id", *manifest.streams]) if is_manifest_table(manifest.path) else None
+    known = dict.fromkeys(["id", *(table.header if table else ["split"])])
+    columns = {}
+    for name in (name for name in map(column_name, by) if name not in ("", "tier", "label")):
+        if name not in known:
+            raise unknown(f"column in {manifest.path}:", name, known)
+        own = table is None or name in ("id", "split")
+        columns[name] = [getattr(each, name) or "" for each in manifest.recordings] if own else table.column(name)
+    return columns
+
+
+def _predictions(manifest: Manifest, path: Path) -> tuple[dict[str, list[Segment]], list[str]]:
+    """Read the predictions of the manifest's recordings, and note any others."""
+    read, ids = read_predictions(path), {each.id for each in manifest.recordings}
+    extra = [id for id in read if id not in ids]
+    lacking = any(not each.labelled and each.id not in read for each in manifest.recordings)
+    if extra and (lacking or len(extra) == len(read)):
+        raise KinesicError(
+            f"{path} does not fit {manifest.path}, which has no {listing(extra, limit=5)}. Its ids are "
+            f"{listing(sorted(ids), limit=3)}. Predict from this manifest, or correct the ids."
+        )
+    found = {id: segments for id, segments in read.items() if id in ids}
+    places = {each.label: each.where for each in manifest.recordings if each.label}
+    places |= {part.label: str(each.annotations) for each in manifest.recordings for part in each.segments or ()}
+    others = {each.label: str(path) for segments in found.values() for each in segments}
+    faults = class_faults(others | places)
+    annotated = {part.tier for each in manifest.recordings for part in each.segments or ()}
+    tiers = {each.tier for segments in found.values() for each in segments}
+    if annotated and tiers and any(annotated) != any(tiers):
+        faults.append("only one of the two has tiers. Give both a tier column")
+    raise_faults(f"{path} does not fit {manifest.path}", faults)
+    return found, [f"Left out, as the manifest lacks them: {listing(extra, limit=5)}."] if extra else []
+
+
+def _stores(
+    stack: contextlib.ExitStack, manifest: Manifest, features: str | Path | None, predictions: Path | None
+) -> list[Store]:
+    """Open the named stores or, if sources are absent, a folder `features` beside one of the tables."""
+    if features:
+        return list(stack.enter_context(open_stores(Path(features), manifest)).values())
+    if not any(source_exists(each.first_stream) for each in manifest.recordings):
+        for folder in (table.parent / "features" for table in (predictions, manifest.path) if table):
+            with contextlib.suppress(KinesicError):
+                stores = stack.enter_context(open_stores(folder, manifest))
+                report_guess(folder, "with the sources absent, the recordings' lengths come from these stores")
+                return list(stores.values())
+    return []
+
+
+def _tallies(
+    manifest: Manifest,
+    columns: Mapping[str, list[str]],
+    predictions: Mapping[str, list[Segment]],
+    stores: Sequence[Store],
+    notes: list[str],
+) -> tuple[dict[tuple[Group, str], Tally], list[Failure]]:
+    """Add each recording to its group, and say in `notes` which of them are unobserved or of unknown length."""
+    predicted_tiers = {each.tier for segments in predictions.values() for each in segments}
+    tiers = predicted_tiers | {part.tier for each in manifest.recordings for part in each.segments or ()}
+    tallies: dict[tuple[Group, str], Tally] = defaultdict(Tally)
+    failures, unobserved, endless = [], [], []
+    for index, recording in enumerate(progress(manifest.recordings, "measuring recordings")):
+        id, predicted = recording.id, predictions.get(recording.id, [])
+        if not recording.labelled and not predicted:
+            unobserved.append(id)
+            continue
+        try:
+            timeline = find_timeline(recording, predicted, stores, next(iter(manifest.streams), None))
+            truth = timeline.truth(recording)
+            check_seconds(recording, timeline.extent, predicted)
+        except KinesicError as error:
+            failures.append(Failure(id, recording.first_stream.path, str(error)))
+            continue
+        group, annotated, guessed = tuple(cells[index] for cells in columns.values()), by_tier(truth), by_tier(predicted)
+        seen = False
+        for tier in sorted(tiers) or [""]:
+            own = annotated.get(tier, []) if recording.segments is not None else truth
+            filling = guessed.get(tier, []) if predicted and tier in predicted_tiers else None
+            seen |= tallies[group, tier].add(own, filling, timeline.extent)
+        if not seen:
+            unobserved.append(id)
+        elif timeline.extent.end == math.inf:
+            endless.append(id)
+    if unobserved:
+        notes.append(f"Left out, with neither labels nor predictions: {listing(unobserved, limit=5)}.")
+    if endless:
+        notes.append(
+            f"The length of {listing(endless, limit=3)} is unknown, so the cells that need it are empty. "
+            "Give --features, the sources, or an end column."
+        )
+    return {key: tally for key, tally in tallies.items() if tally.recordings}, failures
+
+
+def _rows(tallies: Mapping[tuple[Group, str], Tally], tiered: bool) -> Iterator[list[Any]]:
+    """Yield a row for each class of a tier in every group, even in one that never shows it."""
+    found = defaultdict(set)
+    for (_, tier), tally in tallies.items():
+        found[tier] |= tally.counts.keys() - {BACKGROUND, UNLABELLED}
+    classes = {tier: sorted(names, key=_natural) for tier, names in found.items()}
+    if (size := sum(len(classes[tier]) for _, tier in tallies)) > MAX_ROWS:
+        raise KinesicError(f"The table would have {size:,} rows, over the limit of {MAX_ROWS:,}. Shorten --by.")
+    for group, tier in sorted(tallies, key=lambda key: [_natural(name) for name in (*key[0], key[1])]):
+        tally = tallies[group, tier]
+        for label in classes[tier]:
+            count, seconds = tally.counts[label], tally.seconds.get(label, 0.0)
+            mean, share = (seconds / count, tally.predicted[label] / count) if count else (math.nan,) * 2
+            rate = 60 * count / tally.observed if tally.observed < math.inf else math.nan
+            numbers = count, seconds, mean, rate, share, tally.recordings, tally.observed, tally.annotated
+            yield [*group, *[tier] * tiered, label, *(round(n, 6) if math.isfinite(n) else None for n in numbers)]
+
+
+def _natural(name: str) -> tuple[object, str]:
+    return natural_key(name), name
