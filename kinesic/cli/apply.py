@@ -71,5 +71,5 @@ def live(**arguments: Any) -> None:
 @click.option("--manifest", type=PATH, metavar="MANIFEST", help="parquet, mstcn: the labels and splits.")
 @shared("replace")
 def export(**arguments: Any) -> None:
-    """Write a run's head as ONNX, its test predictions for ELAN or BORIS, or features as Parquet or for MS-TCN."""
+    """Write a run's head as ONNX, its predictions for ELAN or BORIS, or features for Parquet or MS-TCN."""
     finish(kinesic.export(**arguments))

@@ -1,6 +1,7 @@
 """The commands that extract, train and score."""
 
 import os
+from pathlib import Path
 from typing import Any
 
 import click
@@ -44,6 +45,7 @@ def train(**arguments: Any) -> None:
 
 @click.command()
 @click.argument("target", metavar="RUN_OR_MANIFEST", type=PATH)
+@click.argument("second", metavar="[SECOND_CODER]", required=False, type=PATH)
 @click.option(
     "--predictions",
     type=PATH,
@@ -64,8 +66,14 @@ def train(**arguments: Any) -> None:
     help="A class that is no gesture; repeatable, or '' for none. By default, the run's, or background.",
 )
 @shared("replace")
-def evaluate(ignore: tuple[str, ...], **arguments: Any) -> None:
-    """Score a run, or any tool's predictions, and write a report."""
+def evaluate(ignore: tuple[str, ...], second: Path | None, **arguments: Any) -> None:
+    """Score a run, or any tool's predictions, and write a report.
+
+    To compare two coders, give two files of annotations, two ELAN files or two manifests.
+    """
+    if second and arguments["predictions"]:
+        raise click.UsageError("Give a second coder's file or --predictions, and not both.")
+    arguments["predictions"] = second or arguments["predictions"]
     names = [name for name in ignore if name] if ignore else None
     click.echo(kinesic.evaluate(ignore=names, **arguments))
 

@@ -28,7 +28,9 @@ def inspect(as_json: bool, **arguments: Any) -> None:
 
 @click.command()
 @click.argument("manifest", type=PATH)
-@click.option("--predictions", type=PATH, metavar="CSV", help="Fill in what nobody annotated from this table.")
+@click.option(
+    "--predictions", type=PATH, metavar="CSV", help="Fill in what nobody annotated from this table."
+)
 @click.option("--by", multiple=True, metavar="COLUMN,...", help="The manifest's columns to group by.")
 @click.option("--features", type=PATH, metavar="DIR", help="Stores, for the lengths of absent recordings.")
 @output("FILE", "The table to write: .csv.")

@@ -1,4 +1,4 @@
-"""Says whether counts and lengths can be trusted: gestures on both sides, boundary error and Cohen's kappa."""
+"""Says whether counts and lengths can be trusted: gestures on both sides, boundary error and kappa."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -35,7 +35,10 @@ def cohens_kappa(confusion: Mapping[tuple[int, int], int]) -> float | None:
 
 
 def agreement(
-    task: Task, results: Sequence[RecordingResult], confusion: Mapping[tuple[int, int], int], ignore: Sequence[str]
+    task: Task,
+    results: Sequence[RecordingResult],
+    confusion: Mapping[tuple[int, int], int],
+    ignore: Sequence[str],
 ) -> dict[str, Any]:
     """Return what metrics.json holds under `agreement`, given the confusion of frames or clips."""
     lengths: dict[str, tuple[list[float], list[float]]] = defaultdict(lambda: ([], []))
@@ -108,7 +111,9 @@ def _remarks(classes: Mapping[str, Mapping[str, Any]]) -> list[str]:
         mistimed = length and min(true, predicted) >= FEW and abs(guessed - length) >= LARGE_GAP * length
         if miscounted or mistimed:
             what = " and ".join(["count"] * miscounted + ["mean length"] * bool(mistimed))
-            one, other = (f"{n:,} of {s:.2f} s" if s else f"{n:,}" for n, s in ((predicted, guessed), (true, length)))
+            one, other = (
+                f"{n:,} of {s:.2f} s" if s else f"{n:,}" for n, s in ((predicted, guessed), (true, length))
+            )
             found.append(f"Do not trust the {what} of {name!r}: {one} predicted, against {other} true.")
     more = len(found) - MAX_REMARKS
     return found[:MAX_REMARKS] + [f"So it is for {more:,} more of the classes."] * (more > 0)

@@ -10,6 +10,7 @@ import numpy as np
 
 from kinesic.data.runs.records import FoldResult, RecordingResult
 from kinesic.data.types import BACKGROUND, UNLABELLED, Segment, Task, runs_of, segment_at
+from kinesic.evaluate.agreement import agreement
 from kinesic.evaluate.reid import RANKS
 
 OVERLAPS = (10, 25, 50)
@@ -324,6 +325,7 @@ def all_metrics(
         "intervals": _bootstrap(counts, [result.subject for result in results]),
         "fold_mean": {name: float(np.mean([fold[name] for fold in scored_folds])) for name in overall},
         "calibration": _calibration(counts),
+        "agreement": agreement(task, results, counts.confusion, ignore),
         "per_fold": per_fold,
         "per_subject": {name: group(subject_rows[name]) for name in sorted(filter(None, subject_rows))},
         "per_class": _class_scores(counts),

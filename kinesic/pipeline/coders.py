@@ -7,9 +7,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from kinesic.data.datasets.readers import READERS
-from kinesic.data.formats.annotations import PREDICTIONS_HEADER, gather_annotations
+from kinesic.data.formats import elan
+from kinesic.data.formats.annotations import PREDICTIONS_HEADER, Annotations, gather_annotations
+from kinesic.data.formats.discovery import linked_file, streams
 from kinesic.data.manifest.columns import stream_columns
+from kinesic.data.manifest.coverage import with_coverage
 from kinesic.data.manifest.reader import is_manifest_table, read_manifest
 from kinesic.data.names import class_faults
 from kinesic.data.runs.records import RecordingResult
@@ -36,7 +38,8 @@ def are_coders(first: Path, second: Path) -> bool:
 def coder_results(first: Path, second: Path, folder: Path) -> tuple[Task, list[RecordingResult], list[str]]:
     """Return the task, a result for each recording that both have labelled, and notes."""
     if _is_annotations(first):
-        one, other = (_annotations(path, first.stem) for path in (first, second))
+        tiers = _shared_tiers(first, second)
+        one, other = (_annotations(path, first.stem, tiers) for path in (first, second))
     elif _is_annotations(second):
         raise KinesicError(
             f"{second} names no recordings. Add an id column, or compare it with one file of annotations."
@@ -60,30 +63,52 @@ def coder_results(first: Path, second: Path, folder: Path) -> tuple[Task, list[R
     if one.task == "segment" and (absent := [each.id for each in results if not each.media]):
         notes.append(
             f"The media of {listing(absent, limit=3)} are absent, so each is compared up to the last "
-            f"annotation of either coder, at its stream's rate column or else {DEFAULT_RATE:g} frames a second."
+            f"annotation of either coder, at its rate column or else {DEFAULT_RATE:g} frames a second."
         )
     return one.task, results, notes
 
 
 def _is_annotations(path: Path) -> bool:
     """Tell one recording's annotations from a table that names recordings."""
-    if path.suffix.lower() == ".eaf" or not is_manifest_table(path):
-        return path.suffix.lower() == ".eaf"
+    if not is_manifest_table(path):
+        return _is_eaf(path)
     table = read_table(path, expect={*PREDICTIONS_HEADER, "start_frame", "end_frame", "annotations"})
     timed = {"start", "start_frame"} & {*table.header}
-    return bool(timed) and not ({"id", "annotations"} & {*table.header} or stream_columns(table, sources=False))
+    return bool(timed) and not (
+        {"id", "annotations"} & {*table.header} or stream_columns(table, sources=False)
+    )
 
 
-def _annotations(path: Path, id: str) -> Manifest:
+def _annotations(path: Path, id: str, tiers: Sequence[str]) -> Manifest:
     """Make a manifest of one file of annotations, with the video that an ELAN file links."""
     faults: list[str] = []
-    found, streams = gather_annotations(path, faults), {}
+    if tiers:
+        found = Annotations(joined({tier: elan.read_eaf(path, tier=tier) for tier in tiers}), (), "seconds")
+    else:
+        found = gather_annotations(path, faults)
     raise_faults(f"{path} cannot be read as one recording's annotations", faults)
-    if path.suffix.lower() == ".eaf":
+    links = elan.links_of(elan.videos_of(elan.parse(path))[0]) if _is_eaf(path) else []
+    video = streams(video=linked_file(path.parent, *links))
+    row = Recording(
+        id, video, segments=found.segments, annotations=path, unit=found.unit, segment_lines=found.lines
+    )
+    rows = with_coverage([row], [tier for tier in by_tier(found.segments) if tier])
+    return Manifest(path, tuple(rows), dict.fromkeys(video, "pictures"), "segment")
+
+
+def _shared_tiers(*paths: Path) -> list[str]:
+    """Return the tiers that two ELAN files both have, if neither has one to read by default."""
+    roots = {path: elan.parse(path) for path in paths if _is_eaf(path)}
+    for path, root in roots.items():
         with contextlib.suppress(KinesicError):
-            streams = READERS["elan"](path)[0].streams
-    row = Recording(id, streams, segments=found.segments, annotations=path, unit=found.unit, segment_lines=found.lines)
-    return Manifest(path, (row,), dict.fromkeys(streams, "pictures"), "segment")
+            elan.default_tiers(path, root)
+            return []
+    names = [elan.tiers_of(roots[path]) if path in roots else {} for path in paths]
+    return [name for name in names[0] if name in names[1]]
+
+
+def _is_eaf(path: Path) -> bool:
+    return path.suffix.lower() == ".eaf"
 
 
 def _result(one: Recording, other: Recording, folder: Path) -> RecordingResult:
@@ -92,8 +117,8 @@ def _result(one: Recording, other: Recording, folder: Path) -> RecordingResult:
         timeline = Timeline.of_source(stream)
     elif one.unit != other.unit and not one.first_stream.rate:
         raise KinesicError(
-            f"{one.annotations} counts {one.unit}, and {other.annotations} counts {other.unit}. Name them in two "
-            "manifests, with the video or its rate."
+            f"{one.annotations} counts {one.unit}, and {other.annotations} counts {other.unit}. "
+            "Name them in two manifests, with the video or its rate."
         )
     else:
         rows = one, replace(other, streams=one.streams)
@@ -102,11 +127,17 @@ def _result(one: Recording, other: Recording, folder: Path) -> RecordingResult:
     if all(len(each) < 2 for each in tracks):  # Coders often name their only tier after themselves.
         tracks = [{"": next(iter(each.values()), [])} for each in tracks]
     elif all(tracks) and tracks[0].keys().isdisjoint(tracks[1]):
-        names = " and ".join(f"{row.annotations} ({listing(own)})" for row, own in zip((one, other), tracks, strict=True))
+        names = " and ".join(
+            f"{row.annotations} ({listing(own)})" for row, own in zip((one, other), tracks, strict=True)
+        )
         raise KinesicError(f"{names} share no tier. Name the tiers alike in both.")
-    truth = {tier: _masked(tracks[0].get(tier, []), tracks[1].get(tier, [])) for tier in tracks[0] | tracks[1]}
+    truth = {
+        tier: _masked(tracks[0].get(tier, []), tracks[1].get(tier, [])) for tier in tracks[0] | tracks[1]
+    }
     media = stream and os.path.relpath(stream.path.resolve(), folder)
-    return RecordingResult(one.id, one.subject, timeline.extent, joined(truth), joined(tracks[1]), media=media)
+    return RecordingResult(
+        one.id, one.subject, timeline.extent, joined(truth), joined(tracks[1]), media=media
+    )
 
 
 def _masked(own: Sequence[Segment], other: Sequence[Segment]) -> list[Segment]:

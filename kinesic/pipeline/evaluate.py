@@ -14,9 +14,11 @@ from kinesic.data.runs.records import FoldResult, RecordingResult
 from kinesic.data.runs.run_dir import RunDir
 from kinesic.data.types import BACKGROUND, Task
 from kinesic.errors import KinesicError, command, counted, listing, unknown
+from kinesic.evaluate.agreement import agreement_lines
 from kinesic.evaluate.external import external_results
 from kinesic.evaluate.metrics import TITLES, all_metrics, class_names, headline
 from kinesic.evaluate.text_table import text_table
+from kinesic.pipeline.coders import are_coders, coder_results
 
 FEW_UNITS = 5
 NO_SUBJECTS = (
@@ -44,8 +46,9 @@ class Evaluation:
         scores = headline(self.metrics).items()
         rows = [[TITLES.get(name, name), value, intervals.get(name, "")] for name, value in scores]
         lines = [f"  {line}" for line in text_table([""] * 3, rows)]
+        agreed = agreement_lines(self.metrics["agreement"])
         first, *notes = self.metrics["notes"]
-        return "\n".join([first, *lines, *notes, f"Report: {self.report_path}"])
+        return "\n".join([first, *lines, *notes, *agreed, f"Report: {self.report_path}"])
 
 
 def evaluate(
@@ -59,8 +62,9 @@ def evaluate(
     """Score a run on its held-out recordings, or any tool's predictions against a manifest.
 
     Args:
-        target: A run. With `predictions`, a manifest or class folders.
-        predictions: A table of `id,start,end,label`, and optionally `confidence`.
+        target: A run. With `predictions`, a manifest, class folders or one coder's annotations.
+        predictions: A table of `id,start,end,label`, and optionally `confidence`; or a second coder's
+            annotations, ELAN file or manifest.
         output: The folder to write to. By default, the run.
         ignore: Classes that are no gestures. By default, the run's setting, or else `background`.
         overwrite: Replace files that this command did not write, or that have been changed since.
@@ -74,13 +78,15 @@ def evaluate(
         raise KinesicError("Name a folder for the scores and the report, with -o DIR.")
     folder, source = Path(output), Path(predictions)
     refuse_run(folder)
-    manifest = read_manifest(target, sources=False)
-    if manifest.task is None:
+    if coders := are_coders(target, source):
+        task, results, notes = coder_results(target, source, folder)
+    elif (manifest := read_manifest(target, sources=False)).task:
+        task, (results, notes) = manifest.task, external_results(manifest, source, folder)
+    else:
         raise KinesicError(f"{target} has no truth to score against. Give it a label or annotations column.")
-    results, notes = external_results(manifest, source, folder)
     ignore = [BACKGROUND] if ignore is None else _known(ignore, results)
     return write_evaluation(
-        folder, manifest.task, [results], ignore=ignore, notes=notes, source=source, overwrite=overwrite
+        folder, task, [results], ignore=ignore, notes=notes, source=source, coders=coders, overwrite=overwrite
     )
 
 
@@ -133,6 +139,7 @@ def write_evaluation(
     trained: Sequence[FoldResult] = (),
     notes: Sequence[str] = (),
     source: Path | None = None,
+    coders: bool = False,
     overwrite: bool = False,
 ) -> Evaluation:
     """Write predictions.csv, metrics.json and report.html. Each recording's media is relative to `folder`.
@@ -141,6 +148,7 @@ def write_evaluation(
         trained: How each fold was trained, if the predictions are those of one run.
         notes: Sentences to print with the scores.
         source: The table that the predictions came from. It is left as it is, and no other is written.
+        coders: The predictions are a second coder's, so nothing was trained.
     """
     from kinesic.evaluate.report.report import write_report  # It imports matplotlib, which is slow.
 
@@ -153,7 +161,7 @@ def write_evaluation(
         )
     metrics = all_metrics(task, folds, ignore=ignore, trained=trained)
     protocol = list(_protocol(metrics, len(predictions))) if predictions else ["Scores, in percent."]
-    if not all(result.subject for fold in folds for result in fold):
+    if not coders and not all(result.subject for fold in folds for result in fold):
         protocol.append(NO_SUBJECTS)
     metrics |= {**own_scores, "notes": [*protocol, *notes]}
     scores, table, report = folder / "metrics.json", folder / "predictions.csv", folder / "report.html"

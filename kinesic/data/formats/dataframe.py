@@ -41,7 +41,7 @@ def to_dataframe(
 
 
 def write_parquet(path: Path, store: Store, manifest: Manifest | None, clocks: Sequence[Store]) -> None:
-    """Write what `to_dataframe` gives, a batch at a time. `clocks` are the stores that may time the labels."""
+    """Write what `to_dataframe` gives, a batch at a time. The stores `clocks` time the labels."""
     import pyarrow as pa
     from pyarrow import parquet
 
@@ -66,11 +66,17 @@ def channel_names(store: Store) -> list[str]:
         return [f"{store.path.stem}_{index}" for index in range(store.width)]
     numbered = (f"point_{index}" for index in range(store.width // len(recipe.keypoints)))
     points = POINT_NAMES if recipe.view == "landmarks" else numbered
-    return [f"{point}.{'confidence' if axis == 'c' else axis}" for point in points for axis in recipe.keypoints]
+    return [
+        f"{point}.{'confidence' if axis == 'c' else axis}" for point in points for axis in recipe.keypoints
+    ]
 
 
 def _batches(
-    store: Store, manifest: Manifest | None, clocks: Sequence[Store], ids: Sequence[str] | None, size: int | None
+    store: Store,
+    manifest: Manifest | None,
+    clocks: Sequence[Store],
+    ids: Sequence[str] | None,
+    size: int | None,
 ) -> Iterator["pd.DataFrame"]:
     """Yield tables of `size` rows, or one of all."""
     require("pandas", extra="tables", purpose="A table of features")
@@ -106,16 +112,22 @@ def _batches(
         times, frames, start = store.times(id), store.frames(id), 0
         if manifest:
             held = [each for each in clocks if id in each]
-            truth = Timeline.of_stores(recordings[id], held, next(iter(manifest.streams), None)).truth(recordings[id])
+            truth = Timeline.of_stores(recordings[id], held, next(iter(manifest.streams), None)).truth(
+                recordings[id]
+            )
         for rows in store.blocks(id, size):
             part, start = slice(start, start + len(rows)), start + len(rows)
             own = {"id": np.full(len(rows), id, object), "time": times[part], "frame": frames[part]}
             own |= {name: np.full(len(rows), facts[id].get(name), object) for name in filled}
             for name, tier in labels.items():
                 track = truth if recordings[id].segments is None else by_tier(truth).get(tier, [])
-                words = np.array([*(None if s.label == UNLABELLED else s.label for s in track), BACKGROUND], object)
+                words = np.array(
+                    [*(None if s.label == UNLABELLED else s.label for s in track), BACKGROUND], object
+                )
                 middles = times[part] + 0.5 / store.extent(id).rate
-                own[name] = words[segment_at(track, middles) if recordings[id].segments is not None else [0] * len(rows)]
+                own[name] = words[
+                    segment_at(track, middles) if recordings[id].segments is not None else [0] * len(rows)
+                ]
             if size and count + len(rows) > size:
                 yield table(pieces)
                 pieces, count = [], 0

@@ -9,6 +9,7 @@ from kinesic.data.runs.records import FoldResult, RecordingResult
 from kinesic.data.types import BACKGROUND, Segment
 from kinesic.errors import listing
 from kinesic.evaluate import figures
+from kinesic.evaluate.agreement import class_table, overview
 from kinesic.evaluate.metrics import TITLES, headline
 from kinesic.evaluate.pages import write_page
 from kinesic.evaluate.report.review import ReviewItem, review_list, write_review
@@ -47,6 +48,8 @@ def write_report(
         titles=[TITLES[name] for name in names],
         subjects=[[name, *map(row.get, ["recordings", *names])] for name, row in subjects[:MAX_ROWS]],
         classes=[[name, *row.values()] for name, row in classes[:MAX_ROWS]],
+        overview=overview(metrics["agreement"]),
+        gestures=class_table(metrics["agreement"], MAX_ROWS),
         folds=fold_rows,
         rules=listing(dict.fromkeys(fold.rule for fold in trained)),
         curves={key: figures.learning_curve(plotted, key) for key in ("loss", "accuracy") if plotted},

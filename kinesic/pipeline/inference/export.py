@@ -50,7 +50,7 @@ def export(
     manifest: str | Path | None = None,
     overwrite: bool = False,
 ) -> Export:
-    """Write a run's head as ONNX, its test predictions for ELAN or BORIS, or features as Parquet or for MS-TCN.
+    """Write a run's head as ONNX, its predictions for ELAN or BORIS, or features for Parquet or MS-TCN.
 
     Args:
         source: A run. For features, a features folder, a store, or a run that holds its features.
@@ -138,7 +138,9 @@ def _predictions(folder: Path, path: Path, outputs: Outputs) -> Export:
 def _parquet(source: Path, path: Path | None, manifest: str | Path | None, outputs: Outputs) -> Export:
     """Write a file for each store, since modalities differ in their times."""
     if not path:
-        raise KinesicError(f"Name the file to write, as in: {command('export', source, '-o', 'rows.parquet')}")
+        raise KinesicError(
+            f"Name the file to write, as in: {command('export', source, '-o', 'rows.parquet')}"
+        )
     require("pyarrow", extra="tables", purpose="Export to Parquet")
     described = read_manifest(manifest, sources=False) if manifest else None
     with _stores(source, described) as stores:

@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import pairwise
 
 from kinesic.data.store import Store
 from kinesic.data.timeline import Timeline
 from kinesic.data.types import (
     BACKGROUND,
-    DEFAULT_RATE,
     SLACK_SECONDS,
     UNLABELLED,
     Extent,
@@ -28,24 +28,29 @@ from kinesic.train.examples import cut_otherwise
 LATE_SECONDS = 0.1
 
 
-def find_timeline(
+def extent_and_truth(
     recording: Recording, predicted: Sequence[Segment], stores: Sequence[Store], first_column: str | None
-) -> Timeline:
+) -> tuple[Extent, tuple[Segment, ...]]:
     """Go by the stores, the source, or else the tables. If none tells, the extent ends at infinity."""
     stream = recording.first_stream
     if held := [store for store in stores if recording.id in store and not cut_otherwise(recording, store)]:
-        return Timeline.of_stores(recording, held, first_column)
-    if source_exists(stream):
+        timeline = Timeline.of_stores(recording, held, first_column)
+    elif source_exists(stream):
         extent = _undecoded(stream) if recording.unit == "seconds" else None
-        return Timeline(extent) if extent else Timeline.of_source(stream)
-    if recording.unit == "frames" and not stream.rate:
+        timeline = Timeline(extent) if extent else Timeline.of_source(stream)
+    elif recording.unit == "frames" and not stream.rate:
         raise KinesicError(
             "its annotations count frames, and with the source absent their rate is unknown. "
             f"Give --features, or a column {first_column or 'video'}_rate"
         )
-    rate = stream.rate or DEFAULT_RATE
-    segments = Timeline(Extent(stream.start, math.inf, rate)).truth(recording) if recording.segments else ()
-    return Timeline(Extent(stream.start, stream.end or _stated_end(segments, predicted, stream.start), rate))
+    else:
+        timeline = Timeline.of_annotations(recording)
+        annotated = timeline.truth(replace(recording, coverage=())) if recording.segments else ()
+        extent = replace(timeline.extent, end=stream.end or _stated_end(annotated, predicted, stream.start))
+        if extent.end == math.inf and annotated:
+            return extent, timeline.truth(recording)
+        timeline = Timeline(extent)
+    return timeline.extent, timeline.truth(recording)
 
 
 def _undecoded(stream: Stream) -> Extent | None:
@@ -65,11 +70,14 @@ def _stated_end(annotated: Sequence[Segment], predicted: Sequence[Segment], star
     """Return the end that a table states. A last gesture states none, since rest may follow it."""
     last = max(annotated, key=lambda each: each.end, default=Segment(start, start, ""))
     unannotated, ends = last.label == UNLABELLED, []
-    since = last.start if unannotated else start
-    for whole in by_tier(predicted).values():  # kinesic's own predictions leave no gap.
-        track = [each for each in whole if each.end > since + SLACK_SECONDS]
-        gapless = all(after.start - before.end < SLACK_SECONDS for before, after in pairwise(track))
-        reaches = track and track[-1].end > last.start + SLACK_SECONDS
-        if reaches and (track[-1].label == BACKGROUND or (gapless and track[0].start < since + LATE_SECONDS)):
-            ends.append(track[-1].end if unannotated else max(track[-1].end, last.end))
+    for track in by_tier(predicted).values():
+        # kinesic's own predictions leave no gap, from the start or from where the annotated time ends.
+        resumed = (
+            after.start for before, after in pairwise(track) if after.start - before.end > SLACK_SECONDS
+        )
+        since, final = max(resumed, default=track[0].start), track[-1]
+        follows = since < last.start + SLACK_SECONDS if unannotated else abs(since - last.end) < SLACK_SECONDS
+        whole = final.label == BACKGROUND or since < start + LATE_SECONDS or follows
+        if whole and final.end > last.start + SLACK_SECONDS:
+            ends.append(final.end if unannotated else max(final.end, last.end))
     return max(ends, default=last.end if unannotated or last.label == BACKGROUND else math.inf)

@@ -20,7 +20,7 @@ from kinesic.errors import Failure, KinesicError, counted, listing, raise_faults
 from kinesic.evaluate.external import check_seconds, source_exists
 from kinesic.evaluate.text_table import text_table
 from kinesic.guesses import report_guess
-from kinesic.pipeline.summary.lengths import find_timeline
+from kinesic.pipeline.summary.lengths import extent_and_truth
 from kinesic.pipeline.summary.tally import Tally
 from kinesic.progress import progress
 
@@ -97,14 +97,20 @@ def summary(
 
 def _columns(manifest: Manifest, by: Sequence[str]) -> dict[str, list[str]]:
     """Return each recording's cell in the columns to group by. Tiers and labels are always told apart."""
-    table = read_table(manifest.path, expect=["id", *manifest.streams]) if is_manifest_table(manifest.path) else None
+    table = (
+        read_table(manifest.path, expect=["id", *manifest.streams])
+        if is_manifest_table(manifest.path)
+        else None
+    )
     known = dict.fromkeys(["id", *(table.header if table else ["split"])])
     columns = {}
     for name in (name for name in map(column_name, by) if name not in ("", "tier", "label")):
         if name not in known:
             raise unknown(f"column in {manifest.path}:", name, known)
         own = table is None or name in ("id", "split")
-        columns[name] = [getattr(each, name) or "" for each in manifest.recordings] if own else table.column(name)
+        columns[name] = (
+            [getattr(each, name) or "" for each in manifest.recordings] if own else table.column(name)
+        )
     return columns
 
 
@@ -120,13 +126,15 @@ def _predictions(manifest: Manifest, path: Path) -> tuple[dict[str, list[Segment
         )
     found = {id: segments for id, segments in read.items() if id in ids}
     places = {each.label: each.where for each in manifest.recordings if each.label}
-    places |= {part.label: str(each.annotations) for each in manifest.recordings for part in each.segments or ()}
+    places |= {
+        part.label: str(each.annotations) for each in manifest.recordings for part in each.segments or ()
+    }
     others = {each.label: str(path) for segments in found.values() for each in segments}
     faults = class_faults(others | places)
-    annotated = {part.tier for each in manifest.recordings for part in each.segments or ()}
     tiers = {each.tier for segments in found.values() for each in segments}
-    if annotated and tiers and any(annotated) != any(tiers):
-        faults.append("only one of the two has tiers. Give both a tier column")
+    if places and tiers and tiers.isdisjoint(manifest.tiers or [""]):
+        theirs, ours = (listing(sorted(names)) or "none" for names in (tiers, manifest.tiers))
+        faults.append(f"its tiers are {theirs}, but the annotations' are {ours}. Name them alike in both")
     raise_faults(f"{path} does not fit {manifest.path}", faults)
     return found, [f"Left out, as the manifest lacks them: {listing(extra, limit=5)}."] if extra else []
 
@@ -141,7 +149,9 @@ def _stores(
         for folder in (table.parent / "features" for table in (predictions, manifest.path) if table):
             with contextlib.suppress(KinesicError):
                 stores = stack.enter_context(open_stores(folder, manifest))
-                report_guess(folder, "with the sources absent, the recordings' lengths come from these stores")
+                report_guess(
+                    folder, "with the sources absent, the recordings' lengths come from these stores"
+                )
                 return list(stores.values())
     return []
 
@@ -153,7 +163,7 @@ def _tallies(
     stores: Sequence[Store],
     notes: list[str],
 ) -> tuple[dict[tuple[Group, str], Tally], list[Failure]]:
-    """Add each recording to its group, and say in `notes` which of them are unobserved or of unknown length."""
+    """Add each recording to its group, and say in `notes` which are unobserved or of unknown length."""
     predicted_tiers = {each.tier for segments in predictions.values() for each in segments}
     tiers = predicted_tiers | {part.tier for each in manifest.recordings for part in each.segments or ()}
     tallies: dict[tuple[Group, str], Tally] = defaultdict(Tally)
@@ -164,21 +174,24 @@ def _tallies(
             unobserved.append(id)
             continue
         try:
-            timeline = find_timeline(recording, predicted, stores, next(iter(manifest.streams), None))
-            truth = timeline.truth(recording)
-            check_seconds(recording, timeline.extent, predicted)
+            extent, truth = extent_and_truth(recording, predicted, stores, next(iter(manifest.streams), None))
+            check_seconds(recording, extent, predicted)
         except KinesicError as error:
             failures.append(Failure(id, recording.first_stream.path, str(error)))
             continue
-        group, annotated, guessed = tuple(cells[index] for cells in columns.values()), by_tier(truth), by_tier(predicted)
+        group, annotated, guessed = (
+            tuple(cells[index] for cells in columns.values()),
+            by_tier(truth),
+            by_tier(predicted),
+        )
         seen = False
         for tier in sorted(tiers) or [""]:
             own = annotated.get(tier, []) if recording.segments is not None else truth
             filling = guessed.get(tier, []) if predicted and tier in predicted_tiers else None
-            seen |= tallies[group, tier].add(own, filling, timeline.extent)
+            seen |= tallies[group, tier].add(own, filling, extent)
         if not seen:
             unobserved.append(id)
-        elif timeline.extent.end == math.inf:
+        elif extent.end == math.inf:
             endless.append(id)
     if unobserved:
         notes.append(f"Left out, with neither labels nor predictions: {listing(unobserved, limit=5)}.")
@@ -197,7 +210,9 @@ def _rows(tallies: Mapping[tuple[Group, str], Tally], tiered: bool) -> Iterator[
         found[tier] |= tally.counts.keys() - {BACKGROUND, UNLABELLED}
     classes = {tier: sorted(names, key=_natural) for tier, names in found.items()}
     if (size := sum(len(classes[tier]) for _, tier in tallies)) > MAX_ROWS:
-        raise KinesicError(f"The table would have {size:,} rows, over the limit of {MAX_ROWS:,}. Shorten --by.")
+        raise KinesicError(
+            f"The table would have {size:,} rows, over the limit of {MAX_ROWS:,}. Shorten --by."
+        )
     for group, tier in sorted(tallies, key=lambda key: [_natural(name) for name in (*key[0], key[1])]):
         tally = tallies[group, tier]
         for label in classes[tier]:
@@ -205,7 +220,12 @@ def _rows(tallies: Mapping[tuple[Group, str], Tally], tiered: bool) -> Iterator[
             mean, share = (seconds / count, tally.predicted[label] / count) if count else (math.nan,) * 2
             rate = 60 * count / tally.observed if tally.observed < math.inf else math.nan
             numbers = count, seconds, mean, rate, share, tally.recordings, tally.observed, tally.annotated
-            yield [*group, *[tier] * tiered, label, *(round(n, 6) if math.isfinite(n) else None for n in numbers)]
+            yield [
+                *group,
+                *[tier] * tiered,
+                label,
+                *(round(n, 6) if math.isfinite(n) else None for n in numbers),
+            ]
 
 
 def _natural(name: str) -> tuple[object, str]:

@@ -38,7 +38,9 @@ class Tally:
         self.annotated += _seconds_outside(gaps, extent)
         # Where a gesture runs on across the edge of the annotated time, it is still one gesture.
         edges = {(round(time, 3), each.label) for each in truth for time in (each.start, each.end)}
-        fresh = [p for p in pieces if edges.isdisjoint((round(time, 3), p.label) for time in (p.start, p.end))]
+        fresh = [
+            p for p in pieces if edges.isdisjoint((round(time, 3), p.label) for time in (p.start, p.end))
+        ]
         self.counts.update(each.label for each in (*truth, *fresh))
         self.predicted.update(each.label for each in fresh)
         for each in *truth, *pieces:

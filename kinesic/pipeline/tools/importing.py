@@ -98,7 +98,7 @@ def import_(
             cause = f"No media was found for {ids}" if missing else "No recording was found"
             raise KinesicError(f"{cause} in {path}. docs/formats.md shows the layout of {format}.")
         _check(path, recordings)
-        recordings = _with_test_split(recordings)
+        recordings = recordings if format == "folders" else _with_test_split(recordings)
         write_manifest(output, recordings)
     counts = Counter(each.split for each in recordings)
     splits: dict[str, int] = {name: counts[name] for name in ("train", "val", "test") if counts[name]}
