@@ -32,7 +32,7 @@ _HOMES = {
     "run": "pipeline.run",
     "summary": "pipeline.summary.table",
     "sweep": "pipeline.sweep.runner",
-    "to_dataframe": "data.formats.dataframe",
+    "to_dataframe": "data.dataframe",
     "train": "pipeline.train",
 }
 __all__ = ["KinesicError", *_HOMES]

@@ -1,4 +1,4 @@
-from kinesic.data.formats.dataframe import to_dataframe as to_dataframe
+from kinesic.data.dataframe import to_dataframe as to_dataframe
 from kinesic.data.store import open_store as open_store
 from kinesic.errors import KinesicError as KinesicError
 from kinesic.models.encoders.sources import add_encoder as add_encoder

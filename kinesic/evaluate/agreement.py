@@ -145,10 +145,16 @@ def class_table(found: Mapping[str, Any], limit: int) -> tuple[list[str], list[l
     return ["class", *map(COLUMNS.__getitem__, keys)], [[name, *map(row.get, keys)] for name, row in classes]
 
 
-def agreement_lines(found: Mapping[str, Any]) -> list[str]:
-    """Return `agreement` for the terminal. Many classes are left to the report."""
-    if not found["per_class"]:
-        return []
-    few = len(found["per_class"]) <= PRINTED_CLASSES
-    table = text_table(*class_table(found, PRINTED_CLASSES), decimals=2) if few else []
-    return [overview(found), *(f"  {line}" for line in table), *found["remarks"]]
+def by_title(metrics: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+    """Return the agreements to show. Tiers stay apart, since one's errors could hide another's."""
+    parts = {f"Tier {tier}. ": own for tier, own in metrics.get("per_tier", {}).items()} or {"": metrics}
+    return {title: own["agreement"] for title, own in parts.items() if own["agreement"]["per_class"]}
+
+
+def agreement_lines(metrics: Mapping[str, Any]) -> Iterator[str]:
+    """Yield the agreement for the terminal. Many classes are left to the report."""
+    for title, found in by_title(metrics).items():
+        yield title + overview(found)
+        if len(found["per_class"]) <= PRINTED_CLASSES:
+            yield from (f"  {line}" for line in text_table(*class_table(found, PRINTED_CLASSES), decimals=2))
+        yield from found["remarks"]

@@ -11,7 +11,7 @@ from kinesic.data.formats import elan
 from kinesic.data.formats.annotations import PREDICTIONS_HEADER, Annotations, gather_annotations
 from kinesic.data.formats.discovery import linked_file, streams
 from kinesic.data.manifest.columns import stream_columns
-from kinesic.data.manifest.coverage import with_coverage
+from kinesic.data.manifest.gaps import with_gaps
 from kinesic.data.manifest.reader import is_manifest_table, read_manifest
 from kinesic.data.names import class_faults
 from kinesic.data.runs.records import RecordingResult
@@ -35,11 +35,13 @@ def are_coders(first: Path, second: Path) -> bool:
     return not predicted and ("annotations" in table.header or bool(stream_columns(table, sources=False)))
 
 
-def coder_results(first: Path, second: Path, folder: Path) -> tuple[Task, list[RecordingResult], list[str]]:
-    """Return the task, a result for each recording that both have labelled, and notes."""
+def coder_results(
+    first: Path, second: Path, folder: Path
+) -> tuple[Task, tuple[str, ...], list[RecordingResult], list[str]]:
+    """Return the task, the tiers, a result for each recording that both have labelled, and notes."""
     if _is_annotations(first):
-        tiers = _shared_tiers(first, second)
-        one, other = (_annotations(path, first.stem, tiers) for path in (first, second))
+        shared = _shared_tiers(first, second)
+        one, other = (_annotations(path, first.stem, shared) for path in (first, second))
     elif _is_annotations(second):
         raise KinesicError(
             f"{second} names no recordings. Add an id column, or compare it with one file of annotations."
@@ -53,7 +55,8 @@ def coder_results(first: Path, second: Path, folder: Path) -> tuple[Task, list[R
             f"{first} and {second} label no recording alike. Give the same ids in both, and either labels or "
             "annotations in both."
         )
-    results = [_result(*pair, folder.resolve()) for pair in progress(pairs, "measuring recordings")]
+    tiered, home = max(len(one.tiers), len(other.tiers)) > 1, folder.resolve()
+    results = [_result(*pair, home, tiered=tiered) for pair in progress(pairs, "measuring recordings")]
     places = dict.fromkeys(class_names(each.predicted for each in results), str(second))
     places |= dict.fromkeys(class_names(each.truth for each in results), str(first))
     raise_faults(f"{second} cannot be compared with {first}", class_faults(places))
@@ -65,7 +68,9 @@ def coder_results(first: Path, second: Path, folder: Path) -> tuple[Task, list[R
             f"The media of {listing(absent, limit=3)} are absent, so each is compared up to the last "
             f"annotation of either coder, at its rate column or else {DEFAULT_RATE:g} frames a second."
         )
-    return one.task, results, notes
+    # A tier that only one coder has is unused by the other, unless they name all tiers differently.
+    tiers = {*one.tiers, *other.tiers} if {*one.tiers} & {*other.tiers} else one.tiers
+    return one.task, tuple(sorted(tiers)), results, notes
 
 
 def _is_annotations(path: Path) -> bool:
@@ -92,8 +97,8 @@ def _annotations(path: Path, id: str, tiers: Sequence[str]) -> Manifest:
     row = Recording(
         id, video, segments=found.segments, annotations=path, unit=found.unit, segment_lines=found.lines
     )
-    rows = with_coverage([row], [tier for tier in by_tier(found.segments) if tier])
-    return Manifest(path, tuple(rows), dict.fromkeys(video, "pictures"), "segment")
+    named = tuple(filter(None, by_tier(found.segments)))
+    return Manifest(path, tuple(with_gaps([row], named)), dict.fromkeys(video, "pictures"), "segment", named)
 
 
 def _shared_tiers(*paths: Path) -> list[str]:
@@ -111,7 +116,7 @@ def _is_eaf(path: Path) -> bool:
     return path.suffix.lower() == ".eaf"
 
 
-def _result(one: Recording, other: Recording, folder: Path) -> RecordingResult:
+def _result(one: Recording, other: Recording, folder: Path, *, tiered: bool) -> RecordingResult:
     stream = next((each.first_stream for each in (one, other) if source_exists(each.first_stream)), None)
     if stream and not one.label:  # No clip's score depends on its length, so none is decoded.
         timeline = Timeline.of_source(stream)
@@ -123,21 +128,12 @@ def _result(one: Recording, other: Recording, folder: Path) -> RecordingResult:
     else:
         rows = one, replace(other, streams=one.streams)
         timeline = max(map(Timeline.of_annotations, rows), key=lambda each: each.extent.end)
-    tracks = [by_tier(timeline.truth(each)) for each in (one, other)]
-    if all(len(each) < 2 for each in tracks):  # Coders often name their only tier after themselves.
-        tracks = [{"": next(iter(each.values()), [])} for each in tracks]
-    elif all(tracks) and tracks[0].keys().isdisjoint(tracks[1]):
-        names = " and ".join(
-            f"{row.annotations} ({listing(own)})" for row, own in zip((one, other), tracks, strict=True)
-        )
-        raise KinesicError(f"{names} share no tier. Name the tiers alike in both.")
-    truth = {
-        tier: _masked(tracks[0].get(tier, []), tracks[1].get(tier, [])) for tier in tracks[0] | tracks[1]
-    }
-    media = stream and os.path.relpath(stream.path.resolve(), folder)
-    return RecordingResult(
-        one.id, one.subject, timeline.extent, joined(truth), joined(tracks[1]), media=media
-    )
+    truth, predicted = timeline.truth(one), timeline.truth(other)
+    # Coders often name their only tier after themselves.
+    own, theirs = (by_tier(each) if tiered else {"": [*each]} for each in (truth, predicted))
+    truth = joined({tier: _masked(own.get(tier, []), theirs.get(tier, [])) for tier in own | theirs})
+    media = os.path.relpath(stream.path.resolve(), folder) if stream else None
+    return RecordingResult(one.id, one.subject, timeline.extent, truth, joined(theirs), media=media)
 
 
 def _masked(own: Sequence[Segment], other: Sequence[Segment]) -> list[Segment]:

@@ -18,6 +18,7 @@ from kinesic.evaluate.agreement import agreement_lines
 from kinesic.evaluate.external import external_results
 from kinesic.evaluate.metrics import TITLES, all_metrics, class_names, headline
 from kinesic.evaluate.text_table import text_table
+from kinesic.evaluate.tiers import check_tiers, pooled, tier_metrics, tier_notes
 from kinesic.pipeline.coders import are_coders, coder_results
 
 FEW_UNITS = 5
@@ -46,9 +47,10 @@ class Evaluation:
         scores = headline(self.metrics).items()
         rows = [[TITLES.get(name, name), value, intervals.get(name, "")] for name, value in scores]
         lines = [f"  {line}" for line in text_table([""] * 3, rows)]
-        agreed = agreement_lines(self.metrics["agreement"])
         first, *notes = self.metrics["notes"]
-        return "\n".join([first, *lines, *notes, *agreed, f"Report: {self.report_path}"])
+        return "\n".join(
+            [first, *lines, *notes, *agreement_lines(self.metrics), f"Report: {self.report_path}"]
+        )
 
 
 def evaluate(
@@ -79,14 +81,24 @@ def evaluate(
     folder, source = Path(output), Path(predictions)
     refuse_run(folder)
     if coders := are_coders(target, source):
-        task, results, notes = coder_results(target, source, folder)
+        task, tiers, results, notes = coder_results(target, source, folder)
     elif (manifest := read_manifest(target, sources=False)).task:
-        task, (results, notes) = manifest.task, external_results(manifest, source, folder)
+        task, tiers = manifest.task, manifest.tiers
+        results, notes = external_results(manifest, source, folder)
     else:
         raise KinesicError(f"{target} has no truth to score against. Give it a label or annotations column.")
+    check_tiers(source, tiers, results)
     ignore = [BACKGROUND] if ignore is None else _known(ignore, results)
     return write_evaluation(
-        folder, task, [results], ignore=ignore, notes=notes, source=source, coders=coders, overwrite=overwrite
+        folder,
+        task,
+        [results],
+        ignore=ignore,
+        notes=notes,
+        source=source,
+        coders=coders,
+        tiers=tiers,
+        overwrite=overwrite,
     )
 
 
@@ -111,7 +123,14 @@ def _evaluate_run(target: Path, folder: Path, ignore: Sequence[str] | None, over
     notes = [f"The model never learned {listing(map(repr, unseen))}, which the truth has."] if unseen else []
     folds = [result.outcomes for result in results]
     return write_evaluation(
-        folder, run.task, folds, ignore=ignore, trained=results, notes=notes, overwrite=overwrite
+        folder,
+        run.task,
+        folds,
+        ignore=ignore,
+        trained=results,
+        notes=notes,
+        tiers=run.tiers,
+        overwrite=overwrite,
     )
 
 
@@ -140,6 +159,7 @@ def write_evaluation(
     notes: Sequence[str] = (),
     source: Path | None = None,
     coders: bool = False,
+    tiers: Sequence[str] = (),
     overwrite: bool = False,
 ) -> Evaluation:
     """Write predictions.csv, metrics.json and report.html. Each recording's media is relative to `folder`.
@@ -149,21 +169,25 @@ def write_evaluation(
         notes: Sentences to print with the scores.
         source: The table that the predictions came from. It is left as it is, and no other is written.
         coders: The predictions are a second coder's, so nothing was trained.
+        tiers: If there are several, each is also scored alone.
     """
     from kinesic.evaluate.report.report import write_report  # It imports matplotlib, which is slow.
 
     predictions = {result.id: result.predicted for fold in folds for result in fold}
-    own_scores = _own_scores(trained)
+    own_scores, per_tier = _own_scores(trained), {}
+    if len(tiers) > 1:
+        per_tier, folds, trained = tier_metrics(folds, tiers, ignore), pooled(folds, tiers), ()
+        notes = [*tier_notes(per_tier), *notes]
     if not predictions and not own_scores:
         raise KinesicError(
             f"{folder} has no test recordings, so there is nothing to score. Mark some as test in the "
             "manifest's split column, or train with --folds. The model is ready for `kinesic predict`."
         )
     metrics = all_metrics(task, folds, ignore=ignore, trained=trained)
-    protocol = list(_protocol(metrics, len(predictions))) if predictions else ["Scores, in percent."]
+    protocol = list(_protocol(metrics, sum(map(len, folds)))) if predictions else ["Scores, in percent."]
     if not coders and not all(result.subject for fold in folds for result in fold):
         protocol.append(NO_SUBJECTS)
-    metrics |= {**own_scores, "notes": [*protocol, *notes]}
+    metrics |= {**own_scores, "notes": [*protocol, *notes]} | ({"per_tier": per_tier} if per_tier else {})
     scores, table, report = folder / "metrics.json", folder / "predictions.csv", folder / "report.html"
     refuse_inputs([scores, report], [source] if source else [])
     with Outputs("evaluate", folder, overwrite=overwrite, reserved=RunDir(folder).exists).writing():

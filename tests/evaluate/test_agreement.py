@@ -87,6 +87,15 @@ def test_coders_are_compared_over_all_of_a_linked_video(coded):
     assert found["kappa"] == pytest.approx(kappa(FIRST.ljust(30, "-"), SECOND.ljust(30, "-")))
 
 
+def test_the_tiers_of_two_elan_files_are_compared_one_by_one(coded):
+    write_eaf(coded / "ann.eaf", {"LH": segments(FIRST), "RH": segments(FIRST), "own": segments("C")}, None)
+    write_eaf(coded / "bo.eaf", {"LH": segments(SECOND), "RH": segments(FIRST)}, None)
+    result = kinesic.evaluate("ann.eaf", predictions="bo.eaf", output="out")
+    kappas = {tier: own["agreement"]["kappa"] for tier, own in result.metrics["per_tier"].items()}
+    assert kappas == pytest.approx({"LH": 0.5, "RH": 1})
+    assert "Tier RH. Cohen's kappa over frames is 1.00." in str(result)
+
+
 def test_a_second_coder_of_some_clips(coded):
     (coded / "a.csv").write_text("video,label\n1.mp4,y\n2.mp4,n\n3.mp4,n\n4.mp4,y\n")
     (coded / "b.csv").write_text("video,label\n1.mp4,y\n2.mp4,y\n3.mp4,n\n4.mp4,\n")

@@ -31,7 +31,8 @@ def study(here):
     """`a` is annotated, `b` half so, `c` only predicted, and `d` neither. Each lasts a minute."""
     write(
         here,
-        m="id,video,annotations,Age_Group a,a.mp4,a.csv,=old b,b.mp4,b.csv,young c,c.mp4,,young d,d.mp4,,baby",
+        m="id,video,annotations,Age_Group a,a.mp4,a.csv,=old b,b.mp4,b.csv,young "
+        "c,c.mp4,,young d,d.mp4,,baby",
         a="start,end,label 1,3,wave 3,4,wave 10,11,point",
         b="start,end,label 28,30,wave 30,60,?",
         p="id,start,end,label a,0,60,point b,0,20,point b,20,31,wave b,31,40,background b,40,44,wave "
@@ -103,6 +104,14 @@ def test_each_tier_has_its_own_classes_and_observed_time(here):
     ]
     with pytest.raises(KinesicError, match="its tiers are none, but the annotations' are left, right"):
         kinesic.summary("m.csv", "s.csv", predictions="q.csv")
+
+
+def test_time_after_the_first_minutes_is_predicted_and_not_rest(here):
+    annotated = " ".join(f"{start},{start + 1},wave" for start in range(0, 60, 3))
+    write(here, m="id,annotations a,a.csv", a=f"start,end,label {annotated}")
+    write(here, p="id,start,end,label a,58,500,background a,500,600,wave")
+    result = kinesic.summary("m.csv", "s.csv", predictions="p.csv")
+    assert cells(result, "count", "observed_seconds", "annotated_seconds") == [(21, 600, 58)]
 
 
 def test_clips(here):

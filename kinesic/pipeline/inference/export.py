@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from kinesic.data.dataframe import write_parquet
 from kinesic.data.files import atomic_write, write_text
-from kinesic.data.formats import dataframe, mstcn
+from kinesic.data.formats import mstcn
 from kinesic.data.formats.writers import write_labels
 from kinesic.data.manifest.reader import read_manifest
 from kinesic.data.outputs import Outputs
@@ -148,7 +149,7 @@ def _parquet(source: Path, path: Path | None, manifest: str | Path | None, outpu
         outputs.check(files.values())
         with outputs.writing():
             for name, store in stores.items():
-                dataframe.write_parquet(files[name], store, described, list(stores.values()))
+                write_parquet(files[name], store, described, list(stores.values()))
     return Export(tuple(files.values()))
 
 

@@ -28,9 +28,9 @@ from kinesic.train.examples import cut_otherwise
 LATE_SECONDS = 0.1
 
 
-def extent_and_truth(
+def find_timeline(
     recording: Recording, predicted: Sequence[Segment], stores: Sequence[Store], first_column: str | None
-) -> tuple[Extent, tuple[Segment, ...]]:
+) -> Timeline:
     """Go by the stores, the source, or else the tables. If none tells, the extent ends at infinity."""
     stream = recording.first_stream
     if held := [store for store in stores if recording.id in store and not cut_otherwise(recording, store)]:
@@ -45,12 +45,10 @@ def extent_and_truth(
         )
     else:
         timeline = Timeline.of_annotations(recording)
-        annotated = timeline.truth(replace(recording, coverage=())) if recording.segments else ()
-        extent = replace(timeline.extent, end=stream.end or _stated_end(annotated, predicted, stream.start))
-        if extent.end == math.inf and annotated:
-            return extent, timeline.truth(recording)
-        timeline = Timeline(extent)
-    return timeline.extent, timeline.truth(recording)
+        annotated = timeline.truth(replace(recording, gaps=())) if recording.segments else ()
+        end = stream.end or _stated_end(annotated, predicted, stream.start)
+        timeline = Timeline(replace(timeline.extent, end=end))
+    return timeline
 
 
 def _undecoded(stream: Stream) -> Extent | None:

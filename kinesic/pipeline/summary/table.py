@@ -9,18 +9,20 @@ from pathlib import Path
 from typing import Any
 
 from kinesic.data.formats.annotations import read_predictions
+from kinesic.data.manifest.columns import RESERVED, USUAL_STREAMS
 from kinesic.data.manifest.reader import is_manifest_table, read_manifest
 from kinesic.data.names import class_faults
 from kinesic.data.outputs import Outputs
 from kinesic.data.store import Store, open_stores
 from kinesic.data.tables.table import MAX_ROWS, column_name, read_table, write_table
+from kinesic.data.tiers import joined
 from kinesic.data.types import BACKGROUND, UNLABELLED, Manifest, Segment, by_tier
 from kinesic.data.video.frames import natural_key
 from kinesic.errors import Failure, KinesicError, counted, listing, raise_faults, unknown
 from kinesic.evaluate.external import check_seconds, source_exists
 from kinesic.evaluate.text_table import text_table
 from kinesic.guesses import report_guess
-from kinesic.pipeline.summary.lengths import extent_and_truth
+from kinesic.pipeline.summary.lengths import find_timeline
 from kinesic.pipeline.summary.tally import Tally
 from kinesic.progress import progress
 
@@ -30,7 +32,8 @@ MEASURES = (
 )
 PRINTED_ROWS = 40
 
-Group = tuple[str, ...]
+# By the cells of a group, and by tier.
+Tallies = dict[tuple[tuple[str, ...], str], Tally]
 
 
 @dataclass(frozen=True)
@@ -97,21 +100,17 @@ def summary(
 
 def _columns(manifest: Manifest, by: Sequence[str]) -> dict[str, list[str]]:
     """Return each recording's cell in the columns to group by. Tiers and labels are always told apart."""
-    table = (
-        read_table(manifest.path, expect=["id", *manifest.streams])
-        if is_manifest_table(manifest.path)
-        else None
-    )
-    known = dict.fromkeys(["id", *(table.header if table else ["split"])])
     columns = {}
-    for name in (name for name in map(column_name, by) if name not in ("", "tier", "label")):
-        if name not in known:
-            raise unknown(f"column in {manifest.path}:", name, known)
-        own = table is None or name in ("id", "split")
-        columns[name] = (
-            [getattr(each, name) or "" for each in manifest.recordings] if own else table.column(name)
-        )
-    return columns
+    if is_manifest_table(manifest.path):
+        table = read_table(manifest.path, expect={*RESERVED, *USUAL_STREAMS})
+        columns = {name: table.column(name) for name in table.header}
+    columns["id"] = [each.id for each in manifest.recordings]
+    if any(splits := [each.split or "" for each in manifest.recordings]):
+        columns["split"] = splits
+    names = [name for name in map(column_name, by) if name not in ("", "tier", "label")]
+    for name in set(names) - columns.keys():
+        raise unknown(f"column in {manifest.path}:", name, columns)
+    return {name: columns[name] for name in names}
 
 
 def _predictions(manifest: Manifest, path: Path) -> tuple[dict[str, list[Segment]], list[str]]:
@@ -132,7 +131,9 @@ def _predictions(manifest: Manifest, path: Path) -> tuple[dict[str, list[Segment
     others = {each.label: str(path) for segments in found.values() for each in segments}
     faults = class_faults(others | places)
     tiers = {each.tier for segments in found.values() for each in segments}
-    if places and tiers and tiers.isdisjoint(manifest.tiers or [""]):
+    if places and max(len(tiers), len(manifest.tiers)) < 2:  # With one tier a side, names do not matter.
+        found = {id: [*joined({"".join(manifest.tiers): segments})] for id, segments in found.items()}
+    elif places and not tiers <= {*manifest.tiers}:
         theirs, ours = (listing(sorted(names)) or "none" for names in (tiers, manifest.tiers))
         faults.append(f"its tiers are {theirs}, but the annotations' are {ours}. Name them alike in both")
     raise_faults(f"{path} does not fit {manifest.path}", faults)
@@ -162,11 +163,11 @@ def _tallies(
     predictions: Mapping[str, list[Segment]],
     stores: Sequence[Store],
     notes: list[str],
-) -> tuple[dict[tuple[Group, str], Tally], list[Failure]]:
+) -> tuple[Tallies, list[Failure]]:
     """Add each recording to its group, and say in `notes` which are unobserved or of unknown length."""
     predicted_tiers = {each.tier for segments in predictions.values() for each in segments}
-    tiers = predicted_tiers | {part.tier for each in manifest.recordings for part in each.segments or ()}
-    tallies: dict[tuple[Group, str], Tally] = defaultdict(Tally)
+    tiers = manifest.tiers or sorted(predicted_tiers) or [""]
+    tallies: Tallies = defaultdict(Tally)
     failures, unobserved, endless = [], [], []
     for index, recording in enumerate(progress(manifest.recordings, "measuring recordings")):
         id, predicted = recording.id, predictions.get(recording.id, [])
@@ -174,7 +175,8 @@ def _tallies(
             unobserved.append(id)
             continue
         try:
-            extent, truth = extent_and_truth(recording, predicted, stores, next(iter(manifest.streams), None))
+            timeline = find_timeline(recording, predicted, stores, next(iter(manifest.streams), None))
+            extent, truth = timeline.extent, timeline.truth(recording)
             check_seconds(recording, extent, predicted)
         except KinesicError as error:
             failures.append(Failure(id, recording.first_stream.path, str(error)))
@@ -185,7 +187,7 @@ def _tallies(
             by_tier(predicted),
         )
         seen = False
-        for tier in sorted(tiers) or [""]:
+        for tier in tiers:
             own = annotated.get(tier, []) if recording.segments is not None else truth
             filling = guessed.get(tier, []) if predicted and tier in predicted_tiers else None
             seen |= tallies[group, tier].add(own, filling, extent)
@@ -203,9 +205,9 @@ def _tallies(
     return {key: tally for key, tally in tallies.items() if tally.recordings}, failures
 
 
-def _rows(tallies: Mapping[tuple[Group, str], Tally], tiered: bool) -> Iterator[list[Any]]:
+def _rows(tallies: Tallies, tiered: bool) -> Iterator[list[Any]]:
     """Yield a row for each class of a tier in every group, even in one that never shows it."""
-    found = defaultdict(set)
+    found: dict[str, set[str]] = defaultdict(set)
     for (_, tier), tally in tallies.items():
         found[tier] |= tally.counts.keys() - {BACKGROUND, UNLABELLED}
     classes = {tier: sorted(names, key=_natural) for tier, names in found.items()}

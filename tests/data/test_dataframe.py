@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import kinesic
-from kinesic.data.formats import dataframe
+from kinesic.data import dataframe
 from kinesic.data.manifest.reader import read_manifest
 from kinesic.data.recipe import Recipe
 from kinesic.data.skeleton import MIRRORED, POINT_NAMES
