@@ -11,9 +11,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from kinesic.data.formats.annotations import Annotations, gather_annotations
+from kinesic.data.gaps import with_gaps
 from kinesic.data.keypoints.reader import is_openpose
 from kinesic.data.manifest.columns import KINDS, RESERVED, URL, USUAL_STREAMS, stream_columns, suffix
-from kinesic.data.manifest.gaps import with_gaps
 from kinesic.data.names import SPLITS, WINDOWS_DEVICE, class_faults, subject_faults, tier_faults
 from kinesic.data.signals.reader import ARRAY_SUFFIXES, lacks_times
 from kinesic.data.tables.numbers import PLAIN
@@ -124,9 +124,6 @@ class RowReader:
         label = cells.get("label") if self.labels and cells.get("label") != UNLABELLED else None
         if label:
             self.classes.setdefault(label, self.where)
-        eaf = next(
-            (cell for name in ("eaf", "annotations") if suffix(cell := cells.get(name, "")) == ".eaf"), ""
-        )
         recording = Recording(
             id,
             streams,
@@ -137,9 +134,15 @@ class RowReader:
             notes={name: cells[name] for name in self.notes if cells[name]},
             where=self.where,
             span=(start, end) if start or end else None,
-            eaf=Path(self._path(eaf, "eaf")) if eaf and not URL.match(eaf) else None,
+            eaf=self._eaf(cells),
         )
         return self._annotated(recording, cells) if self.labels and cells.get("annotations") else recording
+
+    def _eaf(self, cells: dict[str, str]) -> Path | None:
+        """Return the row's own ELAN file, if it is on this machine."""
+        named = (cells.get(name, "") for name in ("eaf", "annotations"))
+        paths = (self._path(cell, "eaf") for cell in named if suffix(cell) == ".eaf" and not URL.match(cell))
+        return next(map(Path, filter(os.path.isfile, paths)), None)
 
     def _stream(self, cells: dict[str, str], name: str, start: float, end: float | None) -> Stream:
         cell, column = cells[name], f"{name}_rate"

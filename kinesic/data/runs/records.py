@@ -4,13 +4,14 @@ import dataclasses
 import hashlib
 import json
 import os
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
 from kinesic.data.files import write_text
 from kinesic.data.recipe import Recipe
+from kinesic.data.tiers import joined
 from kinesic.data.types import BACKGROUND, Extent, Segment, Task
 from kinesic.errors import KinesicError
 from kinesic.schema import FORMAT_VERSION, build, check_version, file_format, to_plain
@@ -18,6 +19,9 @@ from kinesic.schema import FORMAT_VERSION, build, check_version, file_format, to
 T = TypeVar("T")
 
 RUN_FILE, RESULT_FILE, CONFIG_FILE = "run.json", "result.json", "config.yaml"
+MODEL_FILE = "model.safetensors"
+# The final model counts as one more fold, after the last.
+FINAL, FINAL_FOLDER = -1, "fold-final"
 # The two files that make a `finetune` folder an encoder.
 ENCODER_CARD, ENCODER_WEIGHTS = "encoder.json", "encoder.safetensors"
 # The keys of a recipe that decide what such an encoder was shown in training. Its card keeps them.
@@ -99,8 +103,22 @@ class FoldResult:
         )
         return dataclasses.replace(self, outcomes=outcomes, validation=validation)
 
+    @staticmethod
+    def of_tiers(tiers: Mapping[str, "FoldResult"]) -> "FoldResult":
+        """Join the tiers' results on the same recordings. How the fold was trained is told of the first."""
 
-@file_format("kind task classes recipes widths splits config data", added="rates tiers")
+        def merged(*results: RecordingResult) -> RecordingResult:
+            own = dict(zip(tiers, results, strict=True)).items()
+            truth, predicted = joined({t: r.truth for t, r in own}), joined({t: r.predicted for t, r in own})
+            return dataclasses.replace(results[0], truth=truth, predicted=predicted)
+
+        folds = list(tiers.values())
+        outcomes = tuple(map(merged, *(each.outcomes for each in folds)))
+        validation = tuple(map(merged, *(each.validation for each in folds)))
+        return dataclasses.replace(folds[0], outcomes=outcomes, validation=validation)
+
+
+@file_format("kind task classes recipes widths splits config data", added="rates refit tiers")
 @dataclass(frozen=True)
 class Run:
     """What all folds of a run share.
@@ -112,6 +130,7 @@ class Run:
         config: The resolved configuration, as in config.yaml.
         data: A digest of the labels and sources, which tells a resumed run from a changed one.
         rates: By stream, the values that its rate column had.
+        refit: The recordings that the final model learns from. Empty if the folds label new recordings.
         tiers: Those of the annotations. If there are several, each has a run of its own within this one.
     """
 
@@ -124,6 +143,7 @@ class Run:
     config: dict[str, Any]
     data: str
     rates: dict[str, tuple[float, ...]] = dataclasses.field(default_factory=dict)
+    refit: tuple[str, ...] = ()
     tiers: tuple[str, ...] = ()
 
     @property
@@ -145,6 +165,8 @@ class Run:
         """Tell whether two runs have the same labels, sources, splits and recipes."""
         if (self.data, self.splits, list(self.recipes)) != (other.data, other.splits, list(other.recipes)):
             return False
+        if self.refit and self.refit != other.refit:
+            return False
         return not any(self.recipes[name].differences(recipe) for name, recipe in other.recipes.items())
 
 
@@ -154,7 +176,7 @@ def data_digest(rows: Iterable[tuple[object, ...]]) -> str:
     def spelling(value: object) -> str:
         if isinstance(value, Segment):
             times = f"start={value.start!r}, end={value.end!r}"
-            return f"Segment({times}, label={value.label!r}, confidence={value.confidence!r})"
+            return f"Segment({times}, label={value.label!r}, confidence={value.confidence!r}){value.tier}"
         if isinstance(value, tuple):
             return f"({', '.join(map(spelling, value))}{',' * (len(value) == 1)})"
         return repr(value)
