@@ -10,8 +10,8 @@ from pathlib import Path
 from kinesic.data.formats import elan
 from kinesic.data.formats.annotations import PREDICTIONS_HEADER, Annotations, gather_annotations
 from kinesic.data.formats.discovery import linked_file, streams
+from kinesic.data.gaps import with_gaps
 from kinesic.data.manifest.columns import stream_columns
-from kinesic.data.manifest.gaps import with_gaps
 from kinesic.data.manifest.reader import is_manifest_table, read_manifest
 from kinesic.data.names import class_faults
 from kinesic.data.runs.records import RecordingResult
