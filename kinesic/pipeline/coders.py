@@ -42,7 +42,7 @@ def coder_results(
     if _is_annotations(first):
         shared = _shared_tiers(first, second)
         one, other = (_annotations(path, first.stem, shared) for path in (first, second))
-    elif _is_annotations(second):
+    elif first.exists() and _is_annotations(second):
         raise KinesicError(
             f"{second} names no recordings. Add an id column, or compare it with one file of annotations."
         )
