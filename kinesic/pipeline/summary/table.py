@@ -105,7 +105,7 @@ def _columns(manifest: Manifest, by: Sequence[str]) -> dict[str, list[str]]:
         table = read_table(manifest.path, expect={*RESERVED, *USUAL_STREAMS})
         columns = {name: table.column(name) for name in table.header}
     columns["id"] = [each.id for each in manifest.recordings]
-    if any(splits := [each.split or "" for each in manifest.recordings]):
+    if any(splits := [str(each.split or "") for each in manifest.recordings]):
         columns["split"] = splits
     names = [name for name in map(column_name, by) if name not in ("", "tier", "label")]
     for name in set(names) - columns.keys():
