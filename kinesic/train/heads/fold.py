@@ -73,7 +73,7 @@ class Fold:
             first, model = self._gathered()
             # The validation recordings are scored by members that have never seen them.
             validated = first if self._learns_val else model
-            first.temperature = model.temperature = self._temperature(validated, val)
+            first.temperature = model.temperature = self._calibrated(validated, val)
             model.save(self.run_dir.fold(self.number))
             outcomes, validation = self._results(model, test), self._results(validated, val)
         note = read_tensors(self._member_paths()[0])[1]
@@ -146,7 +146,8 @@ class Fold:
             examples, model.scores((each.id, each.sources(self.stores)) for each in examples), strict=True
         )
 
-    def _temperature(self, model: Model, val: list[Example]) -> Tensor:
+    def _calibrated(self, model: Model, val: list[Example]) -> Tensor:
+        """Calibrate any open set, and return the temperature."""
         cases = []
         for example, scored in self._scored(model, val[:: max(1, len(val) // SAMPLED_RECORDINGS)]):
             scores, labels = scored.scores, Targets.of(example, scored.edges, self._config).labels
@@ -155,6 +156,8 @@ class Fold:
             else:
                 labels[~scored.covered] = UNSCORED
             cases.append((scores, model.path(scores), labels))
+        if model.open_set:
+            model.open_set.calibrate([model.plain_probability(scores[0]) for scores, *_ in cases])
         return torch.tensor(fit_temperature(cases))
 
     def _results(self, model: Model, examples: list[Example]) -> tuple[RecordingResult, ...]:

@@ -21,7 +21,7 @@ from kinesic.models.heads.skeleton import Skeleton
 from kinesic.schema import build, file_format
 from kinesic.train.checkpoints import read_tensors, write_tensors
 from kinesic.train.heads.alignment import Alignment, FeatureSource
-from kinesic.train.heads.open_set import MIN_MOVING, NOVEL_PROBABILITY, OpenSet
+from kinesic.train.heads.open_set import MIN_MOVING, OpenSet
 from kinesic.train.heads.viterbi import SegmentPrior, repeat_starts, segments_of, unbounded_viterbi, viterbi
 from kinesic.train.heads.windows import MAX_BATCH_STEPS, Window, batch_of, tiles
 from kinesic.train.seeding import seeded
@@ -257,7 +257,7 @@ class Model(nn.Module):
             labels = RecordingLabels.of_clip(
                 extent, zip(classes, mean.softmax(dim=0).tolist(), strict=True), MAX_RANKED
             )
-            if scored.novel and self.plain_probability(mean) < NOVEL_PROBABILITY:
+            if self.open_set and not self.open_set.accepts(self.plain_probability(mean), novel=scored.novel):
                 return labels._replace(segments=(Segment(extent.start, extent.end, BACKGROUND, 0.0),))
             return labels
         bounds = np.r_[extent.start, scored.edges[1:-1].clip(extent.start, extent.end), extent.end]

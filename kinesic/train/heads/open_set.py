@@ -15,6 +15,8 @@ NOVEL_PROBABILITY = 0.8
 STILL_RATIO = 0.8
 # At least this share of a gesture's steps are not still.
 MIN_MOVING = 0.5
+# No clip keeps a class with under this share of the probability that 95% of validation clips reach.
+UNSURE_RATIO, UNSURE_QUANTILE, MIN_VALIDATION = 0.5, 0.05, 10
 TAIL, LENGTH_QUANTILES = 0.01, (0.1, 0.5, 0.9)
 
 
@@ -43,12 +45,15 @@ class OpenSet(nn.Module):
     floors: Tensor
     # The steps of a short, a typical and a long clip.
     lengths: Tensor
+    # A scalar: a clip whose class is less probable is of a gesture that was never taught.
+    least_probability: Tensor
 
     def __init__(self, modalities: int) -> None:
         super().__init__()
         self.register_buffer("ceilings", torch.full((modalities,), torch.inf))
         self.register_buffer("floors", torch.full((modalities, 2), -torch.inf))
         self.register_buffer("lengths", torch.ones(len(LENGTH_QUANTILES), dtype=torch.long))
+        self.register_buffer("least_probability", torch.tensor(0.0))
 
     def fit(
         self, clips: Iterable[tuple[list[Tensor], list[Tensor], Tensor]], recipes: Sequence[Recipe]
@@ -71,6 +76,14 @@ class OpenSet(nn.Module):
             self.floors[at, 0] = floors[at, 0]
             self.floors[at, 1] = floors[at, 1] if recipe.pooling == "directions" else -torch.inf
         self.lengths.copy_(torch.tensor(lengths).quantile(torch.tensor(LENGTH_QUANTILES)).round())
+
+    def calibrate(self, probabilities: Sequence[float]) -> None:
+        """Set the least probability, given that of each validation clip's likeliest class."""
+        if len(probabilities) >= MIN_VALIDATION:
+            self.least_probability = UNSURE_RATIO * torch.tensor(probabilities).quantile(UNSURE_QUANTILE)
+
+    def accepts(self, probability: float, *, novel: bool) -> bool:
+        return bool(probability >= (NOVEL_PROBABILITY if novel else self.least_probability))
 
     def is_novel(self, standardised: Sequence[Tensor], present: Tensor) -> bool:
         return bool((magnitudes_of(standardised, present) > self.ceilings).any())

@@ -9,7 +9,7 @@ import torch
 
 from kinesic.data.types import BACKGROUND, SLACK_SECONDS, RecordingLabels, Segment, background_gaps
 from kinesic.train.heads.model import Model, Sources
-from kinesic.train.heads.open_set import MIN_MOVING, NOVEL_PROBABILITY
+from kinesic.train.heads.open_set import MIN_MOVING
 from kinesic.train.heads.windows import MAX_BATCH_STEPS
 
 MIN_PROBABILITY = 0.5
@@ -72,7 +72,7 @@ class Spotter:
                 mean = scores.mean(dim=0)
                 label, probability = model.config.classes[mean.argmax()], model.plain_probability(mean)
                 novel = self._open_set.is_novel([x[part] for x in standardised], present)
-                if probability >= (NOVEL_PROBABILITY if novel else MIN_PROBABILITY):
+                if probability >= MIN_PROBABILITY and self._open_set.accepts(probability, novel=novel):
                     start, end = float(edges[part.start]), float(edges[part.stop])
                     # Of equally sure windows, the one that explains the most motion wins.
                     score = probability * share * (end - start) ** 0.5
