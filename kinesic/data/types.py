@@ -22,15 +22,27 @@ SLACK_SECONDS = 1e-3
 ROUNDING_SECONDS = 1e-6
 
 
-@file_format("start end label confidence")
+@file_format("start end label confidence", added="tier")
 @dataclass(frozen=True, slots=True)
 class Segment:
-    """One label over `[start, end)`. Predictions carry a confidence from 0 to 1."""
+    """One label over `[start, end)`. Predictions carry a confidence from 0 to 1.
+
+    Segments overlap only if their `tier` differs, as those of two hands do.
+    """
 
     start: float
     end: float
     label: str
     confidence: float | None = None
+    tier: str = ""
+
+
+def by_tier(segments: Iterable[Segment]) -> dict[str, list[Segment]]:
+    """Return each tier's segments in the given order, with the tiers sorted by name."""
+    tiers: dict[str, list[Segment]] = {}
+    for segment in segments:
+        tiers.setdefault(segment.tier, []).append(segment)
+    return dict(sorted(tiers.items()))
 
 
 @file_format("start end rate", added="aspect")
@@ -100,6 +112,19 @@ class Stream:
     person: str | None = None
 
 
+class Gaps(NamedTuple):
+    """Where some tiers of a recording have no segment.
+
+    Attributes:
+        edges: The start and the end of each stretch of segments. The gaps are before, between and after.
+        rest: The longest gap that can be rest.
+    """
+
+    tiers: tuple[str, ...]
+    edges: Sequence[float]
+    rest: float
+
+
 @dataclass(frozen=True, slots=True)
 class Recording:
     """One row of a manifest.
@@ -113,6 +138,8 @@ class Recording:
         unit: What the segments count. `Timeline.truth` gives them in seconds.
         segment_lines: The line of each segment in its file, where known.
         span: The row's `start` and `end`, if it has either. Each of its streams has them too.
+        gaps: What tells unannotated time from rest, in `unit`. `Timeline.truth` applies it.
+        eaf: The user's ELAN file, a copy of which takes the predictions.
     """
 
     id: str
@@ -128,6 +155,8 @@ class Recording:
     unit: Unit = "seconds"
     segment_lines: tuple[int, ...] = field(default=(), compare=False)
     span: tuple[float, float | None] | None = field(default=None, compare=False)
+    gaps: tuple[Gaps, ...] = field(default=(), compare=False)
+    eaf: Path | None = field(default=None, compare=False)
 
     @property
     def first_stream(self) -> Stream:
@@ -147,12 +176,14 @@ class Manifest:
         path: The table, folder or first file that they were read from.
         streams: The kind of each stream column, in column order.
         task: None if no recording is labelled.
+        tiers: The values of the annotations' `tier` column, sorted.
     """
 
     path: Path
     recordings: tuple[Recording, ...]
     streams: dict[str, StreamKind]
     task: Task | None
+    tiers: tuple[str, ...] = ()
 
 
 def background_gaps(segments: Sequence[Segment], extent: Extent) -> list[Segment]:

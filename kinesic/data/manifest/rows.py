@@ -11,13 +11,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from kinesic.data.formats.annotations import Annotations, gather_annotations
+from kinesic.data.gaps import with_gaps
 from kinesic.data.keypoints.reader import is_openpose
 from kinesic.data.manifest.columns import KINDS, RESERVED, URL, USUAL_STREAMS, stream_columns, suffix
-from kinesic.data.names import SPLITS, WINDOWS_DEVICE, class_faults, subject_faults
+from kinesic.data.names import SPLITS, WINDOWS_DEVICE, class_faults, subject_faults, tier_faults
 from kinesic.data.signals.reader import ARRAY_SUFFIXES, lacks_times
 from kinesic.data.tables.numbers import PLAIN
 from kinesic.data.tables.table import read_table
-from kinesic.data.types import BACKGROUND, UNLABELLED, Manifest, Recording, Segment, Stream, Task
+from kinesic.data.types import BACKGROUND, UNLABELLED, Manifest, Recording, Stream, Task
 from kinesic.errors import KinesicError, file_line, listing, raise_faults
 
 log = logging.getLogger(__name__)
@@ -45,7 +46,8 @@ class RowReader:
         self.faults: list[str] = []
         self.classes: dict[str, str] = {}
         self.subjects: dict[str, str] = {}
-        self.annotations: dict[str, Annotations] = {}
+        self.annotations: dict[tuple[object, ...], Annotations] = {}
+        self.tiers: dict[str, str] = {}
         self.where = str(path)
 
     def read(self) -> Manifest:
@@ -66,8 +68,10 @@ class RowReader:
         task: Task | None = "segment" if timed else "classify" if clip else None
         built_in = {BACKGROUND: "kinesic's name for time with no gesture"} if timed else {}
         self.faults += class_faults(built_in | self.classes) + subject_faults(self.subjects)
+        self.faults += tier_faults(self.tiers)
         raise_faults(f"{path} cannot be used", list(dict.fromkeys(self.faults)))
-        return Manifest(path, tuple(recordings), self.kinds, task)
+        tiers = tuple(sorted(filter(None, self.tiers)))
+        return Manifest(path, tuple(with_gaps(recordings, tiers)), self.kinds, task, tiers)
 
     def _check_header(self) -> None:
         path, header = self.table.path, self.table.header
@@ -130,8 +134,15 @@ class RowReader:
             notes={name: cells[name] for name in self.notes if cells[name]},
             where=self.where,
             span=(start, end) if start or end else None,
+            eaf=self._eaf(cells),
         )
         return self._annotated(recording, cells) if self.labels and cells.get("annotations") else recording
+
+    def _eaf(self, cells: dict[str, str]) -> Path | None:
+        """Return the row's own ELAN file, if it is on this machine."""
+        named = (cells.get(name, "") for name in ("eaf", "annotations"))
+        paths = (self._path(cell, "eaf") for cell in named if suffix(cell) == ".eaf" and not URL.match(cell))
+        return next(map(Path, filter(os.path.isfile, paths)), None)
 
     def _stream(self, cells: dict[str, str], name: str, start: float, end: float | None) -> Stream:
         cell, column = cells[name], f"{name}_rate"
@@ -186,18 +197,24 @@ class RowReader:
         path = self._path(cell, "annotations")
         if not path or not self._mode(path, cell, "annotations"):
             return recording
-        file = Path(path)
-        if (found := self.annotations.get(path)) is None:
-            found = self.annotations[path] = gather_annotations(file, self.faults)
+        file, streams = Path(path), recording.streams.values()
+        # Each video that an ELAN file links has its own offset.
+        key = (path, *(each.path for each in streams if suffix(cell) == ".eaf"))
+        if (found := self.annotations.get(key)) is None:
+            found = self.annotations[key] = gather_annotations(file, self.faults, streams)
             for line, segment in zip(found.lines, found.segments, strict=True):
                 if segment.label not in self.classes:
                     self.classes[segment.label] = file_line(path, line)
+                if segment.tier not in self.tiers:
+                    self.tiers[segment.tier] = file_line(path, line)
+        if found.blank:
+            return recording
         segments, unit = found.segments, found.unit
         first = next(iter(self.kinds), None)
         if unit == "frames" and first and first not in recording.streams:
             # Another stream's frames may tick at another rate, so only a stated rate will do.
             if (rate := self._number(cells, f"{first}_rate", self.table.numbers.number) or 0) > 0:
-                segments = tuple(Segment(each.start / rate, each.end / rate, each.label) for each in segments)
+                segments = tuple(replace(s, start=s.start / rate, end=s.end / rate) for s in segments)
                 unit = "seconds"
             else:
                 self._fault(f"{cell!r} counts frames of {first}, which this row lacks. Give its {first}_rate")
