@@ -55,9 +55,7 @@ class Training:
         first, folds = self.splits[0], len(self.splits)
         sides = ", ".join(f"{len(ids)} {side}" for side, ids in vars(first).items())
         words = ("evaluate", self.folder) if first.test else ("predict", self.folder, "VIDEO")
-        final = f" New recordings are labelled by a model that has learnt from {len(self.refit)}." * bool(
-            self.refit
-        )
+        final = f" The final model, for new recordings, learnt from {len(self.refit)}." if self.refit else ""
         return (
             f"Trained {len(self.classes)} classes on {', '.join(self.modalities)} "
             f"({f'{folds} folds' if folds > 1 else f'recordings: {sides}'}).{final}\nNext: {command(*words)}"

@@ -12,7 +12,7 @@ from kinesic.cli.main import cli
 from kinesic.errors import KinesicError
 from kinesic.models.encoders.sources import CUSTOM_ENCODERS, Backbone
 from kinesic.pipeline.explain.result import Ablation, Explanation
-from tests.signals import QUICK, write_csv
+from tests.signals import QUICK, gestures, read_csv, write_csv
 from tests.videos import write_video
 
 NAME = "<b>top"
@@ -68,6 +68,24 @@ def test_without_videos_the_pictures_are_skipped_with_a_note(study, tmp_path, mo
     assert re.findall("<h2>(.*)</h2>", Path("one/explain.html").read_text("utf-8")) == [
         "Would more labels help?"
     ]
+
+
+def test_a_run_with_tiers_gets_a_final_model_for_each_and_is_explained(tmp_path, monkeypatch):
+    monkeypatch.setenv("LOKY_MAX_CPU_COUNT", "1")
+    rows = [["id", "hand", "hand_rate", "annotations"]]
+    gestures(tmp_path, subjects="bcd")
+    for id in "b0", "c0", "d0":
+        marks = [[*row.values(), tier] for row in read_csv(tmp_path / f"{id}.csv") for tier in "LR"]
+        write_csv(tmp_path / f"{id}.csv", [["start", "end", "label", "tier"], *marks])
+        rows.append([id, f"{id}_hand.npy", 10, f"{id}.csv"])
+    manifest, run = write_csv(tmp_path / "m.csv", [*rows, ["new", "b1_hand.npy", 10, ""]]), tmp_path / "run"
+    kinesic.extract(manifest, run / "features")
+    kinesic.train(manifest, run / "features", run, epochs=1, set=QUICK | {"train.refit": 1, "train.members": 1})
+    assert len(list(run.glob("tier-*/fold-final/model.safetensors"))) == 2
+    proposed = kinesic.predict(run, manifest, features=run / "features", unlabelled=True)
+    assert {each.tier for each in proposed.segments["new"]} == {"L", "R"}
+    assert [each.id for each in proposed.ranking.recordings] == ["new"]
+    assert [each.recordings for each in kinesic.explain(run, manifest).curve] == [1, 2]
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,6 @@ from kinesic.data.outputs import Outputs
 from kinesic.data.runs.records import Split
 from kinesic.data.runs.run_dir import RunDir
 from kinesic.data.store import Store
-from kinesic.data.tiers import refuse_tiers
 from kinesic.data.types import Manifest
 from kinesic.errors import KinesicError, counted, listing, raise_faults
 from kinesic.pipeline.config import Config, Seed, resolve
@@ -63,7 +62,6 @@ def explain(
         raise KinesicError("One seed cannot tell a gain from noise. Give two or more, as in --seeds 0,1.")
     folder = stores_home(Path(features or run_dir.path / "features"), trained).resolve()
     described, outputs = read_manifest(manifest, sources=False), Outputs("explain", page, overwrite=overwrite)
-    refuse_tiers(described, "`explain`")
     outputs.check([page], input_files(described))
     described = replace(described, recordings=tuple(each for each in described.recordings if each.labelled))
     config = resolve({"config": [{"defaults": trained.revision}, trained.config], "device": device or "auto"})
@@ -76,31 +74,33 @@ def explain(
             raise KinesicError(f"{manifest} leaves nothing to test on. Label another subject's recording.")
         maps, notes = _maps(predictor, described, stores)
     if split != trained.splits[0]:
-        notes.insert(
-            0, "The labelled recordings have changed since the run was trained, and so has the split."
-        )
+        notes.append("The labelled recordings have changed since the run was trained, and so has the split.")
     if config.train.select == "last":  # Nothing is chosen on the validation recordings, so they are learnt.
         split = Split(split.train + split.val, (), split.test)
 
     names, count = tuple(trained.recipes), len(split.train)
-    sizes = sorted({math.ceil(count / 2**n) for n in range(HALVINGS + 1)})
     labels = {each.id: each.label for each in described.recordings}
+    sizes = sorted({math.ceil(count / 2**n) for n in range(HALVINGS + 1)})
     curve = [(names, size) for size in sizes if size >= len({labels[id] for id in split.train})]
-    sides = [{name for id in ids for name in examples[id].modalities} for ids in (split.train, split.test)]
-    judged = [name for name in names if all(name in side and len(side) > 1 for side in sides)]
+    tested = {name for id in split.test for name in examples[id].modalities}
+    judged = [name for name in names if name in tested and len(tested) > 1]
     if lacking := [id for id in split.test + split.train if len(examples[id].modalities) < len(names)]:
         notes.append(f"The modalities' rows leave out {listing(lacking, limit=3)} where they have no data.")
     alone = {name: ((name,), count) for name in judged}
     without = {name: (tuple(other for other in names if other != name), count) for name in judged}
-    parts = list(dict.fromkeys([*curve, *alone.values(), *without.values()]))
-    found = _train(parts, seeds, described, folder, config, split)
-    tested = counted(len(split.test), "test recording")
-    notes.insert(
-        0, f"Scores are over {tested}, as the mean ± standard deviation of {len(seeds)} single networks."
-    )
-    by_name = ({name: found[part] for name, part in each.items()} for each in (alone, without))
+    parts = [*curve, *alone.values(), *without.values()]
+    found, faults = _train(parts, seeds, described, folder, config, split)
+    if curve[-1] not in found:
+        raise_faults("Nothing could be trained", faults)
+    judged = [name for name in judged if alone[name] in found and without[name] in found]
+    scored = f"Scores are over {counted(len(split.test), 'test recording')}"
     result = Explanation(
-        tuple(found[part] for part in curve), next(by_name), next(by_name), maps, tuple(notes), page
+        tuple(found[part] for part in curve if part in found),
+        {name: found[alone[name]] for name in judged},
+        {name: found[without[name]] for name in judged},
+        maps,
+        (f"{scored}, as the mean ± standard deviation of {len(seeds)} single networks.", *notes, *faults),
+        page,
     )
     with outputs.writing():
         result.write(run_dir.path.resolve().name)
@@ -108,34 +108,28 @@ def explain(
 
 
 def _train(
-    parts: Sequence[Part],
-    seeds: Sequence[int],
-    manifest: Manifest,
-    features: Path,
-    config: Config,
-    split: Split,
-) -> dict[Part, Ablation]:
+    parts: Sequence[Part], seeds: Sequence[int], manifest: Manifest, features: Path, config: Config, split: Split
+) -> tuple[dict[Part, Ablation], list[str]]:
+    """Score the parts that every seed can train on, and say why any other is left out."""
     config = replace(config, train=replace(config.train, members=1, refit=0))
-    orders = {seed: _drawn(split.train, manifest, seed) for seed in seeds}
-    named, trials, failures = (
-        {f"{'+'.join(own)} on {size}": (own, size) for own, size in parts},
-        [],
-        list[object](),
-    )
+    named = {f"{'+'.join(own)} on {counted(size, 'recording')}": (own, size) for own, size in parts}
+    trials, failures = list[Trial](), list[object]()
     with tempfile.TemporaryDirectory() as scratch:
-        for name, (modalities, size) in named.items():
-            for seed, order in orders.items():
-                run_dir, splits = (
-                    RunDir(Path(scratch, str(len(trials)))),
-                    (replace(split, train=order[:size]),),
-                )
-                trials.append(
-                    Trial(name, manifest, features, modalities, run_dir, replace(config, seed=seed), splits)
-                )
+        for seed in seeds:
+            order, seeded = _drawn(split.train, manifest, seed), replace(config, seed=seed)
+            for name, (modalities, size) in named.items():
+                run_dir = RunDir(Path(scratch, str(len(trials))))
+                own = replace(split, train=order[:size])
+                trials.append(Trial(name, manifest, features, modalities, run_dir, seeded, (own,)))
         variants = train_trials(trials, config.device, None, failures)
-    raise_faults("These models could not be trained", [str(each) for each in failures])
-    scores = {each.name: {k: v for k, v in each.scores.items() if k != "validation"} for each in variants}
-    return {part: Ablation(*part, scores[name]) for name, part in named.items()}
+    found = {
+        named[each.name]: Ablation(*named[each.name], each.scores)
+        for each in variants
+        if len(each.runs) == len(seeds)
+    }
+    for each in found.values():
+        del each.scores["validation"]
+    return found, [f"Left out is {each}" for each in dict.fromkeys(failures)]
 
 
 def _drawn(ids: Sequence[str], manifest: Manifest, seed: int) -> tuple[str, ...]:

@@ -12,7 +12,8 @@ import numpy as np
 from kinesic.data.recipe import Recipe
 from kinesic.data.runs.records import RecordingResult
 from kinesic.data.store import Store
-from kinesic.data.types import BACKGROUND, UNLABELLED, Stream, runs_of, segment_at
+from kinesic.data.tiers import of_tier
+from kinesic.data.types import BACKGROUND, UNLABELLED, Stream, by_tier, runs_of, segment_at
 from kinesic.data.video.reader import open_video
 from kinesic.errors import KinesicError
 from kinesic.evaluate.pages import data_url
@@ -34,6 +35,7 @@ class Moment:
     seconds: float
     truth: str
     predicted: str
+    tier: str = ""
 
 
 @dataclass(frozen=True)
@@ -62,7 +64,7 @@ class SaliencyMap:
 def moments_of(outcomes: Sequence[RecordingResult]) -> list[Moment]:
     """Return the middles of the longest mistakes, and then of the longest gestures that were right."""
     stretches = sorted(
-        (each for outcome in outcomes for each in _stretches(outcome)), key=lambda each: -each[0]
+        (each for outcome in outcomes for tier in by_tier(outcome.predicted) for each in _stretches(outcome, tier)), key=lambda each: -each[0]
     )
     # One for each pair of classes, so that a common mistake does not take every place.
     firsts: dict[tuple[str, str], Moment] = {}
@@ -73,16 +75,16 @@ def moments_of(outcomes: Sequence[RecordingResult]) -> list[Moment]:
     return wrong[:MOMENTS_EACH] + right[:MOMENTS_EACH]
 
 
-def _stretches(outcome: RecordingResult) -> Iterator[tuple[float, Moment]]:
+def _stretches(outcome: RecordingResult, tier: str) -> Iterator[tuple[float, Moment]]:
     """Yield the length and the middle of each stretch in which neither side has a boundary."""
-    sides, times = (outcome.truth, outcome.predicted), outcome.extent.centres()
+    sides, times = (of_tier(outcome.truth, tier), of_tier(outcome.predicted, tier)), outcome.extent.centres()
     truth, predicted = (segment_at(side, times) for side in sides)
     names = [[*(each.label for each in side), BACKGROUND] for side in sides]
     for first, stop in zip(*runs_of(truth * len(names[1]) + predicted), strict=True):
         labels = names[0][truth[first]], names[1][predicted[first]]
         yield (
             (stop - first) / outcome.extent.rate,
-            Moment(outcome.id, float(times[(first + stop) // 2]), *labels),
+            Moment(outcome.id, float(times[(first + stop) // 2]), *labels, tier),
         )
 
 

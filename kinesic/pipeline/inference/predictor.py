@@ -201,6 +201,7 @@ class Predictor:
             for id in (id for id in labels if rows[id].labelled):
                 segments[id] = where_unlabelled(segments[id], manifest, rows[id], sources.get(id))
         missing = {id: tuple(column for column in wanted if column not in columns[id]) for id in labels}
+        clips = any(each.probabilities for each in labels.values())
         return Prediction(
             segments=segments,
             probabilities={id: each.probabilities for id, each in labels.items() if each.probabilities},
@@ -208,9 +209,7 @@ class Predictor:
             failures=tuple(
                 failure for each in results.values() if isinstance(each, list) for failure in each
             ),
-            ranking=Ranking.of(segments, clips=any(r.probabilities for r in labels.values()))
-            if unlabelled
-            else Ranking(),
+            ranking=Ranking.of(segments if unlabelled else {}, clips=clips),
         )
 
     def _stored(

@@ -17,6 +17,7 @@ from kinesic.data.tiers import refuse_tiers
 from kinesic.data.types import Manifest
 from kinesic.errors import KinesicError
 from kinesic.evaluate.metrics import score
+from kinesic.evaluate.tiers import pooled
 from kinesic.pipeline.config import Config, Options, Seed
 from kinesic.pipeline.defaults import REVISION, revision_of
 from kinesic.pipeline.extract import fill_stores
@@ -159,9 +160,13 @@ class Trial:
             )
         except KinesicError as error:
             return run_dir.path, str(error)
-        task, results = run_dir.read().task, run_dir.results()
-        validation = score(task, [each for fold in results for each in fold.validation], ignore=config.ignore)
-        tested = [each for fold in results for each in fold.outcomes]
+        task, results, tiers = run_dir.read().task, run_dir.results(), self.manifest.tiers
+        sides = (
+            [each for fold in results for each in fold.validation],
+            [each for fold in results for each in fold.outcomes],
+        )
+        validated, tested = pooled(sides, tiers) if len(tiers) > 1 else sides
+        validation = score(task, validated, ignore=config.ignore)
         scores = {"validation": statistics.fmean(validation[name] for name in RANKED_BY[task])}
         return run_dir.path, scores | (score(task, tested, ignore=config.ignore) if tested else {})
 
