@@ -80,7 +80,9 @@ def test_a_run_with_tiers_gets_a_final_model_for_each_and_is_explained(tmp_path,
         rows.append([id, f"{id}_hand.npy", 10, f"{id}.csv"])
     manifest, run = write_csv(tmp_path / "m.csv", [*rows, ["new", "b1_hand.npy", 10, ""]]), tmp_path / "run"
     kinesic.extract(manifest, run / "features")
-    kinesic.train(manifest, run / "features", run, epochs=1, set=QUICK | {"train.refit": 1, "train.members": 1})
+    kinesic.train(
+        manifest, run / "features", run, epochs=1, set=QUICK | {"train.refit": 1, "train.members": 1}
+    )
     assert len(list(run.glob("tier-*/fold-final/model.safetensors"))) == 2
     proposed = kinesic.predict(run, manifest, features=run / "features", unlabelled=True)
     assert {each.tier for each in proposed.segments["new"]} == {"L", "R"}

@@ -108,7 +108,12 @@ def explain(
 
 
 def _train(
-    parts: Sequence[Part], seeds: Sequence[int], manifest: Manifest, features: Path, config: Config, split: Split
+    parts: Sequence[Part],
+    seeds: Sequence[int],
+    manifest: Manifest,
+    features: Path,
+    config: Config,
+    split: Split,
 ) -> tuple[dict[Part, Ablation], list[str]]:
     """Score the parts that every seed can train on, and say why any other is left out."""
     config = replace(config, train=replace(config.train, members=1, refit=0))
@@ -147,10 +152,8 @@ def _maps(
 ) -> tuple[tuple[SaliencyMap, ...], list[str]]:
     """Return the pictures of the run's own test recordings, and a note for each that cannot be drawn."""
     recipes = {name: each for name, each in predictor.heads.recipes().items() if each.pooling == "change"}
-    maps, notes = (
-        [],
-        [] if recipes else ["No modality has an encoder with `change` pooling, so none is pictured."],
-    )
+    maps: list[SaliencyMap] = []
+    notes = [] if recipes else ["No modality has an encoder with `change` pooling, so none is pictured."]
     for name, recipe in recipes.items():
         having = (
             each for each in manifest.recordings if recipe.stream in each.streams and each.id in stores[name]

@@ -64,7 +64,13 @@ class SaliencyMap:
 def moments_of(outcomes: Sequence[RecordingResult]) -> list[Moment]:
     """Return the middles of the longest mistakes, and then of the longest gestures that were right."""
     stretches = sorted(
-        (each for outcome in outcomes for tier in by_tier(outcome.predicted) for each in _stretches(outcome, tier)), key=lambda each: -each[0]
+        (
+            each
+            for outcome in outcomes
+            for tier in by_tier(outcome.predicted)
+            for each in _stretches(outcome, tier)
+        ),
+        key=lambda each: -each[0],
     )
     # One for each pair of classes, so that a common mistake does not take every place.
     firsts: dict[tuple[str, str], Moment] = {}
