@@ -1,6 +1,7 @@
 """The Predictor, which is behind `predict`, `load`, `live` and `export` for every kind of run."""
 
 import contextlib
+import copy
 import dataclasses
 import functools
 import itertools
@@ -25,9 +26,10 @@ from kinesic.evaluate.video.overlay import CODECS, write_video
 from kinesic.extract.engine import Engine
 from kinesic.extract.settings import ExtractSettings
 from kinesic.machine import devices
-from kinesic.pipeline.inference.heads import HeadBackend
+from kinesic.pipeline.inference.heads import HeadBackend, SpotBackend
 from kinesic.pipeline.inference.inputs import columns_of, input_files, read_inputs
 from kinesic.pipeline.inference.proposals import Ranking, where_unlabelled
+from kinesic.pipeline.inference.skeleton import landmarks_for
 from kinesic.pipeline.inference.stored import StoredFeatures, stored_features
 from kinesic.pipeline.inference.tiers import TierBackend
 from kinesic.progress import progress
@@ -105,6 +107,14 @@ class Predictor:
             raise self._no_head()
         return self.backend
 
+    @functools.cached_property
+    def _spotter(self) -> "Predictor":
+        if self.run.kind != "head":
+            raise self._no_head()
+        spotter = copy.copy(self)
+        spotter.backend = SpotBackend(self.run_dir, self.run, self.engine)
+        return spotter
+
     def _no_head(self) -> KinesicError:
         way = command("run", "MANIFEST", "-o", "RUN", "--encoder", self.run_dir)
         return KinesicError(
@@ -118,12 +128,17 @@ class Predictor:
         *,
         features: str | Path | None = None,
         unlabelled: bool = False,
+        spot: bool = False,
         rate: float | None = None,
         overwrite: bool = False,
     ) -> Prediction:
         """Label recordings. The arguments are those of `kinesic.predict`."""
         if rate is not None and not 0 < rate < math.inf:
             raise KinesicError(f"--rate must be a number above 0, not {rate}.")
+        if spot:
+            return self._spotter.predict(
+                inputs, output, features=features, unlabelled=unlabelled, rate=rate, overwrite=overwrite
+            )
         given = [inputs] if isinstance(inputs, str | Path) else list(inputs)
         stores = None if features is None else Path(features)
         manifest = read_inputs(
@@ -153,9 +168,11 @@ class Predictor:
             drawn = {id: overlaid(segments) for id, segments in result.segments.items()}
             labels = (each.label for segments in drawn.values() for each in segments)
             classes = list(dict.fromkeys([*self.run.classes, *labels]))  # The final model may know more.
+            recordings = {each.id: each for each in manifest.recordings}
             for file, (id, segments) in zip(progress(files, "drawing"), drawn.items(), strict=True):
+                landmarks_at = landmarks_for(recordings[id], videos[id], self.run.recipes.values())
                 with outputs.writing():
-                    write_video(file, videos[id], segments, classes)
+                    write_video(file, videos[id], segments, classes, landmarks_at)
         for file in ranked:
             with outputs.writing():
                 result.ranking.write(file)
@@ -281,6 +298,7 @@ def predict(
     *,
     features: str | Path | None = None,
     unlabelled: bool = False,
+    spot: bool = False,
     device: str | None = None,
     rate: float | None = None,
     overwrite: bool = False,
@@ -296,9 +314,10 @@ def predict(
             added first, where its source is at hand.
         unlabelled: Label only the rows with no labels, and the `?` time of the others. Rank what is most
             worth labelling next, and write that to `<output's stem>.next.csv`.
+        spot: Find the classes of a run on clips in long recordings, as segments.
         rate: Samples per second of bare arrays and folders of frames.
         overwrite: Replace files that this command did not write, or that have been changed since.
     """
     return Predictor(run, device=device).predict(
-        inputs, output, features=features, unlabelled=unlabelled, rate=rate, overwrite=overwrite
+        inputs, output, features=features, unlabelled=unlabelled, spot=spot, rate=rate, overwrite=overwrite
     )
