@@ -32,7 +32,9 @@ _HOMES = {
     "preview": "pipeline.tools.preview",
     "run": "pipeline.run",
     "search": "pipeline.tools.search",
+    "summary": "pipeline.summary.table",
     "sweep": "pipeline.sweep.runner",
+    "to_dataframe": "data.dataframe",
     "train": "pipeline.train",
 }
 __all__ = ["KinesicError", *_HOMES]

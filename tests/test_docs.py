@@ -18,7 +18,7 @@ from kinesic.schema import to_plain
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-JOBS = ("train", "extract", "stores", "inspect", "evaluate", "apply")
+JOBS = ("train", "extract", "stores", "inspect", "evaluate", "summary", "apply")
 
 
 def blocks(page):

@@ -23,6 +23,7 @@ COMMANDS = [
     apply.predict,
     apply.live,
     search.search,
+    tools.summary,
     stages.finetune,
     stages.fuse,
     stages.sweep,

@@ -58,9 +58,8 @@ def learning_curve(results: Sequence[FoldResult], measure: str) -> str:
 def accuracy_by_size(points: Mapping[int, tuple[float, float]]) -> str:
     """Plot the mean and standard deviation of accuracy by the number of training recordings."""
     axes = _axes("training recordings", "accuracy")
-    axes.errorbar(
-        list(points), *np.array([*points.values()]).T, fmt="o-", color=BLUE, linewidth=1.2, markersize=4
-    )
+    means, spreads = np.array([*points.values()]).T
+    axes.errorbar(list(points), means, spreads, fmt="o-", color=BLUE, linewidth=1.2, markersize=4)
     axes.set_xscale("log", base=2)
     axes.set_xticks(list(points), [f"{size:,}" for size in points])
     axes.minorticks_off()

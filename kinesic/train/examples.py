@@ -123,7 +123,7 @@ def store_faults(
     due = {each.id: digests[each.streams[column]] for each in recordings if column in each.streams}
     held = [each for each in recordings if each.id in store]
     stale = [each.id for each in held if due.get(each.id) not in (None, store.fingerprint(each.id))]
-    recut = [each.id for each in held if not due.get(each.id) and _cut_otherwise(each, store)]
+    recut = [each.id for each in held if not due.get(each.id) and cut_otherwise(each, store)]
     return {
         "lacks": [id for id in due if id not in store],
         "is older than the source of": stale,
@@ -132,7 +132,7 @@ def store_faults(
     }
 
 
-def _cut_otherwise(recording: Recording, store: Store) -> bool:
+def cut_otherwise(recording: Recording, store: Store) -> bool:
     """Tell, without the source, whether a row's range or rate is not the one that was extracted."""
     id, stream = recording.id, recording.streams.get(store.recipe.stream)
     if stream and store.content(id):

@@ -28,7 +28,8 @@ from kinesic.train.seeding import seeded
 
 log = logging.getLogger(__name__)
 
-TEMPERATURE_RECORDINGS = 1000
+# Statistics are taken from about this many.
+SAMPLED_RECORDINGS = 1000
 # Four typical gestures.
 BASELINE_RADIUS = 4 * STEPS_PER_GESTURE
 
@@ -72,7 +73,7 @@ class Fold:
             first, model = self._gathered()
             # The validation recordings are scored by members that have never seen them.
             validated = first if self._learns_val else model
-            first.temperature = model.temperature = self._temperature(validated, val)
+            first.temperature = model.temperature = self._calibrated(validated, val)
             model.save(self.run_dir.fold(self.number))
             outcomes, validation = self._results(model, test), self._results(validated, val)
         note = read_tensors(self._member_paths()[0])[1]
@@ -95,6 +96,18 @@ class Fold:
             targets = (Targets.of(*pair, config) for pair in zip(train, edges, strict=True))
             prior = fit_prior(((each.labels, each.segments) for each in targets), len(config.classes))
             first.prior = model.prior = prior
+        if model.open_set:
+            clips = (
+                (each.id, each.sources(self.stores))
+                for each in train[:: 1 + len(train) // SAMPLED_RECORDINGS]
+            )
+            windows = (
+                config.alignment.window(*each, config.alignment.edges(*each)[: config.window + 1])
+                for each in clips
+            )
+            recipes = [self.stores[name].recipe for name in config.alignment.widths]
+            model.open_set.fit(((*model.standardised(each), each.present) for each in windows), recipes)
+            first.open_set = model.open_set
         return first, model
 
     def _sides(self) -> list[list[Example]]:
@@ -124,6 +137,7 @@ class Fold:
             decoding="durations" if decodes and not head.causal else "argmax",
             finds_repeats=decodes,
             baseline_radius=BASELINE_RADIUS if moving_baseline else 0,
+            open_set=clips and head.standardise and self.settings.open_set,
             balanced=self.settings.balance,
         )
 
@@ -132,15 +146,18 @@ class Fold:
             examples, model.scores((each.id, each.sources(self.stores)) for each in examples), strict=True
         )
 
-    def _temperature(self, model: Model, val: list[Example]) -> Tensor:
+    def _calibrated(self, model: Model, val: list[Example]) -> Tensor:
+        """Calibrate any open set, and return the temperature."""
         cases = []
-        for example, scored in self._scored(model, val[:: max(1, len(val) // TEMPERATURE_RECORDINGS)]):
+        for example, scored in self._scored(model, val[:: max(1, len(val) // SAMPLED_RECORDINGS)]):
             scores, labels = scored.scores, Targets.of(example, scored.edges, self._config).labels
             if self._config.clips:
                 scores, labels = scores.mean(dim=0, keepdim=True), labels[:1]
             else:
                 labels[~scored.covered] = UNSCORED
             cases.append((scores, model.path(scores), labels))
+        if model.open_set:
+            model.open_set.calibrate([model.plain_probability(scores[0]) for scores, *_ in cases])
         return torch.tensor(fit_temperature(cases))
 
     def _results(self, model: Model, examples: list[Example]) -> tuple[RecordingResult, ...]:

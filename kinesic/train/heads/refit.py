@@ -7,6 +7,7 @@ from kinesic.train.checkpoints import read_tensors
 from kinesic.train.examples import Example
 from kinesic.train.heads.fold import Fold
 from kinesic.train.heads.member import MemberJob
+from kinesic.train.heads.model import load_model
 from kinesic.train.seeding import seeded
 
 
@@ -22,10 +23,13 @@ class Refit(Fold):
         ]
 
     def finish(self, _device: str, threads: int) -> None:
-        """Save the model with the fold's temperature, since no recording is left to calibrate on."""
+        """Save the model with the fold's calibration, since no recording is left to calibrate on."""
         with seeded(0, threads=threads):
             _, model = self._gathered()
-        model.temperature = read_tensors(self.run_dir.fold(0) / MODEL_FILE)[0]["temperature"]
+        scored = load_model(self.run_dir.fold(0))
+        model.temperature = scored.temperature
+        if model.open_set and scored.open_set:
+            model.open_set.least_probability = scored.open_set.least_probability
         model.save(self.run_dir.fold(self.number))
         for path in self._member_paths():
             path.unlink()
