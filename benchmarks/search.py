@@ -67,7 +67,8 @@ def speed(features: Path, folder: Path) -> None:
     for count, like in (10, "r1@10-14"), (9000, "r1"):
         for name, path in store_paths(features).items():
             with Store(path) as store:
-                rows, rate, recipe = store.block(0, store.offsets[-1]), store.recipe.fps, store.recipe
+                rows, recipe = store.block(0, store.offsets[-1]), store.recipe
+                rate = store.extent(store.ids[0]).rate if recipe.fps == "native" else recipe.fps
             length = round(36_000 * rate / count)
             repeated = np.resize(rows, (len(rows) + length, rows.shape[1]))
             arrays = {f"r{index}": repeated[index * length % len(rows) :][:length] for index in range(count)}
