@@ -9,7 +9,7 @@ from kinesic.extract.landmarks.hands import AttachedHand, LoneHands
 from kinesic.extract.landmarks.keyframe import Keyframe, Tolerance
 from kinesic.extract.landmarks.networks import (
     Detection,
-    Landmarks,
+    Part,
     Region,
     body_region,
     detect_faces,
@@ -27,7 +27,7 @@ TOLERANCE = Tolerance(size=128, shift=4, error=18)
 # As shares of a body's region: how far its face can move in one sample, and how much the region jitters.
 MAX_LEAP, JITTER = 0.2, 0.016
 
-Person = tuple[Detection, Landmarks]
+Person = tuple[Detection, Part]
 
 
 class BodyTracker:
@@ -40,11 +40,11 @@ class BodyTracker:
     def __init__(self, person: int | None, fps: float) -> None:
         self.faces: list[complex] = []
         self._number, self._chosen = person - 1 if person else None, bool(person)
-        self._body: Landmarks | None = None
+        self._body: Part | None = None
         self._keyframe: Keyframe | None = None
         self._fps, self._search, self._close_search = fps, Backoff(fps, 0.5), Backoff(fps, 4.0)
 
-    def __call__(self, frame: np.ndarray) -> Landmarks | None:
+    def __call__(self, frame: np.ndarray) -> Part | None:
         last = self._body
         body = self._keyframe.carry(last, frame) if last and self._keyframe else None
         if last and not body:
@@ -76,7 +76,7 @@ class BodyTracker:
                 break
         return sorted(people, key=lambda each: each[0].centre.real)
 
-    def _identify(self, people: list[Person], reach: float) -> Landmarks | None:
+    def _identify(self, people: list[Person], reach: float) -> Part | None:
         """Tell who is who by where they were, and return our person, who moved by less than `reach`."""
         noses = [body.points[NOSE] for _, body in people]
         pairs = itertools.product(enumerate(self.faces), enumerate(noses))
@@ -93,7 +93,7 @@ class BodyTracker:
         return people[numbered[self._number]][1] if self._number in numbered else None
 
 
-def _followed(frame: np.ndarray, last: Landmarks) -> Landmarks | None:
+def _followed(frame: np.ndarray, last: Part) -> Part | None:
     """Find a body where it last was. Its region resists small changes, which keeps the points steady."""
     body, old = find_body(frame, last.region), last.region
     if not body or abs(body.points[NOSE] - last.points[NOSE]) > MAX_LEAP * abs(old.up):

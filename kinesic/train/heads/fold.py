@@ -18,6 +18,7 @@ from kinesic.schema import build
 from kinesic.train.checkpoints import read_tensors
 from kinesic.train.examples import Example
 from kinesic.train.heads.alignment import STEPS_PER_GESTURE, Alignment
+from kinesic.train.heads.false_alarms import least_confidence
 from kinesic.train.heads.member import MemberJob
 from kinesic.train.heads.model import Model, ModelConfig, StepScores
 from kinesic.train.heads.settings import TrainSettings
@@ -74,6 +75,10 @@ class Fold:
             # The validation recordings are scored by members that have never seen them.
             validated = first if self._learns_val else model
             first.temperature = model.temperature = self._calibrated(validated, val)
+            if self.settings.open_set and config.decoding == "durations":
+                least = least_confidence(self._results(validated, val[:: 1 + len(val) // SAMPLED_RECORDINGS]))
+                for each in first, model:
+                    each.config = replace(each.config, least_confidence=least)
             model.save(self.run_dir.fold(self.number))
             outcomes, validation = self._results(model, test), self._results(validated, val)
         note = read_tensors(self._member_paths()[0])[1]

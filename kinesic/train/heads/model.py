@@ -21,6 +21,7 @@ from kinesic.models.heads.skeleton import Skeleton
 from kinesic.schema import build, file_format
 from kinesic.train.checkpoints import read_tensors, write_tensors
 from kinesic.train.heads.alignment import Alignment, FeatureSource
+from kinesic.train.heads.false_alarms import without_doubtful
 from kinesic.train.heads.open_set import MIN_MOVING, OpenSet
 from kinesic.train.heads.viterbi import SegmentPrior, repeat_starts, segments_of, unbounded_viterbi, viterbi
 from kinesic.train.heads.windows import MAX_BATCH_STEPS, Window, batch_of, tiles
@@ -36,7 +37,7 @@ Forward = Callable[[list[Tensor], SequenceContext], tuple[Tensor, ...]]
 
 @file_format(
     "task classes layout head members window decoding",
-    added="finds_repeats balanced baseline_radius open_set",
+    added="finds_repeats balanced baseline_radius open_set least_confidence",
     alignment="layout",
 )
 @dataclass(frozen=True)
@@ -48,6 +49,7 @@ class ModelConfig:
         balanced: It was trained with class weights.
         baseline_radius: How many steps the scalers' moving average reaches each way. 0 if they have none.
         open_set: It knows the limits of its training clips.
+        least_confidence: A gesture between two pauses that has less is background.
     """
 
     task: Task
@@ -61,6 +63,7 @@ class ModelConfig:
     balanced: bool = False
     baseline_radius: int = 0
     open_set: bool = False
+    least_confidence: float = 0.0
 
     @property
     def clips(self) -> bool:
@@ -269,7 +272,8 @@ class Model(nn.Module):
             scores = scored.scores[first:stop]
             path = self.path(scores, prior)
             cuts = self._repeat_starts(path, scored.repeats[first:stop], prior or self.prior)
-            segments += segments_of(path, scores.log_softmax(dim=1).numpy(), bounds[first:], classes, cuts)
+            found = segments_of(path, scores.log_softmax(dim=1).numpy(), bounds[first:], classes, cuts)
+            segments += without_doubtful(found, self.config.least_confidence)
         return RecordingLabels(tuple(each for each in segments if each.end > each.start), {})
 
     def _repeat_starts(self, path: np.ndarray, logits: np.ndarray, prior: SegmentPrior) -> list[int]:

@@ -3,7 +3,6 @@
 from dataclasses import dataclass, replace
 
 from kinesic.data.runs.records import MODEL_FILE
-from kinesic.train.checkpoints import read_tensors
 from kinesic.train.examples import Example
 from kinesic.train.heads.fold import Fold
 from kinesic.train.heads.member import MemberJob
@@ -28,6 +27,7 @@ class Refit(Fold):
             _, model = self._gathered()
         scored = load_model(self.run_dir.fold(0))
         model.temperature = scored.temperature
+        model.config = replace(model.config, least_confidence=scored.config.least_confidence)
         if model.open_set and scored.open_set:
             model.open_set.least_probability = scored.open_set.least_probability
         model.save(self.run_dir.fold(self.number))

@@ -39,7 +39,7 @@ class TrainSettings:
         rotation: The standard deviation, in degrees, of the turn that a training window's keypoints get.
         mirror: The share of training windows that is mirrored. `auto` is 0.3 if a modality has points on the
             left and the right of a body, and else 0.
-        open_set: A clip of another scene gets no class, and the run can spot its classes in long recordings.
+        open_set: What is unlike the gestures of training gets no class. A run on clips needs it to spot.
         validation: The share of training subjects that is held out, if the manifest marks none.
         shared_validation: One validation set serves all folds, and is neither tested nor learnt from. A
             sweep sets it, so that it ranks on no one whom it tests.
