@@ -13,7 +13,7 @@ MIN_GESTURES = 10
 
 
 def least_confidence(validation: Iterable[RecordingResult]) -> float:
-    """Return the threshold. It is low for a model that is seldom sure, and 0 with too few gestures to go by."""
+    """Return the threshold. It is low for a model that is seldom sure, and 0 with too few gestures."""
     confidences = []
     for result in validation:
         gestures = [each for each in result.predicted if each.label != BACKGROUND]
