@@ -3,7 +3,6 @@
 from dataclasses import dataclass, replace
 
 from kinesic.data.runs.records import MODEL_FILE
-from kinesic.train.checkpoints import read_tensors
 from kinesic.train.examples import Example
 from kinesic.train.heads.fold import Fold
 from kinesic.train.heads.member import MemberJob
