@@ -43,6 +43,10 @@ class Skeleton(nn.Module):
         self.register_buffer("lengths", torch.ones(bones))
         self.register_buffer("rigidity", torch.ones(bones))
 
+    @property
+    def is_fitted(self) -> bool:
+        return bool(self.pairs.any())
+
     def split(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """Return (..., points, axes) coordinates, and (..., points, 1): 1 where a point is found."""
         values = x.reshape(*x.shape[:-1], self.points, -1)  # ONNX would fix the length at `unflatten`.

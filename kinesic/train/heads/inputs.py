@@ -77,7 +77,7 @@ class InputTransform:
                 if (x := window.values[at]) is not None and window.present[:, at].any()
             ]
             count, scaler = len(windows), cast(Scaler, self.model.scalers[at])
-            if skeleton := self.model.skeleton(at):
+            if (skeleton := self.model.skeleton(at)) and not skeleton.is_fitted:
                 mirror = self._mirrors[at] if self.mirror else None
                 fit_skeleton(skeleton, [x[present[:, 0] > 0] for x, present, _ in windows], mirror)
             if self.mirror and self._mirrors[at]:

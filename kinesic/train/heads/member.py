@@ -70,6 +70,8 @@ class MemberJob:
 def _warm_start(model: Model, file: Path, member: int) -> None:
     """Copy a member's weights. A layer stays fresh if a new class or another rate has changed its shape."""
     saved, network = read_tensors(file)[0], model.members[0]
+    for name, own in model.skeletons.state_dict(prefix="skeletons.").items():
+        own.copy_(saved[name])  # Other bones would be other channels.
     pairs = ((name, own, saved.get(f"members.{member}.{name}")) for name, own in network.state_dict().items())
     network.load_state_dict(
         {name: own if old is None or old.shape != own.shape else old for name, own, old in pairs}

@@ -17,6 +17,7 @@ from kinesic.models.heads.context import SequenceContext
 from kinesic.models.heads.skeleton import Skeleton
 from kinesic.train.heads.alignment import Alignment
 from kinesic.train.heads.mirroring import mirror_of
+from kinesic.train.heads.model import load_model
 from kinesic.train.heads.skeletons import fit_skeleton
 from tests.scenes import write_rows
 from tests.videos import textured
@@ -68,6 +69,11 @@ def test_gestures_are_known_anywhere_and_in_either_hand_but_sides_stay_distinct(
     rng = np.random.default_rng(1)
     clips = [(label, performed(label, wrist, rng, place=place, size=size)) for label, wrist in plan]
     assert labels_of(right_handers, study(tmp_path, "new", clips)) == [label for label, _ in plan]
+
+
+def test_the_final_model_keeps_the_bones_that_its_weights_were_learnt_on(right_handers):
+    scored, final = (load_model(right_handers / name).skeleton(0) for name in ("fold-0", "fold-final"))
+    torch.testing.assert_close(final.state_dict(), scored.state_dict())
 
 
 def test_a_keypoint_model_is_exported(right_handers, tmp_path):
