@@ -56,9 +56,9 @@ class Recipe:
         keypoints: If a row is a list of points, what each has: coordinates, and perhaps a confidence, which
             is 0 where the point is missing. Filled in by `extract`.
         person: Whom a view looks at, counted from the left from 1, where the manifest does not say.
-        follow: Show the view a square around what moves, or around the person where one is found. `auto`
-            becomes `person` if the column's videos show bodies, and else `motion`. For landmarks, `auto`
-            leaves the modality out if they show no hands either.
+        follow: Show the view a square around what moves, or around the person where one is found. `hands` is
+            as `motion`, and records that the videos show hands alone. `auto` becomes what suits the column's
+            videos. For landmarks, `auto` leaves the modality out if they show no people.
     """
 
     stream: str = ""
@@ -85,7 +85,7 @@ class Recipe:
     options: dict[str, Any] = dataclasses.field(default_factory=dict)
     keypoints: PointLayout | None = None
     person: Count | None = None
-    follow: Literal["none", "motion", "person", "auto"] = "none"
+    follow: Literal["none", "motion", "hands", "person", "auto"] = "none"
 
     def __post_init__(self) -> None:
         left, top, right, bottom = self.crop
@@ -123,6 +123,8 @@ class Recipe:
             del ours["encoder"]
         if self.precision != wanted.precision or not wanted.calibration:
             del ours["calibration"]
+        if {self.follow, wanted.follow} == {"motion", "hands"}:
+            del ours["follow"]
         for key in ("channels", "keypoints"):  # Older stores know neither.
             if not (ours[key] and theirs[key]):
                 del ours[key]

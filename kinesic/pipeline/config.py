@@ -148,6 +148,12 @@ def resolve(options: Options, features: Path | None = None, output: Path | None 
                 defaults = default_recipe(name, own, revision, stored).items()
                 unasked = {key: value for key, value in defaults if key not in values["modalities"][name]}
                 config.modalities[name] = dataclasses.replace(own, **unasked)
+        picture, marks = (config.modalities.get(name) for name in ("picture", "landmarks"))
+        if picture and marks:  # The landmarks are of the part of the frame, and the person, that it shows.
+            keys = {"crop", "person"} - values["modalities"]["landmarks"].keys()
+            config.modalities["landmarks"] = dataclasses.replace(
+                marks, **{key: getattr(picture, key) for key in keys}
+            )
     return config
 
 

@@ -9,7 +9,7 @@ from kinesic.data.recipe import Recipe
 from kinesic.data.store import stored_recipes
 from kinesic.data.types import Manifest
 from kinesic.errors import KinesicError, unknown
-from kinesic.extract.follow.presence import People, people_in
+from kinesic.extract.follow.presence import Subject, subject_of
 from kinesic.extract.views import VIEWS, Landmarks
 from kinesic.guesses import report_guess
 from kinesic.pipeline.config import Config
@@ -46,10 +46,11 @@ def recipes_for(manifest: Manifest, config: Config, features: Path | None = None
             continue
         own = {name: recipe for name, recipe in config.modalities.items() if recipe.stream in ("", column)}
         undecided = any(recipe.follow == "auto" for recipe in own.values())
-        people = _people(manifest, column, features) if undecided else None
+        subject = _subject(manifest, column, features) if undecided else "motion"
         for name, asked in own.items():
-            if recipe := _following(asked, people):
-                store = name if recipe.stream else column if name == "picture" else f"{column}_{name}"
+            store = name if asked.stream else column if name == "picture" else f"{column}_{name}"
+            is_given = (asked.view, asked.follow) == ("landmarks", "auto") and store in manifest.streams
+            if not is_given and (recipe := _following(asked, subject)):
                 view = "depth" if recipe.view == "colour" and "depth" in column else recipe.view
                 if view != recipe.view:
                     report_guess(manifest.path, f"the column {column!r} is taken for depth, by its name")
@@ -67,32 +68,35 @@ def recipes_for(manifest: Manifest, config: Config, features: Path | None = None
     return {name: recipe for name, recipe in recipes.items() if name in (config.train.modalities or recipes)}
 
 
-def _following(recipe: Recipe, people: People) -> Recipe | None:
+def _following(recipe: Recipe, subject: Subject) -> Recipe | None:
     """Settle `follow: auto`. Landmarks are of the whole frame, and are left out where there are no people."""
     if recipe.view == "landmarks":
-        return dataclasses.replace(recipe, follow="none") if people or recipe.follow != "auto" else None
-    return (
-        dataclasses.replace(recipe, follow="person" if people == "bodies" else "motion")
-        if recipe.follow == "auto"
-        else recipe
-    )
+        return (
+            None
+            if (recipe.follow, subject) == ("auto", "motion")
+            else dataclasses.replace(recipe, follow="none")
+        )
+    return dataclasses.replace(recipe, follow=subject) if recipe.follow == "auto" else recipe
 
 
-def _people(manifest: Manifest, column: str, features: Path | None) -> People:
-    """Tell what a column shows of people: as its stores have it, or else from a few of its frames."""
+def _subject(manifest: Manifest, column: str, features: Path | None) -> Subject:
+    """Tell what there is to follow in a column: as its stores have it, or else from a few of its frames."""
     stored = [each for each in (stored_recipes(features) if features else ()) if each.stream == column]
-    marked: People = "hands" if any(each.view == "landmarks" for each in stored) else None
-    if any(each.view != "landmarks" for each in stored):
-        return "bodies" if any(each.follow == "person" for each in stored) else marked
+    follows = {each.follow for each in stored if each.view != "landmarks"}
+    if "person" in follows or "hands" in follows:
+        return "person" if "person" in follows else "hands"
+    least: Subject = "hands" if any(each.view == "landmarks" for each in stored) else "motion"
     having = [each for each in manifest.recordings if column in each.streams]
     streams = [each.streams[column] for each in [each for each in having if each.split != "test"] or having]
-    if "depth" in column or not streams:
-        return marked
+    if follows or "depth" in column or not streams:
+        return least
     try:
         Landmarks.prepare()
     except KinesicError as error:
         log.warning("The column %r gets no landmarks, and its crop follows motion. %s", column, error)
-        return marked
-    if people := "bodies" if any(stream.person for stream in streams) else people_in(streams):
-        report_guess(manifest.path, f"the column {column!r} shows {people}, so it gets landmarks too")
-    return people or marked
+        return least
+    if (subject := "person" if any(stream.person for stream in streams) else subject_of(streams)) == "motion":
+        return least
+    shown = "people" if subject == "person" else "hands alone"
+    report_guess(manifest.path, f"the column {column!r} is taken to show {shown}")
+    return subject

@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import kinesic
+from kinesic.data.manifest.reader import read_manifest
 from kinesic.data.recipe import Recipe
 from kinesic.data.store import stored_recipes
 from kinesic.data.types import Stream
@@ -16,9 +17,11 @@ from kinesic.data.video.reader import open_video
 from kinesic.errors import KinesicError
 from kinesic.extract.decode import sections
 from kinesic.extract.follow.follower import Follower
-from kinesic.extract.follow.presence import people_in
+from kinesic.extract.follow.presence import subject_of
 from kinesic.extract.follow.squares import Square
 from kinesic.extract.views import Landmarks
+from kinesic.pipeline.config import resolve
+from kinesic.pipeline.modalities import recipes_for
 from tests.extract.common import contents
 from tests.scenes import write_rows
 from tests.videos import textured, write_video
@@ -104,7 +107,7 @@ def test_motion_that_the_survey_missed_is_never_cropped_away(tmp_path):
 
 
 def test_a_crop_that_moves_adds_no_flow_of_its_own(tmp_path):
-    places = [None] * 55 + [(60, 60), None, None, (260, 120)] + [None] * 20
+    places = [(20, 20)] * 5 + [None] * 50 + [(200, 60), None, None, (260, 120)] + [None] * 20
     path = write_video(tmp_path / "a.mkv", with_dots(places, radius=3), rate=10, codec="ffv1", options={})
     assert len(set(squares_of(path, follow="motion"))) > 2
     flow = rows(path, tmp_path / "out", **FLOW, follow="motion")
@@ -148,13 +151,34 @@ def test_of_two_people_the_named_one_is_framed_and_otherwise_both(networks, shar
     )
 
 
+def test_a_bystander_who_leaves_does_not_stop_the_following(networks, shared_data, tmp_path):
+    signer, other = (frames_of(shared_data / f"upper_body/video/M_00{n}.avi") for n in (121, 167))
+    frames = [np.hstack([each, other[0] * (step < 3)]) for step, each in enumerate(signer)]
+    squares = squares_of(write_video(tmp_path / "a.mp4", frames, rate=10), follow="person")
+    assert squares[-1].centre.real == pytest.approx(160, abs=50)
+    assert squares[-1].side > 270
+
+
+def test_hands_alone_keep_their_landmarks_after_a_partial_extraction(shared_data, tmp_path):
+    videos = sorted(shared_data.glob("emergency_signs/video/help/00[12]*"))
+    kinesic.extract(videos, tmp_path, modalities="video_flow")
+    assert list(kinesic.extract(videos, tmp_path, set=QUICK).stores) == ["video_flow", "video_landmarks"]
+
+
+def test_the_landmarks_take_the_pictures_crop_and_give_way_to_a_column_of_their_name(tmp_path):
+    config = resolve({"set": {"modalities.picture.crop": [0, 0, 0.5, 1]}})
+    assert config.modalities["landmarks"].crop == (0, 0, 0.5, 1)
+    table = write_rows(tmp_path / "m.csv", "video,video_landmarks,person", [("a.mp4", "a.npy", 1)])
+    assert recipes_for(read_manifest(table, labels=False, sources=False), config)["video_landmarks"].is_signal
+
+
 def test_people_and_hands_are_told_from_instruments(networks, shared_data):
     def shows(pattern):
-        return people_in([Stream(path) for path in sorted(shared_data.glob(pattern))])
+        return subject_of([Stream(path) for path in sorted(shared_data.glob(pattern))])
 
-    assert shows("upper_body/video/*") == "bodies"
+    assert shows("upper_body/video/*") == "person"
     assert shows("emergency_signs/video/*/*") == "hands"
-    assert not shows("knot_tying/video/*")
+    assert shows("knot_tying/video/*") == "motion"
 
 
 def test_each_column_gets_landmarks_only_if_it_shows_people_and_keeps_that(shared_data, tmp_path):

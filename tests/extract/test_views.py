@@ -20,6 +20,8 @@ TAKEN = {
     "first": [0],
 }
 
+PICTURE_VIEWS = [name for name in VIEWS if name != "landmarks"]
+
 
 def sample(path, **recipe):
     """Return the times and drawn numbers of the rows that a recipe takes."""
@@ -30,7 +32,7 @@ def sample(path, **recipe):
 
 
 @pytest.mark.parametrize("size", [16, 17, 48])
-@pytest.mark.parametrize("name", VIEWS)
+@pytest.mark.parametrize("name", PICTURE_VIEWS)
 def test_every_view_gives_a_picture_and_a_row_from_any_frame(name, size):
     frames = [*textured(2), np.full((5, 3), 900, np.uint16), np.zeros((1, 700, 3), np.uint8)]
     view = VIEWS[name](Recipe(view=name, pooling="grid", grid=3), size)
@@ -101,7 +103,7 @@ def test_one_decode_feeds_every_modality(tmp_path, monkeypatch):
     monkeypatch.setattr(
         video, "VideoFile", lambda path, **options: opened.append(path) or real(path, **options)
     )
-    recipes = {name: Recipe(view=name, fps=5 * (1 + n), size=32) for n, name in enumerate(VIEWS)}
+    recipes = {name: Recipe(view=name, fps=5 * (1 + n), size=32) for n, name in enumerate(PICTURE_VIEWS)}
     job = Job("a", Stream(write_video(tmp_path / "a.mp4", textured(30))), recipes)
     rows = {chunk.modality: len(chunk.times) for chunk in JobReader({}).read(job) if isinstance(chunk, Chunk)}
     assert rows == {name: recipe.fps for name, recipe in recipes.items()}

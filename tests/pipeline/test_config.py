@@ -40,7 +40,7 @@ def test_encoder_keeps_the_rest_of_a_presets_recipe():
 
 
 def test_null_removes_a_modality():
-    assert list(resolve({"set": {"modalities.flow": None}}).modalities) == ["picture"]
+    assert list(resolve({"set": {"modalities.flow": None}}).modalities) == ["picture", "landmarks"]
 
 
 @pytest.mark.parametrize(

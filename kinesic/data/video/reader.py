@@ -94,6 +94,13 @@ class VideoReader(abc.ABC):
                     raise KinesicError(str(error) or f"it has no frame at {seconds:g} s") from error
             yield picture
 
+    def keyframes_at(self, times: Sequence[float]) -> Iterator[np.ndarray]:
+        """Yield the pictures at some of the `seek_points`, and decode nothing between them."""
+        for start in times:
+            for _, _, load in open_video(dataclasses.replace(self.stream, start=start), threads=self.threads):
+                yield load()
+                break
+
 
 class FolderReader(VideoReader):
     """A folder of numbered frames, or one picture."""
@@ -117,6 +124,8 @@ class FolderReader(VideoReader):
         frames = list(self._frames())
         for seconds in times:
             yield frames[bisect.bisect(frames, seconds, lo=1, key=lambda frame: frame[1]) - 1][2]()
+
+    keyframes_at = pictures_at
 
 
 class FileReader(VideoReader):

@@ -1,7 +1,6 @@
 """Chooses a stream's crop from frame to frame, as a camera operator would: it moves only when it must."""
 
 import contextlib
-import dataclasses
 import itertools
 from collections.abc import Callable, Iterator
 
@@ -36,6 +35,7 @@ class Follower:
         self._recipe, self._looks = recipe, RateSampler(LOOKS_PER_SECOND)
         self._tracker = BodyTracker(recipe.person, LOOKS_PER_SECOND) if recipe.follow == "person" else None
         self._person: Square | None = None
+        self._crowded_looks = 0
         self._seen = self._read_until = -np.inf
         self._motion, self._surveyed = NOWHERE, stream is not None
         if stream:
@@ -62,7 +62,7 @@ class Follower:
         if self._person:
             return self._person
         usual = square_of_motion(self._motion, frame)
-        if before is None or (len(self._motion) and not usual):
+        if before is None or (not usual and (self._surveyed or len(self._motion))):
             return usual
         changes = Thumbnail(frame).changes_since(Thumbnail(before))
         if usual and usual.holds(changes):
@@ -74,9 +74,14 @@ class Follower:
 
     def _sighting(self, frame: np.ndarray) -> Sighting | None:
         assert self._tracker
+        if (
+            self._crowded_looks >= LOST_SECONDS * LOOKS_PER_SECOND
+        ):  # Count again, as the others may have left.
+            self._tracker, self._crowded_looks = BodyTracker(None, LOOKS_PER_SECOND), 0
         body = self._tracker(cv2.cvtColor(frame, cv2.COLOR_BGR2RGB))
         # Among several people, the labels may be about any, unless the manifest names one.
         ours = self._recipe.person or len(self._tracker.faces) < 2
+        self._crowded_looks += not ours
         return Sighting.of(body.points, body.confidence, frame) if body and ours else None
 
     def _read_ahead(self, stream: Stream) -> None:
@@ -107,13 +112,10 @@ def _opening(stream: Stream) -> Iterator[tuple[float, np.ndarray]]:
 
 def _keyframes(stream: Stream) -> Iterator[tuple[float, np.ndarray]]:
     """Yield some later frames, of those that can be decoded with no others."""
-    points = open_video(stream).seek_points()
+    points = (video := open_video(stream, threads=1)).seek_points()
     points = points[(points >= stream.start + OPENING_SECONDS) & (points < (stream.end or np.inf))]
-    for start in points[:: len(points) // KEYFRAMES + 1].tolist():
-        for _, seconds, load in itertools.islice(
-            open_video(dataclasses.replace(stream, start=start), threads=1), 1
-        ):
-            yield seconds, load()
+    times = points[:: len(points) // KEYFRAMES + 1].tolist()
+    yield from zip(times, video.keyframes_at(times), strict=False)
 
 
 def followers_of(recipes: dict[str, Recipe], stream: Stream | None) -> dict[str, Follower]:

@@ -22,10 +22,10 @@ CLOSE_EVERY = 4
 # Where no keyframe is near, a frame is taken at most this far in.
 DECODED_SECONDS = 1.0
 
-People = Literal["bodies", "hands"] | None
+Subject = Literal["person", "hands", "motion"]
 
 
-def people_in(streams: Sequence[Stream]) -> People:
+def subject_of(streams: Sequence[Stream]) -> Subject:
     """Search some frames that are spread over the streams, and tell what enough of them show."""
     bodies = hands = 0
     for number, picture in enumerate(_frames(streams)):
@@ -35,8 +35,8 @@ def people_in(streams: Sequence[Stream]) -> People:
             points = Tracker(None, 1.0)(frame)
             bodies, hands = bodies + bool(points[:33].any()), hands + bool(points.any())
         if bodies == ENOUGH:
-            return "bodies"
-    return "hands" if hands >= ENOUGH else None
+            return "person"
+    return "hands" if hands >= ENOUGH else "motion"
 
 
 def _frames(streams: Sequence[Stream]) -> Iterator[np.ndarray]:

@@ -4,7 +4,7 @@ import numpy as np
 
 from kinesic.extract.landmarks.keyframe import Keyframe, Tolerance
 from kinesic.extract.landmarks.networks import (
-    Part,
+    BodyPart,
     Region,
     detect_hands,
     find_hand,
@@ -27,7 +27,7 @@ PALM = [0, 17, 5]
 MAX_OUTSIDE, MAX_APART = 0.1, 0.17
 TOLERANCE = Tolerance(size=64, shift=3, error=10)
 
-Hands = list[Part | None]
+Hands = list[BodyPart | None]
 
 
 class AttachedHand:
@@ -39,10 +39,10 @@ class AttachedHand:
 
     def __init__(self, points: list[int], fps: float) -> None:
         self._points, self._fps = points, fps
-        self._hand: Part | None = None
+        self._hand: BodyPart | None = None
         self._keyframe: Keyframe | None = None
 
-    def __call__(self, frame: np.ndarray, body: Part | None) -> Part | None:
+    def __call__(self, frame: np.ndarray, body: BodyPart | None) -> BodyPart | None:
         if not body or body.confidence[self._points[0]] < MIN_WRIST_CONFIDENCE:
             self._hand = self._keyframe = None
             return None
@@ -105,7 +105,7 @@ class LoneHands:
         return cost
 
 
-def _close_regions(frame: np.ndarray, found: list[Part]) -> list[Region]:
+def _close_regions(frame: np.ndarray, found: list[BodyPart]) -> list[Region]:
     """Return where to look for small hands. A second one is near the first, and of its size."""
     if not found:
         return close_regions(frame)
@@ -113,7 +113,9 @@ def _close_regions(frame: np.ndarray, found: list[Part]) -> list[Region]:
     return [Region(found[0].region.centre, -1j * side)] if side < min(frame.shape[:2]) else []
 
 
-def _with_hands_in(frame: np.ndarray, regions: list[Region], found: list[Part], *, new: bool) -> list[Part]:
+def _with_hands_in(
+    frame: np.ndarray, regions: list[Region], found: list[BodyPart], *, new: bool
+) -> list[BodyPart]:
     """Return the hands that were found and others in the regions, up to two in all."""
     for region in regions:
         if len(found) < 2 and not any(_same_place(region, each.region) for each in found):
@@ -129,7 +131,7 @@ def _same_place(one: Region, other: Region) -> bool:
     return abs(one.centre - other.centre) < 0.15 * abs(other.up)
 
 
-def _same_hand(one: Part, other: Part) -> bool:
+def _same_hand(one: BodyPart, other: BodyPart) -> bool:
     """Tell whether one lies on the other. The network can take a hand's fingers for a smaller hand."""
     distances = abs(one.points[:, None] - other.points)
     apart = min(distances.min(axis=0).mean(), distances.min(axis=1).mean())

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from kinesic.extract.landmarks.networks import Part, Region
+from kinesic.extract.landmarks.networks import BodyPart, Region
 
 MAX_AGE_SECONDS = 1.0
 FLOW_OPTIONS = {
@@ -44,7 +44,7 @@ class Keyframe:
         change = cv2.absdiff(self._look(frame), self._picture)
         return bool(self._samples_left >= 1 and (change > CHANGE_LEVELS).mean() < CHANGE_SHARE)
 
-    def carry(self, found: Part, frame: np.ndarray) -> Part | None:
+    def carry(self, found: BodyPart, frame: np.ndarray) -> BodyPart | None:
         """Move what was found here into the next frame by Lucas-Kanade flow. None asks for the network."""
         self._samples_left -= 1
         size, max_shift, max_error = self._tolerance

@@ -54,7 +54,7 @@ class Detection(NamedTuple):
     points: np.ndarray
 
 
-class Part(NamedTuple):
+class BodyPart(NamedTuple):
     """The places and confidences of a body's or a hand's points, and where to look for it next.
 
     Attributes:
@@ -180,14 +180,14 @@ def body_region(centre: complex, top: complex) -> Region:
     return Region(centre, 2.5 * (top - centre))
 
 
-def find_body(frame: np.ndarray, region: Region) -> Part | None:
+def find_body(frame: np.ndarray, region: Region) -> BodyPart | None:
     """Return the 33 points of the body in a region."""
     net = network("pose_landmark_full")
     values, presence, heatmaps = net(region.cut(frame, net.size))
     if presence[0] < MIN_SCORE:
         return None
     points = region.to_frame(_refined(_places(values, 5) / net.size, heatmaps))
-    return Part(points[:33], _sigmoid(values[3::5][:33]), body_region(*points[33:35]))
+    return BodyPart(points[:33], _sigmoid(values[3::5][:33]), body_region(*points[33:35]))
 
 
 def _refined(places: np.ndarray, heatmaps: np.ndarray) -> np.ndarray:
@@ -214,7 +214,7 @@ def sharpened_hand_region(frame: np.ndarray, rough: Region) -> Region:
     return Region(centre, 2 * (centre - bottom)).moved(rise=0.1)
 
 
-def find_hand(frame: np.ndarray, region: Region, *, least: float = MIN_SCORE) -> Part | None:
+def find_hand(frame: np.ndarray, region: Region, *, least: float = MIN_SCORE) -> BodyPart | None:
     """Return the 21 points of the hand in a region, if the probability of one is at least `least`."""
     net = network("hand_landmark_full")
     values, presence, rightness = net(region.cut(frame, net.size))
@@ -227,7 +227,7 @@ def find_hand(frame: np.ndarray, region: Region, *, least: float = MIN_SCORE) ->
     low, high = (complex(end(turned.real), end(turned.imag)) for end in (np.min, np.max))
     size = high - low
     following = Region(((low + high) / 2 + 0.1 * size.real) * up, 2 * max(size.real, size.imag) * up)
-    return Part(points, presence.repeat(21), following, float(rightness[0]))
+    return BodyPart(points, presence.repeat(21), following, float(rightness[0]))
 
 
 def _places(values: np.ndarray, step: int) -> np.ndarray:

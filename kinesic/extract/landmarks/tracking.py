@@ -8,8 +8,8 @@ import numpy as np
 from kinesic.extract.landmarks.hands import AttachedHand, LoneHands
 from kinesic.extract.landmarks.keyframe import Keyframe, Tolerance
 from kinesic.extract.landmarks.networks import (
+    BodyPart,
     Detection,
-    Part,
     Region,
     body_region,
     detect_faces,
@@ -26,8 +26,10 @@ MIN_FACE_SCORE = 0.45
 TOLERANCE = Tolerance(size=128, shift=4, error=18)
 # As shares of a body's region: how far its face can move in one sample, and how much the region jitters.
 MAX_LEAP, JITTER = 0.2, 0.016
+# Where nobody is named, another is followed once the first has been gone for this long.
+LEFT_SECONDS = 3.0
 
-Person = tuple[Detection, Part]
+Person = tuple[Detection, BodyPart]
 
 
 class BodyTracker:
@@ -40,11 +42,11 @@ class BodyTracker:
     def __init__(self, person: int | None, fps: float) -> None:
         self.faces: list[complex] = []
         self._number, self._chosen = person - 1 if person else None, bool(person)
-        self._body: Part | None = None
+        self._body: BodyPart | None = None
         self._keyframe: Keyframe | None = None
         self._fps, self._search, self._close_search = fps, Backoff(fps, 0.5), Backoff(fps, 4.0)
 
-    def __call__(self, frame: np.ndarray) -> Part | None:
+    def __call__(self, frame: np.ndarray) -> BodyPart | None:
         last = self._body
         body = self._keyframe.carry(last, frame) if last and self._keyframe else None
         if last and not body:
@@ -76,7 +78,7 @@ class BodyTracker:
                 break
         return sorted(people, key=lambda each: each[0].centre.real)
 
-    def _identify(self, people: list[Person], reach: float) -> Part | None:
+    def _identify(self, people: list[Person], reach: float) -> BodyPart | None:
         """Tell who is who by where they were, and return our person, who moved by less than `reach`."""
         noses = [body.points[NOSE] for _, body in people]
         pairs = itertools.product(enumerate(self.faces), enumerate(noses))
@@ -93,7 +95,7 @@ class BodyTracker:
         return people[numbered[self._number]][1] if self._number in numbered else None
 
 
-def _followed(frame: np.ndarray, last: Part) -> Part | None:
+def _followed(frame: np.ndarray, last: BodyPart) -> BodyPart | None:
     """Find a body where it last was. Its region resists small changes, which keeps the points steady."""
     body, old = find_body(frame, last.region), last.region
     if not body or abs(body.points[NOSE] - last.points[NOSE]) > MAX_LEAP * abs(old.up):
@@ -114,6 +116,7 @@ class Tracker:
     def __init__(self, person: int | None, fps: float) -> None:
         self._body, self._lone = BodyTracker(person, fps), LoneHands(fps)
         self._hands, self._person = [AttachedHand(points, fps) for points in HAND_POINTS], person or 1
+        self._fps, self._named, self._missing = fps, bool(person), 0
 
     @property
     def people(self) -> int:
@@ -123,6 +126,9 @@ class Tracker:
     def __call__(self, frame: np.ndarray) -> np.ndarray:
         """Return (75, 3) for an RGB frame: x and y in pixels, and confidence. A point not found is all 0."""
         body = self._body(frame)
+        self._missing = 0 if body else self._missing + 1
+        if not self._named and self.people > 1 and self._missing > LEFT_SECONDS * self._fps:
+            self._body, self._missing = BodyTracker(None, self._fps), 0
         hands = [hand(frame, body) for hand in self._hands]
         # Among several people, there is no telling whose a lone hand is.
         if not body and max(self._person, self.people) == 1:

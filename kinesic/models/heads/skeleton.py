@@ -69,6 +69,8 @@ class Skeleton(nn.Module):
         size = ((weights * distances[:, :, :bones] / self.lengths).sum(dim=2) + 1e-3) / (
             weights.sum(dim=2) + 1e-3
         )
+        if bones == 1:  # It cannot be its own unit.
+            size = torch.ones_like(size)
         size = size.clamp(min=1e-3)[..., None, None] * self.lengths.mean()
         anchors = found * self.anchors[:, None]
         centre = (anchors * points).sum(dim=2, keepdim=True) / anchors.sum(dim=2, keepdim=True).clamp(

@@ -110,12 +110,12 @@ def _look(stream: Stream, share: float, recipe: Recipe) -> tuple[float, np.ndarr
     step = 0.1 if isinstance(recipe.fps, str) else 1 / recipe.fps
     moment = stream.start + share * (end - stream.start)
     try:
-        return _view_from(replace(stream, start=max(stream.start, moment - step)), recipe)
+        return _view_from(replace(stream, start=max(stream.start, moment - step)), recipe, stream)
     except KinesicError:  # The length is only a hint, so the start is the fallback.
-        return _view_from(stream, recipe)
+        return _view_from(stream, recipe, stream)
 
 
-def _view_from(stream: Stream, recipe: Recipe) -> tuple[float, np.ndarray, np.ndarray]:
+def _view_from(stream: Stream, recipe: Recipe, whole: Stream) -> tuple[float, np.ndarray, np.ndarray]:
     sampler = RateSampler(recipe.fps)
     recipe, size = recipe.focused_on(stream), recipe.size or (TILE if recipe.encoder else RAW_SIZE)
     due = list(
@@ -123,7 +123,8 @@ def _view_from(stream: Stream, recipe: Recipe) -> tuple[float, np.ndarray, np.nd
     )
     (seconds, picture), pictures = due[-1], [each for _, each in due]
     if recipe.follow != "none":
-        follower = Follower(recipe, stream)
+        follower = Follower(recipe, whole)
+        follower.see(seconds, lambda: picture)
         frames = list(map(follower.frame, pictures))
         square = follower.square(frames[-1], frames[0])
         recipe, pictures = (

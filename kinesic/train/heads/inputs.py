@@ -11,7 +11,7 @@ from kinesic.data.store import Store
 from kinesic.models.heads.context import SequenceContext
 from kinesic.models.heads.losses import UNSCORED
 from kinesic.models.heads.scaler import Scaler
-from kinesic.train.heads.mirroring import handed_classes, ignores_sides, mirror_of
+from kinesic.train.heads.mirroring import handed_classes, ignores_sides, mirror_of, sweeps_of
 from kinesic.train.heads.model import Model
 from kinesic.train.heads.scaling import LabelledSteps, fit_scaler
 from kinesic.train.heads.settings import TrainSettings
@@ -70,6 +70,7 @@ class InputTransform:
             windows_of: Gives a sample of the training windows that have a modality, with their labels.
         """
         config, means = self.model.config, []
+        sweeps = [torch.empty(len(config.classes), 0)]
         for at, recipe in enumerate(self._recipes):
             windows = [
                 (x, window.present[:, [at]], torch.from_numpy(labels))
@@ -92,9 +93,23 @@ class InputTransform:
                     scaler.scale[: skeleton.axes].clamp_(max=1)
             if len(samples) > count:
                 sides = samples[:count], samples[count:]
-                means.append(torch.stack([self._class_means(scaler, each) for each in sides]))
+                means.append(
+                    (torch.stack(list(map(self._class_means, sides))) - scaler.mean)
+                    * scaler.scale
+                    / len(scaler.mean) ** 0.5
+                )
+                if skeleton:
+                    swept = [
+                        (sweeps_of(*skeleton.split(x[kept[:, 0] > 0])), labels[kept[:, 0] > 0])
+                        for x, kept, labels in windows[:count]
+                    ]
+                    sweeps.append(
+                        self._class_means(swept)
+                        / torch.cat([x for x, _ in swept]).square().mean(dim=0).sqrt()
+                    )
         if means:
-            self.handed = handed_classes(*torch.cat(means, dim=2))
+            both = torch.cat(means, dim=2)
+            self.handed = handed_classes(both[0], both[1], torch.cat(sweeps, dim=1))
 
     def _mirrored(self, modality: int, x: Tensor) -> Tensor:
         mirror = self._mirrors[modality]
@@ -105,9 +120,12 @@ class InputTransform:
     def _derived(self, modality: int, x: Tensor, present: Tensor) -> Tensor:
         return self.model.derived(modality, x[:, None], present[:, None], SequenceContext())[:, 0]
 
-    def _class_means(self, scaler: Scaler, samples: list[LabelledSteps]) -> Tensor:
-        """Return (classes, width), standardised so that each modality counts alike."""
-        x, labels = (torch.cat(each) for each in zip(*samples, strict=True))
-        x, labels, classes = x[labels != UNSCORED], labels[labels != UNSCORED], len(self.model.config.classes)
-        sums = torch.zeros(classes, x.shape[1]).index_add_(0, labels, (x - scaler.mean) * scaler.scale)
-        return sums / labels.bincount(minlength=classes)[:, None] / x.shape[1] ** 0.5
+    def _class_means(self, samples: list[LabelledSteps]) -> Tensor:
+        """Return (classes, width), which is NaN for a class with no steps."""
+        classes = len(self.model.config.classes)
+        sums, counts = torch.zeros(classes, samples[0][0].shape[1]), torch.zeros(classes, 1)
+        for x, labels in samples:
+            scored = labels != UNSCORED
+            sums.index_add_(0, labels[scored], x[scored])
+            counts += labels[scored].bincount(minlength=classes)[:, None]
+        return sums / counts

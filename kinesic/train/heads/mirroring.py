@@ -13,6 +13,7 @@ from kinesic.data.skeleton import MIRRORED
 
 # Two classes are each other's mirror images if mirroring turns their difference this far round.
 OPPOSED_COSINE = -0.5
+MIN_SWEEP = 0.3
 SIDE = re.compile(r"left|right|(?<![a-z])[lr](?![a-z])")
 OTHER_SIDE = {"left": "right", "right": "left", "l": "r", "r": "l"}
 
@@ -56,12 +57,24 @@ def _other_sides(names: Sequence[str]) -> list[int] | None:
     return list(map(words.index, others)) if distinct and others != words and {*others} == {*words} else None
 
 
-def handed_classes(means: Tensor, mirrored: Tensor) -> np.ndarray:
+def sweeps_of(points: Tensor, found: Tensor) -> Tensor:
+    """Return (steps, 2): how far all (steps, points, axes) go to the right, and the area that they sweep.
+
+    A mirror negates both, whichever hand moves.
+    """
+    offsets = points - (points * found).sum(dim=0) / found.sum(dim=0).clamp(min=1)
+    moves = points.diff(dim=0, prepend=points[:1]) * found * found.roll(1, dims=0)
+    areas = offsets[..., 0] * moves[..., 1] - offsets[..., 1] * moves[..., 0]
+    return torch.stack([moves[..., 0].sum(dim=1), areas.sum(dim=1)], dim=1)
+
+
+def handed_classes(means: Tensor, mirrored: Tensor, sweeps: Tensor) -> np.ndarray:
     """Return the classes that only their side tells from another, such as swipes to the left and right.
 
     Args:
         means: (classes, width): each class's standardised mean, or NaN if it has no steps.
         mirrored: The same, of the mirrored steps.
+        sweeps: (classes, n): each class's mean `sweeps_of`, in units of their root mean square.
     """
 
     def of_differences(x: Tensor, y: Tensor) -> Tensor:
@@ -70,4 +83,10 @@ def handed_classes(means: Tensor, mirrored: Tensor) -> np.ndarray:
 
     lengths = (of_differences(means, means) * of_differences(mirrored, mirrored)).sqrt()
     opposed = of_differences(means, mirrored) < OPPOSED_COSINE * lengths
+    # One hand may make both of a pair, in opposite directions. Sides apart, they are most like each other.
+    symmetric = (
+        of_differences(means + mirrored, means + mirrored).nan_to_num(torch.inf).fill_diagonal_(torch.inf)
+    )
+    nearest = symmetric == symmetric.amin(dim=1, keepdim=True)
+    opposed |= (nearest | nearest.T) & (sweeps[:, None] * sweeps < -(MIN_SWEEP**2)).any(dim=2)
     return opposed.fill_diagonal_(False).any(dim=1).nonzero()[:, 0].numpy()

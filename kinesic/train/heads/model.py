@@ -260,7 +260,8 @@ class Model(nn.Module):
             labels = RecordingLabels.of_clip(
                 extent, zip(classes, mean.softmax(dim=0).tolist(), strict=True), MAX_RANKED
             )
-            if self.open_set and not self.open_set.accepts(self.plain_probability(mean), novel=scored.novel):
+            probability, seen = self.plain_probability(mean), scored.covered.any()
+            if self.open_set and not (seen and self.open_set.accepts(probability, novel=scored.novel)):
                 return labels._replace(segments=(Segment(extent.start, extent.end, BACKGROUND, 0.0),))
             return labels
         bounds = np.r_[extent.start, scored.edges[1:-1].clip(extent.start, extent.end), extent.end]

@@ -15,7 +15,9 @@ from kinesic.extract.in_memory import MemoryStore
 from kinesic.extract.views import Flow
 from kinesic.models.heads.context import SequenceContext
 from kinesic.models.heads.skeleton import Skeleton
+from kinesic.train.heads import inputs
 from kinesic.train.heads.alignment import Alignment
+from kinesic.train.heads.ensemble import ensemble_labels
 from kinesic.train.heads.mirroring import mirror_of
 from kinesic.train.heads.model import load_model
 from kinesic.train.heads.skeletons import fit_skeleton
@@ -74,6 +76,36 @@ def test_gestures_are_known_anywhere_and_in_either_hand_but_sides_stay_distinct(
 def test_the_final_model_keeps_the_bones_that_its_weights_were_learnt_on(right_handers):
     scored, final = (load_model(right_handers / name).skeleton(0) for name in ("fold-0", "fold-final"))
     torch.testing.assert_close(final.state_dict(), scored.state_dict())
+
+
+def test_a_clip_with_nobody_in_it_gets_no_class(right_handers):
+    model = load_model(right_handers / "fold-0")
+    nobody = {"pose": MemoryStore(Features(np.arange(20) / 10, np.full((20, 12), np.nan)), Extent(0, 2, 10))}
+    assert ensemble_labels([model], "", nobody).segments[0].label == "background"
+
+
+def test_circles_that_one_hand_makes_either_way_are_not_mirrored(tmp_path):
+    rng = np.random.default_rng(0)
+
+    def clip(label, wrist):
+        points = performed(label, wrist, rng)
+        way = {"clockwise": 1, "anticlockwise": -1}.get(label, 0)
+        circle = np.exp(1j * (way * np.linspace(0, 4 * np.pi, 20) + rng.uniform(0, 7))) * abs(way)
+        points[:, wrist] += np.c_[circle.real, circle.imag]
+        return label, points
+
+    labels = ["anticlockwise", "clockwise", "lift"]
+    study(tmp_path, "train", [clip(label, RIGHT) for label in labels * 4])
+    found, real = [], inputs.handed_classes
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(inputs, "handed_classes", lambda *each: found.append(real(*each)) or found[-1])
+        kinesic.run(tmp_path / "train.csv", tmp_path / "run", epochs=1, set={"train.members": 1})
+    assert [labels[number] for number in found[0]] == ["anticlockwise", "clockwise"]
+
+
+def test_two_points_keep_the_gap_between_them():
+    skeleton, x = fitted(np.array([[[0, 0], [gap, 0]] for gap in (15, 50, 100)]), "xy")
+    assert skeleton(x[None], None, SequenceContext())[0, :, 8].tolist() == pytest.approx([0.3, 1, 2])
 
 
 def test_a_keypoint_model_is_exported(right_handers, tmp_path):
