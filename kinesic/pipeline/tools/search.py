@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 
 DEFAULT_TOP = 20
 
-Example = tuple[str, float, float]
+Exemplar = tuple[str, float, float]
 
 
 class Hit(NamedTuple):
@@ -117,7 +117,7 @@ def search(
     return result
 
 
-def _example(text: str, stores: list[Store], features: Path) -> Example:
+def _example(text: str, stores: list[Store], features: Path) -> Exemplar:
     """Read `ID` or `ID@START-END`. An id may itself hold an @, and then wins."""
     id, span = text, None
     if "@" in text and not any(text in store for store in stores):
@@ -141,7 +141,7 @@ def _example(text: str, stores: list[Store], features: Path) -> Example:
     return id, max(start, first), min(end, last)
 
 
-def _described(stores: list[Store], examples: list[Example]) -> tuple[tuple[str, ...], Steps, Description]:
+def _described(stores: list[Store], examples: list[Exemplar]) -> tuple[tuple[str, ...], Steps, Description]:
     """Describe the stores of the best kind that shows all the examples."""
     usable = [store for store in stores if all(id in store for id, _, _ in examples)]
     for rank in sorted({preference(store.recipe) for store in usable}):

@@ -201,8 +201,11 @@ def test_boris_tables(load, table):
 @pytest.mark.parametrize("format", READERS)
 @pytest.mark.parametrize("path", ["", "absent", "x.boris", "x.json", "x.csv"])
 def test_the_wrong_input_gets_a_message(load, tmp_path, format, path):
+    files = {"x.boris": "[]", "x.json": "{", "x.csv": "a,b\n1,2\n"}
+    if (format, path) == ("folders", ""):
+        del files["x.csv"]  # It would be a signal.
     with pytest.raises(KinesicError):
-        load(format, {"x.boris": "[]", "x.json": "{", "x.csv": "a,b\n1,2\n"}, path)
+        load(format, files, path)
     assert not (tmp_path / "m.csv").exists()
 
 
