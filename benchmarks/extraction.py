@@ -155,7 +155,7 @@ def main(videos, seconds, encoder, device, rounds, paths):
         for way, timings in results.items():
             running, whole = np.transpose([(each["running"], each["whole"]) for each in timings])
             print(
-                f"  {timings[0]['log'][0]}\n"
+                f"  {' '.join(timings[0]['log'][:2])}\n"
                 f"  {way:6} {np.median(frames / running):6.1f} frames/s   "
                 f"once running × {spread(frames / running / rates)}   "
                 f"whole command × {spread(times / whole)}   "

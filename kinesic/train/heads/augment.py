@@ -31,14 +31,17 @@ class ModalityTraits:
         filmed: It comes from a camera.
         redundancy: The share of the offsets, gaps and input dropout that it can bear. A few channels have
             nothing to fall back on. And over one clip, a signal's level is the gesture's own.
+        gapless: It gets no gaps. Keypoints tell exactly when a gesture starts, and gaps would blur that.
     """
 
     filmed: bool
     redundancy: float
+    gapless: bool = False
 
     @classmethod
-    def of(cls, recipe: Recipe, width: int, *, clips: bool) -> "ModalityTraits":
-        return cls(not recipe.is_signal, 0.0 if recipe.is_signal and clips else min(1.0, width / FULL_WIDTH))
+    def of(cls, recipe: Recipe, width: int, *, clips: bool, keypoints: bool = False) -> "ModalityTraits":
+        redundancy = 0.0 if recipe.is_signal and clips else min(1.0, width / FULL_WIDTH)
+        return cls(not recipe.is_signal, redundancy, keypoints)
 
 
 def augment_time(
@@ -136,7 +139,10 @@ def _perturbed(
     x: Tensor, present: Tensor, traits: ModalityTraits, settings: TrainSettings, rng: np.random.Generator
 ) -> Tensor:
     """Add a constant to each channel, and blank stretches of steps, which the head must bridge."""
-    offset_std, gaps = settings.offset * traits.redundancy, settings.gaps * traits.redundancy
+    offset_std, gaps = (
+        settings.offset * traits.redundancy,
+        0 if traits.gapless else settings.gaps * traits.redundancy,
+    )
     if not (offset_std or gaps):
         return x
     offset = torch.from_numpy(offset_std * rng.standard_normal(x.shape[1], np.float32))

@@ -72,7 +72,9 @@ class WindowDataset(Dataset[tuple[Window, Targets]]):
         self.lengths = np.array([len(each.labels) for each in self.targets], int)
         self._auto_splice = 0.0 if clips else splice_share(self.targets)
         self.traits = [
-            ModalityTraits.of(stores[name].recipe, width, clips=clips)
+            ModalityTraits.of(
+                stores[name].recipe, width, clips=clips, keypoints=name in self._alignment.keypoints
+            )
             for name, width in zip(self._alignment.widths, model.widths, strict=True)
         ]
 
