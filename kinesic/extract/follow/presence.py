@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Literal
 
 import cv2
@@ -29,16 +28,14 @@ Subject = Literal["person", "hands", "motion"]
 def subject_of(streams: Sequence[Stream]) -> Subject:
     """Search some frames that are spread over the streams, and tell what enough of them show."""
     bodies = hands = 0
-    with ThreadPoolExecutor(1) as other_core:
-        for number, picture in enumerate(_frames(streams)):
-            frame = cv2.cvtColor(picture, cv2.COLOR_BGR2RGB)
-            regions, closely = search_regions(frame), number % CLOSE_EVERY == 1 or hands == 1
-            palms = other_core.submit(detect_hands, frame, regions)
-            if any([detect_faces(frame, regions), palms.result() and hands < ENOUGH, closely]):
-                points = Tracker(None, 1.0)(frame)
-                bodies, hands = bodies + bool(points[:33].any()), hands + bool(points.any())
-            if bodies == ENOUGH:
-                return "person"
+    for number, picture in enumerate(_frames(streams)):
+        frame = cv2.cvtColor(picture, cv2.COLOR_BGR2RGB)
+        regions, closely = search_regions(frame), number % CLOSE_EVERY == 1 or hands == 1
+        if closely or detect_faces(frame, regions) or (hands < ENOUGH and detect_hands(frame, regions)):
+            points = Tracker(None, 1.0)(frame)
+            bodies, hands = bodies + bool(points[:33].any()), hands + bool(points.any())
+        if bodies == ENOUGH:
+            return "person"
     return "hands" if hands >= ENOUGH else "motion"
 
 
