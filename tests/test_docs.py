@@ -36,6 +36,8 @@ def test_the_readme_and_the_pages_of_the_main_jobs_run(tmp_path, monkeypatch):
     rows = [line.split(",") for line in (ROOT / "data_manifest.csv").read_text().splitlines()[::2]]
     (tmp_path / "data_manifest.csv").write_text("\n".join(",".join(row[:2] + row[3:]) for row in rows))
     monkeypatch.chdir(tmp_path)
+    # Landmarks of the drawn hand would double the time, and have tests of their own.
+    monkeypatch.setattr("kinesic.pipeline.modalities.subject_of", lambda streams: "motion")
     monkeypatch.setitem(HEADS, "linear", None)
     monkeypatch.setitem(CUSTOM_ENCODERS, "mine", None)
     (recipe,) = re.findall(r"\)/(kinesic .*)", (ROOT / "Makefile").read_text())

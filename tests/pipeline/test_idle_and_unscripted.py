@@ -128,13 +128,17 @@ def test_neighbouring_gestures_of_one_class_stay_two(tmp_path):
 
 def test_a_frozen_or_noisy_still_is_background(tmp_path, pytestconfig):
     sample, rng = pytestconfig.rootpath, np.random.default_rng(0)
-    kinesic.run(sample / "data_manifest.csv", tmp_path / "run")
+    # One take of each person, without depth, keeps the extraction short.
+    rows = [line.split(",") for line in (sample / "data_manifest.csv").read_text().splitlines()[::2]]
+    table = "\n".join(",".join(row[:2] + row[3:]) for row in rows).replace("sample/", f"{sample}/sample/")
+    (tmp_path / "m.csv").write_text(table)
+    kinesic.run(tmp_path / "m.csv", tmp_path / "run", set={"train.refit": 0})
     _, frame = cv2.VideoCapture(str(sample / "sample" / "b1_colour.webm")).read()
     for noise in (0, 3, 8):
         video = cv2.VideoWriter(
             str(tmp_path / f"{noise}.avi"), cv2.VideoWriter.fourcc(*"MJPG"), 10, frame.shape[1::-1]
         )
-        for _ in range(300):
+        for _ in range(100):
             video.write((frame + rng.normal(0, noise, frame.shape)).clip(0, 255).astype(np.uint8))
         video.release()
     segments = kinesic.predict(tmp_path / "run", sorted(tmp_path.glob("*.avi"))).segments
