@@ -117,9 +117,8 @@ def _plan(updates: dict[str, StoreUpdate], *, whole_store: bool) -> dict[tuple[s
 def _work(jobs: list[Job], updates: dict[str, StoreUpdate], engine: Engine, worker: Worker) -> dict[str, str]:
     """Turn jobs into parts, and return by fingerprint why any failed."""
     paths, reasons = {job.fingerprint: job.stream.path for job in jobs}, {}
-    prepare_views(
-        recipe for job in jobs for recipe in job.recipes.values()
-    )  # A cluster's workers may share this machine's files, but not its network.
+    # A cluster's workers may share this machine's files, but not its network.
+    prepare_views(recipe for job in jobs for recipe in job.recipes.values())
     results = worker(engine, jobs, {name: update.parts for name, update in updates.items()})
     for fingerprint, end in progress(results, "extracting", total=len(jobs)):
         if isinstance(end, Failed):

@@ -260,6 +260,8 @@ def view_of(recipe: Recipe) -> type[View]:
 
 def prepare_views(recipes: Iterable[Recipe]) -> None:
     """Let each view fetch what it needs, or refuse, before any frame is read."""
-    names = [(each.view, "landmarks" if each.follow == "person" else each.view) for each in recipes]
-    for name in {name for pair in names for name in pair} & VIEWS.keys():
+    names = set()
+    for recipe in recipes:
+        names |= {recipe.view, "landmarks"} if recipe.follow == "person" else {recipe.view}
+    for name in names & VIEWS.keys():
         VIEWS[name].prepare()

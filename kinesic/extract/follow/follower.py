@@ -74,9 +74,8 @@ class Follower:
 
     def _sighting(self, frame: np.ndarray) -> Sighting | None:
         assert self._tracker
-        if (
-            self._crowded_looks >= LOST_SECONDS * LOOKS_PER_SECOND
-        ):  # Count again, as the others may have left.
+        # Count again, as the others may have left.
+        if self._crowded_looks >= LOST_SECONDS * LOOKS_PER_SECOND:
             self._tracker, self._crowded_looks = BodyTracker(None, LOOKS_PER_SECOND), 0
         body = self._tracker(cv2.cvtColor(frame, cv2.COLOR_BGR2RGB))
         # Among several people, the labels may be about any, unless the manifest names one.

@@ -88,6 +88,24 @@ class HeadBackend:
         """Label a manifest's row from its features, whether those are stored or have just been made."""
         return self._wrong_rates(row, sources) or self.label_features(row.id, sources, folds)
 
+    def check_spotting(self) -> None:
+        """Refuse a run that cannot find its classes in long recordings."""
+        run_dir, run = self._run_dir, self._run
+        if run.task != "classify":
+            raise KinesicError(
+                f"{run_dir} was trained on segments, and finds them as it is. Leave --spot out."
+            )
+        if any(recipe.sampling != "all" for recipe in run.recipes.values()):
+            raise KinesicError(
+                f"{run_dir} samples frames from a whole clip, so it cannot spot. "
+                "Train it with `sampling: all`."
+            )
+        if not self.models[0].open_set:
+            raise KinesicError(
+                f"{run_dir} does not know the limits of its clips, so it cannot tell them from pauses. "
+                "Train it again with --overwrite, and with `train.open_set` and `head.standardise` on."
+            )
+
     def _wrong_rates(self, row: Recording, sources: "Sources") -> list[Failure]:
         """Fail a stream whose length disagrees with the others', unless training had that very rate."""
         extents = {self._run.recipes[name].stream: rows.extent(row.id) for name, rows in sources.items()}
@@ -104,20 +122,7 @@ class SpotBackend(HeadBackend):
 
     def __init__(self, run_dir: RunDir, run: Run, engine: Engine) -> None:
         super().__init__(run_dir, run, engine)
-        if run.task != "classify":
-            raise KinesicError(
-                f"{run_dir} was trained on segments, and finds them as it is. Leave --spot out."
-            )
-        if any(recipe.sampling != "all" for recipe in run.recipes.values()):
-            raise KinesicError(
-                f"{run_dir} samples frames from a whole clip, so it cannot spot. "
-                "Train it with `sampling: all`."
-            )
-        if not self.models[0].open_set:
-            raise KinesicError(
-                f"{run_dir} does not know the limits of its clips, so it cannot tell them from pauses. "
-                "Train it again with --overwrite, and with `train.open_set` and `head.standardise` on."
-            )
+        self.check_spotting()
 
     def label_features(self, id: str, sources: "Sources", folds: Sequence[int]) -> RecordingLabels:
         from kinesic.train.heads.spotting import spot

@@ -23,7 +23,6 @@ from kinesic.errors import KinesicError, command, listing
 from kinesic.evaluate.video.window import LiveWindow
 from kinesic.extract.engine import Engine
 from kinesic.extract.sampling import PICKS
-from kinesic.pipeline.inference.heads import SpotBackend
 from kinesic.pipeline.inference.inputs import bare_column, columns_of
 from kinesic.pipeline.inference.predictor import Predictor
 from kinesic.pipeline.inference.streaming import Step, StreamingPredictor
@@ -117,7 +116,7 @@ def _streaming_fold(predictor: Predictor, frames: VideoReader) -> int:
     """Return the one fold to follow, or refuse a run that needs the future."""
     run, config = predictor.run, predictor.heads.models[0].config
     if config.clips:
-        SpotBackend(predictor.run_dir, run, predictor.engine)  # It refuses a run that cannot spot.
+        predictor.heads.check_spotting()
     elif fault := _needs_future(run, config):
         way = command("run", "MANIFEST", "-o", "RUN", "-c", "causal")
         raise KinesicError(f"{predictor.run_dir} cannot stream: {fault}. Train a run that can: {way}")

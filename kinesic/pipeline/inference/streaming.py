@@ -1,6 +1,5 @@
 """Turns frames into labelled steps as they arrive, exactly as `predict` labels a whole recording."""
 
-import functools
 import itertools
 import math
 from collections.abc import Callable, Iterator
@@ -75,7 +74,6 @@ class StreamingPredictor:
             stop += 1
         if stop > self._steps:
             yield from self._label(np.arange(self._steps, stop + 1) / rate)
-        load = functools.cache(load)
         self._aspect = self._aspect or float(np.divide(*load().shape[1::-1]))
         for processor in self._processors:
             for chunk in map(self._encoder, [*processor.see(index, seconds, load), *processor.flush()]):
@@ -97,9 +95,7 @@ class StreamingPredictor:
         with seeded(0, threads=1):
             steps = list(self._spotted(sources, edges) if self._spotter else self._decoded(sources, edges))
         self._steps += len(edges) - 1
-        kept_seconds = KEPT_SECONDS + (
-            (self._spotter.reach + 2) / model.alignment.rate if self._spotter else 0
-        )
+        kept_seconds = KEPT_SECONDS + (self._spotter.history / model.alignment.rate if self._spotter else 0)
         for chunks in self._chunks.values():
             while len(chunks) > 1 and chunks[1].times[0] < edges[-1] - kept_seconds:
                 del chunks[0]
@@ -107,7 +103,7 @@ class StreamingPredictor:
 
     def _spotted(self, sources: Sources, edges: np.ndarray) -> Iterator[Step]:
         assert self._spotter
-        first = max(0, self._steps - self._spotter.reach - 2)
+        first = max(0, self._steps - self._spotter.history)
         earlier = np.arange(first, self._steps) / self._model.alignment.rate
         return _whole(self._spotter.feed("", sources, np.r_[earlier, edges], first, len(edges) - 1))
 

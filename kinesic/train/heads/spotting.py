@@ -24,14 +24,15 @@ class Spotter:
     """Is fed one recording's steps in order, in pieces of any size, which make no difference to the result.
 
     Attributes:
-        reach: The steps of the longest window.
+        history: How many earlier steps a piece needs: the longest window, and two for accelerations.
     """
 
     def __init__(self, model: Model) -> None:
         assert model.open_set
         self._model, self._open_set = model, model.open_set
         self._lengths = sorted(set(self._open_set.lengths.tolist()))
-        self.reach: int = self._lengths[-1]
+        self._reach: int = self._lengths[-1]
+        self.history = self._reach + 2
         # Each window's score and segment, until it is clear whether it beats its rivals; and the winners.
         self._waiting: list[tuple[float, Segment]] = []
         self._found: list[Segment] = []
@@ -40,11 +41,11 @@ class Spotter:
         """Score the windows that end in the last `fresh` steps, and return the gestures that are now certain.
 
         Args:
-            edges: Those of the new steps, and of `reach` + 2 before them where there are so many.
+            edges: Those of the new steps, and of `history` before them where there are so many.
             first: The number in the recording of the first of these steps.
         """
         self._waiting += self._scored(id, sources, edges, first, fresh)
-        return self.settle(edges[-1] - self.reach / self._model.alignment.rate)
+        return self.settle(edges[-1] - self._reach / self._model.alignment.rate)
 
     def _scored(
         self, id: str, sources: Sources, edges: np.ndarray, first: int, fresh: int
@@ -63,7 +64,7 @@ class Spotter:
         )
         shares = ((part, float(moving[part].float().mean(dim=0).min())) for part in spans)
         parts = [(part, share) for part, share in shares if share >= MIN_MOVING]
-        size = max(1, MAX_BATCH_STEPS // self.reach)
+        size = max(1, MAX_BATCH_STEPS // self._reach)
         for batch in (parts[at : at + size] for at in range(0, len(parts), size)):
             windows = [whole.take(torch.arange(part.start, part.stop)) for part, _ in batch]
             for (part, share), (scores, _, present) in zip(
@@ -105,7 +106,7 @@ def spot(model: Model, id: str, sources: Sources) -> RecordingLabels:
     """Label a whole recording. Where two gestures overlap, they meet in the middle."""
     spotter, edges, found = Spotter(model), model.alignment.edges(id, sources), []
     for start in range(0, len(edges) - 1, BLOCK_STEPS):
-        first, stop = max(0, start - spotter.reach - 2), min(start + BLOCK_STEPS, len(edges) - 1)
+        first, stop = max(0, start - spotter.history), min(start + BLOCK_STEPS, len(edges) - 1)
         found += spotter.feed(id, sources, edges[first : stop + 1], first, stop - start)
     found = sorted(found + spotter.settle(), key=lambda each: each.start)
     for at in range(1, len(found)):
