@@ -7,6 +7,7 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
+from kinesic.data.text import open_text
 from kinesic.data.types import Stream
 from kinesic.data.video.frames import PICTURE_SUFFIXES, VIDEO_SUFFIXES, natural_key
 from kinesic.errors import KinesicError, listing, raise_faults
@@ -79,13 +80,12 @@ class FileTree:
 
 
 def read_text(path: Path) -> str:
-    """Return a UTF-8 file's text."""
+    """Return a file's text."""
     try:
         if path.stat().st_size > MAX_BYTES:
             raise KinesicError(f"{path} is over the limit of {MAX_BYTES // 10**6} MB for a file of labels.")
-        return path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise KinesicError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
+        with open_text(path) as file:
+            return file.read()
     except OSError as error:
         raise KinesicError(f"{path} cannot be read: {error.strerror}.") from error
 

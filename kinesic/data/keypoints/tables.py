@@ -13,8 +13,8 @@ from kinesic.data.keypoints.arrays import undo_placeholders
 from kinesic.data.keypoints.detections import LABELLED_PICTURES, UNTRACKED, Detections, blank
 from kinesic.data.keypoints.headers import Header, deeplabcut_header, plain_header
 from kinesic.data.tables.numbers import Numbers
-from kinesic.data.tables.samples import GAPS, MAX_SIGNAL_TABLE_BYTES, is_number, parse_samples
-from kinesic.data.tables.sheets import HEAD_ROWS, Row, open_rows, trimmed
+from kinesic.data.tables.samples import GAPS, is_number, open_signal_rows, parse_samples
+from kinesic.data.tables.sheets import HEAD_ROWS, Row, trimmed
 from kinesic.data.video.frames import natural_key
 from kinesic.errors import KinesicError, listing, raise_faults
 from kinesic.guesses import report_guess
@@ -30,7 +30,7 @@ OTHER_SIDE = {"left": "right", "right": "left", "left_hand": "right_hand", "righ
 
 @contextlib.contextmanager
 def _open(path: Path) -> Iterator[tuple[Header, Numbers, Iterator[Row]] | None]:
-    with open_rows(path, max_bytes=MAX_SIGNAL_TABLE_BYTES, delimiters="\t;, ") as (delimiter, rows):
+    with open_signal_rows(path) as (delimiter, rows):
         head = list(itertools.islice(rows, HEAD_ROWS))
         cells = [trimmed([cell.strip() for cell in row]) for _, row in head]
         for top, row in enumerate(cells):

@@ -42,6 +42,11 @@ _TIME = re.compile(
 )
 
 
+def open_signal_rows(path: Path) -> contextlib.AbstractContextManager[tuple[str, Iterator[Row]]]:
+    """Open a table that may be huge, without reading it through."""
+    return open_rows(path, max_bytes=MAX_SIGNAL_TABLE_BYTES, delimiters="\t;, ", sample_bytes=1 << 16)
+
+
 def time_unit(name: str) -> str | None:
     """Return the unit in the name of a time column, "" if it names none, or None for any other column."""
     match = _TIME.fullmatch(column_name(name))
@@ -113,7 +118,7 @@ def _time_column(names: list[str]) -> int | None:
 @contextlib.contextmanager
 def _open_samples(path: Path) -> Iterator[tuple[list[str], Numbers, Iterator[Row]]]:
     """Yield the column names ("" for a column to leave out), a parser, and the rows of samples."""
-    with open_rows(path, max_bytes=MAX_SIGNAL_TABLE_BYTES, delimiters="\t;, ") as (delimiter, rows):
+    with open_signal_rows(path) as (delimiter, rows):
         head = list(itertools.islice(rows, HEAD_ROWS))
         cells = [[cell.strip() for cell in row] for _, row in head]
         first = next((index for index, row in enumerate(cells) if _is_sample(row)), None)

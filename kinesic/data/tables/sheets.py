@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+from kinesic.data.text import open_text
 from kinesic.errors import KinesicError
 from kinesic.guesses import report_guess
 
@@ -29,13 +30,19 @@ HeaderScore = Callable[[list[str]], int]
 
 @contextlib.contextmanager
 def open_rows(
-    path: Path, *, max_bytes: int, delimiters: str = "\t;,", header_score: HeaderScore = lambda _: 0
+    path: Path,
+    *,
+    max_bytes: int,
+    delimiters: str = "\t;,",
+    header_score: HeaderScore = lambda _: 0,
+    sample_bytes: int = -1,
 ) -> Iterator[tuple[str, Iterator[Row]]]:
     """Yield a file's delimiter and its rows, each with its line number. A blank line has no cells.
 
     Args:
         delimiters: The candidates. Of those that split the first lines equally well, the earliest wins.
         header_score: Rates a row as a header. The delimiter that gives the best header wins outright.
+        sample_bytes: As for `open_text`.
     """
     try:
         if not path.is_file():
@@ -46,17 +53,13 @@ def open_rows(
         if path.suffix.lower() == ".xlsx":
             yield ",", iter(_workbook_rows(path, max_bytes))
             return
-        with path.open(encoding="utf-8-sig", newline="") as file:
+        with open_text(path, newline="", sample_bytes=sample_bytes) as file:
             head = list(itertools.islice(file, HEAD_ROWS))
-            if any("\0" in line for line in head):
-                raise UnicodeError
             if head and (declared := re.fullmatch(r'"?sep=([^\w\r\n"])"?[,;\t]*\s*', head[0], re.I)):
                 head[0], delimiter = "\n", declared[1]
             else:
                 delimiter = _guess_delimiter(path, head, delimiters, header_score)
             yield delimiter, _text_rows(path, itertools.chain(head, file), delimiter)
-    except UnicodeError:
-        raise KinesicError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8' or as .xlsx.") from None
     except OSError as error:
         raise KinesicError(f"{path} cannot be read: {error.strerror or error}.") from None
 

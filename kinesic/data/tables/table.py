@@ -65,7 +65,7 @@ def column_name(text: str) -> str:
 
 
 def read_table(path: str | Path, *, expect: Collection[str] = ()) -> Table:
-    """Read a comma, semicolon or tab separated UTF-8 file, or the first sheet of an .xlsx workbook.
+    """Read a comma, semicolon or tab separated file, or the first sheet of an .xlsx workbook.
 
     Lines above the header, empty rows and columns without a name are left out.
 

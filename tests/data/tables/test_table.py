@@ -47,8 +47,8 @@ def test_lines_count_titles_blanks_and_line_breaks_in_cells(tmp_path):
         ("id,label\na,b,c\nd\n", r"line 2: 3 cells(.|\n)*line 3: 1 cells"),
         ("id,Label,label\na,b,c\n", "two columns are named 'label'"),
         ('id,label\na,"b\nc,d\n', "line 2: a quote"),
-        ("id,label\nÖ,b\n".encode("latin-1"), "not UTF-8"),
-        ("id,label\n".encode("utf-16-le"), "not UTF-8"),
+        (b"id,label\n\x81\x8d,b\n", "not text in UTF-8"),
+        ("id,label\n".encode("utf-16-le"), "not text in UTF-8"),
         (" \n", "is empty"),
     ],
 )
