@@ -98,10 +98,12 @@ class Stream:
 
     Attributes:
         rate: Samples per second from the `<stream>_rate` column, for a stream with no clock of its own.
-        start: The first second to use. Times still count from the stream's first frame.
+        start: The first second of the recording to use. It is not before `offset`.
         end: The second to stop before, or None for the whole stream.
         crop: Left, top, right and bottom, as fractions: the part of the frame that the row is about.
         person: Whom it is about: a number from 1, counted from the left, or a name in a keypoint file.
+        offset: The second of the recording at which it starts, from the `<stream>_offset` column.
+        lined_up: The same from its stamps and another signal's, which is known only where both are.
     """
 
     path: Path
@@ -110,6 +112,8 @@ class Stream:
     end: float | None = None
     crop: tuple[float, ...] | None = None
     person: str | None = None
+    offset: float | None = None
+    lined_up: float | None = None
 
 
 class Gaps(NamedTuple):

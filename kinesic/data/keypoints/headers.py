@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from kinesic.data.keypoints.arrays import MIN_TRIPLES
 from kinesic.data.keypoints.detections import CONFIDENCE_NAMES, Column, axis_of
-from kinesic.data.tables.samples import time_unit
+from kinesic.data.tables.clocks import is_time_name
 from kinesic.data.tables.table import column_name
 
 _NUMBER = r"(_?(id|idx|index|no|num|number))?"
@@ -86,7 +86,7 @@ def plain_header(cells: list[str], texts: set[int]) -> Header | None:
         fitting = (index for each in patterns for index, name in enumerate(names) if re.fullmatch(each, name))
         if (index := next(fitting, None)) is not None:
             roles[role] = index
-    clocks = [index for index, name in enumerate(names) if time_unit(name) is not None]
+    clocks = [index for index, name in enumerate(names) if is_time_name(name)]
     roles |= {"time": clocks[0]} if clocks else {}
     long = {"x", "y"} <= set(names) and "point" in roles and bool({"frame", "time"} & roles.keys())
     # A bare `id` beside x and y may as well count samples, so only an explicit name will do without frames.

@@ -7,7 +7,7 @@ import struct
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple, cast
+from typing import cast
 
 import numpy as np
 
@@ -19,7 +19,8 @@ from kinesic.data.keypoints.openpose import openpose_files, read_openpose
 from kinesic.data.keypoints.pose_format import read_pose
 from kinesic.data.keypoints.tables import read_table_points, table_header
 from kinesic.data.recipe import PointLayout
-from kinesic.data.tables.samples import MAX_VALUES, in_seconds
+from kinesic.data.tables.clocks import Clock, read_clock
+from kinesic.data.tables.samples import MAX_VALUES, Samples
 from kinesic.data.tables.sheets import TABLE_SUFFIXES
 from kinesic.data.tables.table import column_name
 from kinesic.data.types import Stream
@@ -43,22 +44,6 @@ _DAMAGE = (
     struct.error,
     pickle.PickleError,
 )
-
-
-class Track(NamedTuple):
-    """One individual, in every frame up to the file's last.
-
-    Attributes:
-        frames: Strictly rising.
-        values: (frames, channels).
-        times: In seconds from frame 0, if the file's time column is the clock.
-        rate: Frames per second, if the file states them.
-    """
-
-    frames: np.ndarray
-    values: np.ndarray
-    times: np.ndarray | None
-    rate: float | None
 
 
 def is_openpose(path: Path) -> bool:
@@ -117,8 +102,8 @@ def usual_points(
 
 def track_of(
     stream: Stream, found: Detections, channels: Sequence[str] | None, layout: PointLayout | None
-) -> Track:
-    """Return the stream's person, with the points of `channels` in that order. By default, the file's own."""
+) -> Samples:
+    """Return the stream's person in every frame from 0, with the points of `channels` or else the file's."""
     path, names = stream.path, _names(found)
     own_channels, layout = usual_points([found], layout)
     wanted = list(dict.fromkeys(name.rpartition(".")[0] for name in channels or own_channels or ()))
@@ -139,7 +124,7 @@ def track_of(
         frame = found.frames[np.isinf(values).any(axis=(1, 2)).argmax()]
         raise KinesicError(f"{path}: a value is infinite in frame {frame}. Write NaN for a missing point.")
     rows = pick(path, found, values, stream.person)
-    listed, firsts = np.unique(found.frames, return_index=True)
+    listed = np.unique(found.frames)
     if len(twice := np.flatnonzero(np.diff(found.frames[rows]) == 0)):
         frame = found.frames[rows[twice[0]]]
         raise KinesicError(f"{path} has one individual twice in frame {frame}. Correct its track or frame.")
@@ -149,12 +134,22 @@ def track_of(
     present = np.flatnonzero([name in places for name in wanted])
     taken = values[rows][:, [places[name] for name in wanted if name in places]]
     points[np.searchsorted(frames, found.frames[rows])[:, None], present] = taken
-    times = None
-    if found.clock and len(listed) > 1 and not (found.numbered and stream.rate):
-        known = in_seconds(path, found.clock[0], found.clock[1][firsts])
-        period = known[-1] / (listed[-1] - listed[0])  # The frames before the first took time too.
-        times = np.interp(frames, listed, known) + period * np.minimum(frames, listed[0])
-    return Track(frames, in_layout(points, layout), times, found.rate)
+    known, clock = frame_clock(stream, found)
+    times = None if known is None else np.interp(frames, np.r_[0, listed], np.r_[0, known])
+    return Samples(in_layout(points, layout), times, clock, frames, found.rate or stream.rate)
+
+
+def frame_clock(stream: Stream, found: Detections) -> tuple[np.ndarray | None, Clock | None]:
+    """Return the seconds from frame 0 to each frame that a file lists, if its time column is the clock."""
+    listed, firsts = np.unique(found.frames, return_index=True)
+    if not found.clock or len(listed) < 2 or (found.numbered and stream.rate):
+        return None, None
+    name, stamps = found.clock
+    times, clock = read_clock(stream.path, name, stamps[firsts], stream.rate)
+    if times is None or clock is None or not listed[0]:
+        return times, clock
+    lead = times[-1] / (listed[-1] - listed[0]) * listed[0]  # The frames before the first took time too.
+    return times + lead, Clock(clock.first - lead, clock.length + lead)
 
 
 def _with_skipped(path: Path, listed: np.ndarray, width: int) -> np.ndarray:

@@ -13,7 +13,7 @@ from kinesic.data.keypoints.arrays import undo_placeholders
 from kinesic.data.keypoints.detections import LABELLED_PICTURES, UNTRACKED, Detections, blank
 from kinesic.data.keypoints.headers import Header, deeplabcut_header, plain_header
 from kinesic.data.tables.numbers import Numbers
-from kinesic.data.tables.samples import GAPS, is_number, open_signal_rows, parse_samples
+from kinesic.data.tables.samples import GAPS, are_units, is_number, open_signal_rows, parse_samples
 from kinesic.data.tables.sheets import HEAD_ROWS, Row, trimmed
 from kinesic.data.video.frames import natural_key
 from kinesic.errors import KinesicError, listing, raise_faults
@@ -36,14 +36,15 @@ def _open(path: Path) -> Iterator[tuple[Header, Numbers, Iterator[Row]] | None]:
         for top, row in enumerate(cells):
             if not any("y" in cell or "Y" in cell for cell in row) or any(map(is_number, row)):
                 continue
-            below = cells[top + 1 :]
+            first = top + 1 + any(are_units(each, row) for each in cells[top + 1 : top + 2])
+            below = cells[first:]
             filled = [
                 [cell for cell in each if cell.lower() not in GAPS]
                 for each in itertools.zip_longest(*below, fillvalue="")
             ]
             texts = {index for index, each in enumerate(filled) if each and not is_number(each[0])}
             if header := deeplabcut_header(cells[: top + 1], texts) or plain_header(row, texts):
-                yield header, Numbers(path, below, delimiter), itertools.chain(head[top + 1 :], rows)
+                yield header, Numbers(path, below, delimiter), itertools.chain(head[first:], rows)
                 return
         yield None
 
@@ -70,7 +71,8 @@ def read_table_points(path: Path, *, peek: bool) -> Detections | None:
         codes: dict[str, dict[str, int]] = {role: {} for role in NAMED_ROLES if role in header.roles}
         rows = itertools.islice(rows, PEEKED_CELLS // len(header.names) + 1 if peek else None)
         names = [used.get(index, "") for index in range(len(header.names))]
-        table, lines = parse_samples(path, _coded(rows, header, codes), names, numbers)
+        clocks = {header.roles["time"]: 0} if "time" in header.roles else {}
+        table, lines = parse_samples(path, _coded(rows, header, codes), names, numbers, clocks)
     return _detections(path, header, table, lines, codes)
 
 

@@ -14,10 +14,18 @@ import numpy as np
 
 from kinesic.data.files import atomic_write
 from kinesic.data.keypoints.arrays import array_layout, as_points, in_layout, with_confidence
-from kinesic.data.keypoints.reader import KEYPOINT_SUFFIXES, read_detections, states_times, track_of
+from kinesic.data.keypoints.reader import (
+    KEYPOINT_SUFFIXES,
+    frame_clock,
+    read_detections,
+    states_times,
+    track_of,
+)
 from kinesic.data.recipe import PointLayout
 from kinesic.data.signals.holes import longest_pause
-from kinesic.data.tables.samples import MAX_VALUES, in_seconds, read_signal_table, table_layout, time_unit
+from kinesic.data.signals.tables import open_table
+from kinesic.data.tables.clocks import Clock, is_time_name, read_clock
+from kinesic.data.tables.samples import MAX_VALUES, Samples
 from kinesic.data.tables.sheets import TABLE_SUFFIXES
 from kinesic.data.types import DEFAULT_RATE, Extent, Stream
 from kinesic.errors import KinesicError, listing
@@ -39,7 +47,7 @@ class Signal:
     """The wanted part of a signal file.
 
     Attributes:
-        times: float64, strictly rising, in seconds from the file's first sample, or a pose tool's frame 0.
+        times: float64, strictly rising, in seconds of the recording.
         values: float32, time × channel.
         samples: The index of each row among the file's samples, or the number of its frame.
         remarks: Warnings, for the process that logs.
@@ -59,23 +67,23 @@ def read_signal(
 ) -> Signal:
     """Read a signal. Gaps are filled by interpolation over time, but holes in all channels are left out.
 
-    The file's own times come first, then `stream.rate`, then `DEFAULT_RATE`.
+    The file's own times come first, then `stream.rate`, then the rate in its header, then `DEFAULT_RATE`.
 
     Args:
         channels: The columns to take from a table that has a header, in this order.
         keypoints: What each point is to have. With None, an array or a table is an ordinary signal.
     """
-    path, lines, frames, rate = stream.path, None, None, stream.rate or DEFAULT_RATE
-    layout = None if keypoints == "auto" else keypoints
+    path, layout = stream.path, None if keypoints == "auto" else keypoints
     plain = path.suffix.lower() in TABLE_SUFFIXES and not keypoints
     if not plain and (found := read_detections(path)):
-        frames, values, times, stated = track_of(stream, found, channels, layout)
-        rate, layout = stated or rate, None
+        read, layout = track_of(stream, found, channels, layout), None
     elif path.suffix.lower() in ARRAY_SUFFIXES:
-        times, values = read_arrays(path)
-        layout = array_layout(values) if keypoints == "auto" else layout
+        read = _timed_arrays(stream)
+        layout = array_layout(read.values) if keypoints == "auto" else layout
     else:
-        times, values, lines = read_signal_table(path, channels)
+        with open_table(path, stream.rate) as table:
+            read = table.read(channels)
+    values, times, frames, rate = read.values, read.times, read.frames, read.rate or DEFAULT_RATE
     if not values.size:
         raise KinesicError(f"{path} holds no values.")
     if values.size > MAX_VALUES or values.size > MAX_CHANNELS * len(values):
@@ -85,21 +93,24 @@ def read_signal(
         frames = np.arange(len(values)) if frames is None else frames
         times, length = frames / rate, float(frames[-1] + 1) / rate
     else:
-        times, values = _rising(path, times, values, lines)
+        times, values = _rising(path, times, values, read.lines)
         frames = frames if frames is not None and len(frames) == len(times) else np.arange(len(times))
         intervals = np.diff(times)
         rate = 1 / float(intervals[intervals <= longest_pause(times)].mean()) if len(intervals) else rate
         length = float(times[-1]) + 1 / rate
-    if stream.start >= length:
+    places = (stream.offset, stream.lined_up, read.clock and read.clock.start, 0.0)
+    offset = next(place for place in places if place is not None)
+    times, length, start = times + offset, length + offset, max(stream.start, offset)
+    if start >= length:
         raise KinesicError(f"{path} ends at {length:.3f} s, before the start at {stream.start:g} s.")
     end = length if stream.end is None else min(stream.end, length)
-    first, stop = np.searchsorted(times, (stream.start - 1e-9, end - 1e-9))
+    first, stop = np.searchsorted(times, (start - 1e-9, end - 1e-9))
     if first == stop:  # The range falls between two samples, so the one before it holds.
         if times[0] >= end or (first < len(times) and times[first] - times[first - 1] > longest_pause(times)):
             span = f"from {stream.start:g} s to {end:g} s"
             raise KinesicError(f"{path} has no samples {span}. Correct the range.")
         first, stop = max(first - 1, 0), max(first, 1)
-    times = np.maximum(times[first:stop], stream.start)
+    times = np.maximum(times[first:stop], start)
     values = values[first:stop]
     if layout:
         points = as_points(path, values, layout)
@@ -117,7 +128,7 @@ def read_signal(
         kept = ~_in_holes(times, values)
         _fill_gaps(path, times, values)
         times, values, samples = times[kept], values[kept], samples[kept]
-    return Signal(times, values, Extent(stream.start, end, rate), samples, remarks)
+    return Signal(times, values, Extent(start, end, rate), samples, remarks)
 
 
 def _in_holes(times: np.ndarray, values: np.ndarray) -> np.ndarray:
@@ -133,8 +144,25 @@ def signal_layout(path: Path) -> tuple[bool, list[str]]:
     if path.suffix.lower() == ".npz":
         with _readable(path), zipfile.ZipFile(path) as archive:
             names = [name.removesuffix(".npy") for name in archive.namelist()]
-            return len(names) > 1 and any(time_unit(name) is not None for name in names), []
-    return (False, []) if path.suffix.lower() == ".npy" else table_layout(path)
+            return len(names) > 1 and any(map(is_time_name, names)), []
+    if path.suffix.lower() == ".npy":
+        return False, []
+    with open_table(path) as table:
+        return table.states_times, [each.name for each in table.channels if table.has_names]
+
+
+def clock_of(stream: Stream) -> Clock | None:
+    """Return where a signal's own stamps put it, reading little of a table."""
+    path = stream.path
+    with contextlib.suppress(KinesicError, OSError):  # It fails by name, and alone, when it is read.
+        if path.suffix.lower() == ".npz":
+            return _timed_arrays(stream).clock
+        if path.suffix.lower() in TABLE_SUFFIXES:
+            if states_times(path) and (found := read_detections(path)):
+                return frame_clock(stream, found)[1]
+            with open_table(path, stream.rate) as table:
+                return table.clock()
+    return None
 
 
 def write_array(path: Path, values: np.ndarray) -> Path:
@@ -168,8 +196,14 @@ def _readable(path: Path) -> Iterator[None]:
         ) from None
 
 
-def read_arrays(path: Path) -> tuple[np.ndarray | None, np.ndarray]:
-    """Return a NumPy file's times in seconds, or None if it has none, and its values."""
+def _timed_arrays(stream: Stream) -> Samples:
+    stamps, values = read_arrays(stream.path)
+    times, clock = read_clock(stream.path, *stamps, stream.rate) if stamps and values.size else (None, None)
+    return Samples(values, times, clock, rate=stream.rate)
+
+
+def read_arrays(path: Path) -> tuple[tuple[str, np.ndarray] | None, np.ndarray]:
+    """Return the name and the stamps of a NumPy file's clock, if it has one, and its values."""
     with _readable(path), path.open("rb") as file:
         mapped = path.suffix.lower() == ".npy" and path.stat().st_size > MAP_FROM_BYTES
         loaded = np.load(path, mmap_mode="r") if mapped else np.load(file)
@@ -179,7 +213,7 @@ def read_arrays(path: Path) -> tuple[np.ndarray | None, np.ndarray]:
             limit = 8 * MAX_VALUES
             if sum(member.file_size for member in loaded.zip.infolist()) > limit:
                 raise KinesicError(f"{path} unpacks to over {limit:,} bytes, the limit. Split it up.")
-            clocks = [name for name in loaded if time_unit(name) is not None and len(loaded) > 1]
+            clocks = [name for name in loaded if is_time_name(name) and len(loaded) > 1]
             others = [name for name in loaded if name not in clocks]
             if len(others) != 1 or len(clocks) > 1:
                 raise KinesicError(
@@ -194,7 +228,7 @@ def read_arrays(path: Path) -> tuple[np.ndarray | None, np.ndarray]:
         raise KinesicError(f"{path} has {len(times)} times for {len(values)} samples. Put time on axis 0.")
     if not np.isfinite(times).all():
         raise KinesicError(f"{path}: {clocks[0]!r} has missing or infinite times.")
-    return in_seconds(path, clocks[0], times.astype(float if times.dtype.kind == "f" else np.int64)), values
+    return (clocks[0], times.astype(float if times.dtype.kind == "f" else np.int64)), values
 
 
 def _numeric(path: Path, values: np.ndarray) -> np.ndarray:
@@ -207,7 +241,10 @@ def _numeric(path: Path, values: np.ndarray) -> np.ndarray:
 def _rising(
     path: Path, times: np.ndarray, values: np.ndarray, lines: np.ndarray | None
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Refuse a clock that runs backwards or is reset, and average the samples that share one of its ticks."""
+    """Refuse a clock that runs backwards or is reset, and deal with the samples that share a stamp.
+
+    A few are averaged. Where it is the rule, the clock is coarse or stamps packets, so they are spread out.
+    """
     steps = np.diff(times)
 
     def after(step: int | np.intp) -> str:
@@ -226,6 +263,11 @@ def _rising(
     if steps.all():
         return times, values
     firsts = np.flatnonzero(np.r_[True, steps > 0])
+    if 2 < len(firsts) <= 0.6 * len(times):
+        counts, gaps = np.diff(firsts, append=len(times)), np.diff(times[firsts])
+        usual = np.median(gaps)
+        periods = np.r_[np.where(gaps > 2 * usual, usual, gaps), usual] / counts.clip(min=np.median(counts))
+        return times + (np.arange(len(times)) - firsts.repeat(counts)) * periods.repeat(counts), values
     known = ~np.isnan(values)
     with np.errstate(all="ignore"):
         sums = np.add.reduceat(np.where(known, values, 0), firsts, dtype=float)

@@ -22,6 +22,8 @@ TABLE_SUFFIXES = frozenset({".csv", ".tsv", ".txt", ".xlsx"})
 # For any other suffix it is the comma.
 USUAL_DELIMITERS = {".tsv": "\t", ".txt": "\t "}
 HEAD_ROWS = 50
+# Some devices describe each channel on a line of its own, above the table.
+MAX_TITLE_ROWS = 400
 MAX_WORKBOOK_CELLS = 20_000_000
 
 Row = tuple[int, list[str]]
@@ -55,6 +57,8 @@ def open_rows(
             return
         with open_text(path, newline="", sample_bytes=sample_bytes) as file:
             head = list(itertools.islice(file, HEAD_ROWS))
+            if not any(line[0].isdigit() for line in head):
+                head += itertools.islice(file, MAX_TITLE_ROWS)
             if head and (declared := re.fullmatch(r'"?sep=([^\w\r\n"])"?[,;\t]*\s*', head[0], re.I)):
                 head[0], delimiter = "\n", declared[1]
             else:

@@ -1,0 +1,219 @@
+"""Reads a table of samples, with or without a header, and on whichever clock it has."""
+
+import contextlib
+import itertools
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from kinesic.data.signals.columns import Column, columns_of, counted
+from kinesic.data.signals.headers import read_header
+from kinesic.data.tables.clocks import (
+    Clock,
+    doubtful_unit,
+    elapsed_seconds,
+    epoch_tick,
+    tick_seconds,
+    unwrapped,
+    usual_step,
+)
+from kinesic.data.tables.numbers import Numbers
+from kinesic.data.tables.samples import Samples, open_signal_rows, parse_samples
+from kinesic.data.tables.sheets import Row
+from kinesic.errors import KinesicError, listing, raise_faults
+from kinesic.guesses import report_guess
+
+# A column that only its values give away must keep that up for so many rows.
+PROOF_ROWS = 1000
+UNIT_NAMES = {1.0: "s", 1e-3: "ms", 1e-6: "µs", 1e-9: "ns"}
+
+
+class SignalTable:
+    """A table whose first rows have been read. `open_table` makes one.
+
+    Attributes:
+        rate: The manifest's, or else the header's.
+        ticks: By column, the unit in seconds of each clock that can be used.
+        timer: The one that is.
+    """
+
+    def __init__(self, path: Path, delimiter: str, rows: Iterator[Row], rate: float | None) -> None:
+        self.path, self._rows = path, rows
+        self.header, self._head = read_header(path, rows, delimiter)
+        self.rate = rate or self.header.rate
+        self._numbers = Numbers(path, cells := [cells for _, cells in self._head], delimiter)
+        self.columns = columns_of(self.header, cells, self._numbers)
+        if any(each.role in ("ramp", "counter") and not each.is_named for each in self.columns):
+            self._head += itertools.islice(rows, PROOF_ROWS)
+            self.columns = columns_of(self.header, [cells for _, cells in self._head], self._numbers)
+        clocks = [
+            each for each in self.columns if each.role == "clock" and (len(each.values) or not self.rate)
+        ]
+        clocks = [each for each in clocks if each.is_named_time or len(each.values)]
+        if not clocks and not self.rate:
+            clocks = [each for each in self.columns if each.role == "ramp" and (each.values % 1).any()]
+        ticks = ((c.index, 1.0 if c.dated else tick_seconds(c.typed, c.values, self.rate)) for c in clocks)
+        self.ticks = {index: tick for index, tick in ticks if tick}
+        self.timer = max((self.columns[index] for index in self.ticks), key=self._merit, default=None)
+        self._own_clocks = self._slower_clocks()
+        self._report(cells)
+
+    @property
+    def channels(self) -> list[Column]:
+        return [each for each in self.columns if each.role == "channel"]
+
+    @property
+    def has_names(self) -> bool:
+        return self.header.names[0] != "column 1"
+
+    @property
+    def states_times(self) -> bool:
+        """Whether it needs no rate, or else has a clock whose fault is best told when it is read."""
+        return bool(self.timer or self.header.rate or any(each.is_named_time for each in self.columns))
+
+    def clock(self) -> Clock | None:
+        """Return where the signal lies in time. Its length is estimated from the file's size."""
+        filled = [cells for _, cells in self._head if any(cells)]
+        count = (
+            self.path.stat().st_size * len(filled) / max(1, sum(len(" ".join(cells)) + 1 for cells in filled))
+        )
+        if not self.timer or not len(self.timer.values):
+            return Clock(self.header.began, count / self.rate) if self.header.began and self.rate else None
+        tick, stamps = self.ticks[self.timer.index], self.timer.values
+        period = float(np.ptp(unwrapped(stamps))) * tick / max(1, len(stamps) - 1) or 0.01
+        others = (self.columns[index] for index in self.ticks if "elapsed" in self.columns[index].name)
+        elapsed = next((c.values[0] * self.ticks[c.index] for c in others if len(c.values)), None)
+        fraction = self._nanoseconds_of(self.timer)
+        first = float(stamps[0] * tick + (fraction.values[:1].sum() / 1e9 if fraction else 0))
+        return Clock.of(self.path, first, period, period * count, elapsed)
+
+    def read(self, names: Sequence[str] | None) -> Samples:
+        """Read the rest. Under a header, the values are those of `names`, in that order."""
+        path, timer, taken = self.path, self.timer, self._taken(names)
+        if not timer and not self.rate:
+            for column in (each for each in self.columns if each.is_named_time):
+                raise doubtful_unit(path, column.name, column.values)
+        counters = [] if timer else [c for c in self.columns if c.role == "counter" and c.name]
+        counter = next((each for each in counters if counted(each.values) is not None), None)
+        fraction = timer and self._nanoseconds_of(timer)
+        clocks = {each.index: 0 for each in (timer, *self._own_clocks.values()) if each}
+        if timer and timer.values[:1].sum() > 2**53:
+            clocks[timer.index] = int(timer.values[0])
+        used = sorted({*clocks, *(each.index for each in (*taken, counter, fraction) if each)})
+        labels = [""] * len(self.columns)
+        for index in used:
+            labels[index] = self.columns[index].name
+        table, lines = parse_samples(
+            path, itertools.chain(self._head, self._rows), labels, self._numbers, clocks
+        )
+        place, times = {index: place for place, index in enumerate(used)}, None
+        if timer:
+            if not (filled := ~np.isnan(table).all(axis=1)).all():
+                table, lines = table[filled], lines[filled]
+            stamps = table[:, place[timer.index]]
+            faults = [f"{path}, line {line}: there is no time" for line in lines[~np.isfinite(stamps)]]
+            raise_faults(f"{path} cannot be used", faults)
+            times = elapsed_seconds(stamps, self.ticks[timer.index])
+            if fraction:
+                times += (table[:, place[fraction.index]] - table[0, place[fraction.index]]) / 1e9
+        values = table[:, [place[each.index] for each in taken]]
+        for position, column in enumerate(taken):
+            if base := clocks.get(column.index):
+                values[:, position] += base
+            elif timer and (own := self._own_clocks.get(column.index)):
+                _resample(values[:, position], table[:, place[own.index]], table[:, place[timer.index]])
+            elif not timer and (rate := self.header.rates.get(column.index)) and rate != self.header.rate:
+                numbers = np.arange(len(values))
+                _resample(values[:, position], numbers / rate, numbers / max(self.header.rates.values()))
+        frames = counted(table[:, place[counter.index]]) if counter else None
+        return Samples(values, times, self.clock(), frames, self.rate, lines)
+
+    def names_for(self, width: int) -> tuple[str, ...] | None:
+        """Name the columns of a store or a run of this width, if it took counters or clocks for channels."""
+        spare = [each for each in self.columns if each.role not in ("channel", "note") and not each.dated]
+        spare.sort(key=lambda each: (each.is_plain, not each.is_named_time))
+        if not 0 < (lacking := width - len(self.channels)) <= len(spare):
+            return None
+        taken = sorted([*self.channels, *spare[:lacking]], key=lambda each: each.index)
+        return tuple(each.name for each in taken)
+
+    def _merit(self, clock: Column) -> tuple[object, ...]:
+        """Prefer a clock that never falls, then a fine one, and then Unix time, which other devices share."""
+        steps = np.diff(unwrapped(clock.values))
+        rises = len(steps) if self._nanoseconds_of(clock) else int((steps > 0).sum())
+        return bool(rises) and (steps >= 0).all(), rises, bool(epoch_tick(clock.values)), clock.is_named_time
+
+    def _nanoseconds_of(self, clock: Column) -> Column | None:
+        """Return the column that holds the rest of a stamp in whole seconds, as in ROS."""
+        stem = re.sub(r"secs?$", "", clock.name)
+        return next(
+            (c for c in self.columns if c.name in (f"{stem}nsecs", f"{stem}nsec", f"{stem}nanosec")), None
+        )
+
+    def _slower_clocks(self) -> dict[int, Column]:
+        """Where each channel follows its own clock, make the fastest the timer, and return the others."""
+        owners, owner = {}, None
+        for column in self.columns:
+            if column.index in self.ticks:
+                owner = column
+            elif owner and column.role == "channel":
+                owners[column.index] = owner
+        clocks = {each.index: each for each in owners.values()}.values()
+        if len(clocks) < 2 or len({self.ticks[each.index] for each in clocks}) > 1:
+            return {}
+        if any(epoch_tick(each.values) or not (np.diff(each.values) > 0).all() for each in clocks):
+            return {}
+        steps = {each.index: usual_step(each.values) for each in clocks}
+        if not (
+            slower := {
+                i: each for i, each in owners.items() if steps[each.index] > 1.02 * min(steps.values())
+            }
+        ):
+            return {}
+        self.timer = min(clocks, key=lambda each: steps[each.index])
+        return slower
+
+    def _taken(self, names: Sequence[str] | None) -> list[Column]:
+        present = [each.name for each in self.channels]
+        if not names or present == list(names) or not (self.has_names or names[0].startswith("column ")):
+            return self.channels
+        known = [each.name if each.role != "note" else None for each in self.columns]
+        if any(known.count(name) != 1 or names.count(name) != 1 for name in names):
+            raise KinesicError(
+                f"{self.path} has the channels {listing(present)}, but {listing(names)} are needed. "
+                "Head its columns with those names, each once, in any order."
+            )
+        return [self.columns[known.index(name)] for name in names]
+
+    def _report(self, samples: list[list[str]]) -> None:
+        for column in self.columns:
+            called = column.name if column.name and self.has_names else column.index + 1
+            if column is self.timer:
+                unit = UNIT_NAMES.get(tick := self.ticks[column.index], f"units of {tick:g} s")
+                report_guess(self.path, f"the column {called!r} is taken as the clock, in {unit}")
+            elif column.role != "channel":
+                report_guess(self.path, f"the column {called!r} is left out of the channels")
+        if not self.timer and self.rate and self.rate == self.header.rate:
+            report_guess(self.path, f"its header is taken to give the rate, {self.rate:g} samples a second")
+        # The parser reports decimal commas, which the process that reads all the rows could not log.
+        read = [each.role == "channel" or each is self.timer for each in self.columns]
+        for cell in (cell for row in samples for cell in itertools.compress(row, read) if "," in cell):
+            with contextlib.suppress(ValueError):
+                self._numbers.number(cell)
+                break
+
+
+@contextlib.contextmanager
+def open_table(path: Path, rate: float | None = None) -> Iterator[SignalTable]:
+    """Open a signal's table, given the manifest's rate for it."""
+    with open_signal_rows(path) as (delimiter, rows):
+        yield SignalTable(path, delimiter, rows, rate)
+
+
+def _resample(values: np.ndarray, own_times: np.ndarray, times: np.ndarray) -> None:
+    """Move a slower channel onto `times`, in place. Below its last sample, its cells are empty or 0."""
+    known = ~np.isnan(values) & (own_times > np.fmax.accumulate(np.r_[-np.inf, own_times[:-1]]))
+    if known.any():
+        values[:] = np.interp(times, own_times[known], values[known])
