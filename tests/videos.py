@@ -52,24 +52,74 @@ def write_video(path, frames, **options):
         return thread.submit(_encode, path, frames, **options).result()
 
 
-def _encode(path, frames, *, codec="libx264", pixels=None, rate=30, times=None, rotation=0, options=None):
-    """Encode BGR or 16-bit frames. `times` are in seconds, and `rotation` is anticlockwise."""
+def _encode(
+    path,
+    frames,
+    *,
+    codec="libx264",
+    pixels=None,
+    rate=30,
+    times=None,
+    rotation=0,
+    mirror=False,
+    aspect=None,
+    sound=None,
+    options=None,
+    tuning=None,
+):
+    """Encode BGR or 16-bit frames.
+
+    Args:
+        times: Of the frames, in seconds.
+        rotation: Anticlockwise, before `mirror`.
+        aspect: Of a pixel.
+        sound: An encoder, the sound's first and last second, and the second at which a beep starts.
+        options: Of the container.
+        tuning: Options of the video encoder.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
     with av.open(str(path), "w", options=options or {}) as container:
-        stream = container.add_stream(codec, rate=rate, options=QUIET.get(codec, {}))
+        stream = container.add_stream(codec, rate=rate, options=QUIET.get(codec, {}) | (tuning or {}))
         stream.pix_fmt = pixels or {"mjpeg": "yuvj420p", "ffv1": "bgr0"}.get(codec, "yuv420p")
         stream.thread_count = 1
-        if rotation:
-            stream.set_display_rotation(rotation)
+        if rotation or mirror:
+            stream.set_display_rotation(rotation, hflip=mirror)
+        if aspect:
+            stream.codec_context.sample_aspect_ratio = aspect
+        packets = _beep(container, *sound) if sound else []
         for index, picture in enumerate(frames):
             if not index:
                 stream.height, stream.width = picture.shape[:2]
             frame = av.VideoFrame.from_ndarray(picture, "bgr24" if picture.ndim == 3 else "gray16le")
             frame.pts = index if times is None else round(times[index] * rate)
-            frame.time_base = Fraction(1, rate)
-            container.mux(stream.encode(frame))
-        container.mux(stream.encode())
+            frame.time_base = 1 / Fraction(rate)
+            for packet in stream.encode(frame):
+                while packets and packets[0].pts * packets[0].time_base < frame.time:
+                    container.mux(packets.pop(0))
+                container.mux(packet)
+        container.mux([*stream.encode(), *packets])
     return path
+
+
+def _beep(container, codec, start, end, beep):
+    rate = 48_000 if codec == "libopus" else 32_000
+    stream = container.add_stream(codec, rate=rate, layout="mono")
+    times = np.arange(start, end, 1 / rate)
+    samples = 0.5 * np.sin(2000 * np.pi * times) * (abs(times - beep - 0.05) < 0.05)
+    frame = av.AudioFrame.from_ndarray(np.float32([samples]), "fltp", "mono")
+    frame.pts, frame.rate, frame.time_base = round(start * rate), rate, Fraction(1, rate)
+    return [*stream.encode(frame), *stream.encode()]
+
+
+def beep_in(path):
+    """Return the time at which a file's sound first gets loud, from its first frame."""
+    with av.open(str(path)) as file:
+        zero = file.streams.video[0].start_time * file.streams.video[0].time_base
+        for frame in file.decode(audio=0):
+            (samples,) = av.AudioResampler("fltp", "mono").resample(frame)[0].to_ndarray()
+            if len(loud := np.flatnonzero(abs(samples) > 0.15)):
+                return frame.time + loud[0] / frame.rate - zero
+    return None
 
 
 def write_clips(folder, count, *, frames=12):

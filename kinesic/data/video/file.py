@@ -2,40 +2,26 @@
 
 import contextlib
 import functools
-import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
 import av
-import cv2
 import numpy as np
 from av.codec.hwaccel import HWAccel
-from av.video.reformatter import ColorPrimaries, ColorTrc, VideoReformatter
+from av.stream import Disposition
 
 from kinesic.data.files import version_of
 from kinesic.data.types import SLACK_SECONDS
 from kinesic.data.video.containers import flaw_in
+from kinesic.data.video.display import Display
 from kinesic.errors import KinesicError
 
 MAX_PIXELS = 8192 * 8192
-HDR_TRANSFERS = ColorTrc.SMPTE2084, ColorTrc.ARIB_STD_B67
-# All from film on, which are BT.2020, XYZ, the two of P3, and EBU 3213.
-WIDE_PRIMARIES = {each for each in ColorPrimaries if each >= ColorPrimaries.FILM}
 
 # A frame's index, its time in seconds, and a function that converts it to a picture.
 Frame = tuple[int, float, Callable[[], np.ndarray]]
-
-
-class _Reformatters(threading.local):
-    """They outlast a file, since the table that maps HDR takes about a second to make."""
-
-    def __init__(self) -> None:
-        self.downloader, self.converter = VideoReformatter(), VideoReformatter()
-
-
-_reformatters = _Reformatters()
 
 
 @dataclass(frozen=True)
@@ -48,7 +34,7 @@ class PacketIndex:
 
 
 class VideoFile:
-    """The first video track of a file.
+    """The first video track of a file that is not a cover or a thumbnail.
 
     Args:
         threads: Of the codec. 0 is one for each core.
@@ -58,6 +44,7 @@ class VideoFile:
         rate: The frames per second that the header declares, or 0.
         declared_frames: The header's count, or what its duration implies. It can be wrong.
         read_error: Why the file could not be read to its end, or "".
+        origin: The time of the first frame on the file's own clock, which its sound shares.
     """
 
     def __init__(self, path: Path, *, threads: int = 0, gpu: int | None = None) -> None:
@@ -66,22 +53,31 @@ class VideoFile:
         self.path, self._threads, self._gpu = path, threads, gpu
         self.read_error = ""
         self._open()
-        track, codec = self._track, self.codec
+        track, codec = self.track, self.codec
         check_size(codec.width, codec.height)
         # A raw stream has no container, so FFmpeg assumes 25 there; the codec's own header knows better.
-        raw = self._container.format.flags & av.format.Flags.no_timestamps.value
+        raw = self.container.format.flags & av.format.Flags.no_timestamps.value
         self.rate = float((raw and codec.framerate) or track.average_rate or track.guessed_rate or 0)
-        seconds = (self._container.duration or 0) / av.time_base
+        seconds = (self.container.duration or 0) / av.time_base
         self.declared_frames: int = track.frames or round(seconds * self.rate)
         self._tick_seconds = float(track.time_base)
 
     def _open(self) -> None:
         # Frames stay on the GPU, so that only those that are sampled are copied back.
         nvdec = None if self._gpu is None else HWAccel("cuda", str(self._gpu), False, is_hw_owned=True)
-        self._container = _open_container(self.path, nvdec)
-        self._track: Any = self._container.streams.video[0]
-        self.codec: Any = self._track.codec_context
+        self.container = _open_container(self.path, nvdec)
+        self.track: Any = _video_tracks(self.container)[0]
+        self.codec: Any = self.track.codec_context
         self.codec.thread_type, self.codec.thread_count = "AUTO", 1 if nvdec else self._threads
+
+    def first_frame(self, frames: Iterator[Any] | None = None) -> Any:
+        """Decode the first frame, which sets `display`, `interlaced` and `origin`."""
+        if (first := next(frames or self._decoded(), None)) is None:
+            raise KinesicError("no frame of it can be decoded")
+        self.display = Display.of(first, self.track.sample_aspect_ratio)
+        self.interlaced = first.interlaced_frame
+        self.origin = ((self.track.start_time or 0) if first.pts is None else first.pts) * self._tick_seconds
+        return first
 
     def frames(self, period: float, *, stamped: bool = True, start: float = 0.0) -> Iterator[Frame]:
         """Yield frames to the end of the file, from the first or from a keyframe not after `start`.
@@ -91,9 +87,7 @@ class VideoFile:
             stamped: Trust the timestamps. Otherwise all frames are `period` apart.
         """
         frames = self._decoded()
-        if (first := next(frames, None)) is None:
-            raise KinesicError("no frame of it can be decoded")
-        self._size, self._upright = (first.width, first.height), _display_transform(first)
+        first = self.first_frame(frames)
         origin, index, frame = _stamp(first), 0, first
         if start and stamped and origin is not None and (keyframes := self._keyframes_before(start, origin)):
             frames.close()
@@ -104,7 +98,7 @@ class VideoFile:
             stamp = _stamp(frame) if stamped and origin is not None else None
             own = None if stamp is None else (stamp - origin) * self._tick_seconds
             seconds = own if own is not None and own > seconds else seconds + period
-            yield index, seconds, functools.partial(self._picture, frame)
+            yield index, seconds, functools.partial(self.display.picture, frame)
             index, frame = index + 1, next(frames, None)
 
     def _keyframes_before(self, start: float, origin: int) -> list[int]:
@@ -118,7 +112,7 @@ class VideoFile:
         stamps = packet_index(self.path).stamps
         for keyframe in keyframes:
             with contextlib.suppress(av.FFmpegError, KinesicError):
-                self._container.seek(keyframe, stream=self._track)
+                self.container.seek(keyframe, stream=self.track)
                 frames = self._decoded(from_keyframe=True)
                 frame = next((each for each in frames if each.key_frame), None)
                 stamp: Any = frame and _stamp(frame)
@@ -126,7 +120,7 @@ class VideoFile:
                 if known and 0 <= (stamp - origin) * self._tick_seconds <= start + SLACK_SECONDS:
                     return int(stamps.searchsorted(stamp) - stamps.searchsorted(origin)), frame, frames
                 frames.close()
-        self._container.close()  # A seek to the top can miss it.
+        self.container.close()  # A seek to the top can miss it.
         self._open()
         frames = self._decoded()
         return 0, next(frames), frames
@@ -134,7 +128,7 @@ class VideoFile:
     def _decoded(self, *, from_keyframe: bool = False) -> Any:
         """Yield PyAV's frames. A packet that does not decode is damage, unless no frame follows it."""
         count, broken = 0, False
-        for packet in self._packets():
+        for packet in self.packets():
             if from_keyframe := from_keyframe and packet is not None and not packet.is_keyframe:
                 continue
             try:
@@ -151,31 +145,19 @@ class VideoFile:
             count += len(frames)
             yield from frames
 
-    def _packets(self) -> Iterator[Any]:
+    def packets(self) -> Iterator[Any]:
         """Yield the packets as far as they can be read, and then None, which drains the decoder."""
         try:
-            yield from (packet for packet in self._container.demux(video=0) if packet.size)
+            yield from (packet for packet in self.container.demux(self.track) if packet.size)
         except av.FFmpegError as error:
             self.read_error = error.strerror or "an unknown error"
         yield None
-
-    def _picture(self, frame: av.VideoFrame) -> np.ndarray:
-        try:
-            if frame.format.name == "cuda":
-                # From the software decoder's own layout, the conversion gives the very same picture.
-                frame = _reformatters.downloader.reformat(frame, format="yuv420p", threads=1)
-            layout = "gray16le" if frame.format.name in ("gray16le", "gray16be") else "bgr24"
-            options = {"interpolation": "BICUBIC", "threads": 1, **_colour_mapping(frame)}
-            converted = _reformatters.converter.reformat(frame, *self._size, layout, **options)
-        except av.FFmpegError as error:
-            raise KinesicError("one of its frames cannot be converted to a picture") from error
-        return np.ascontiguousarray(self._upright(converted.to_ndarray()))
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._container.close()
+        self.container.close()
 
 
 def check_size(width: int, height: int) -> None:
@@ -194,11 +176,16 @@ def _open_container(path: Path, nvdec: HWAccel | None = None) -> Any:
         if nvdec:
             raise
     else:
-        if container.streams.video and container.streams.video[0].codec_context:
+        if _video_tracks(container):
             return container
         container.close()
     flaw = flaw_in(path)
     raise KinesicError(f"the file is {flaw}" if flaw else "it has no video track that can be decoded")
+
+
+def _video_tracks(container: Any) -> list[Any]:
+    stills = Disposition.attached_pic | Disposition.timed_thumbnails
+    return [each for each in container.streams.video if each.codec_context and not each.disposition & stills]
 
 
 def packet_index(path: Path) -> PacketIndex:
@@ -209,7 +196,7 @@ def packet_index(path: Path) -> PacketIndex:
 @functools.lru_cache(4)
 def _packet_index(path: Path, _version: object) -> PacketIndex:
     with VideoFile(path) as video:
-        packets = [(each.pts, each.dts, each.is_keyframe) for each in video._packets() if each is not None]
+        packets = [(each.pts, each.dts, each.is_keyframe) for each in video.packets() if each is not None]
     shown, decoded, is_keyframe = np.array(packets, float).reshape(-1, 3).T
     stamps = decoded if np.isnan(shown).any() else shown
     keyframes = stamps[is_keyframe > 0]
@@ -220,27 +207,3 @@ def _packet_index(path: Path, _version: object) -> PacketIndex:
 
 def _stamp(frame: Any) -> Any:
     return frame.dts if frame.pts is None else frame.pts
-
-
-def _colour_mapping(frame: av.VideoFrame) -> dict[str, Any]:
-    """Map HDR and wide-gamut video to the BT.709 that encoders learnt on, as FFmpeg does if not stopped."""
-    hdr, wide = frame.color_trc in HDR_TRANSFERS, frame.color_primaries in WIDE_PRIMARIES
-    transfer = ColorTrc.BT709 if hdr else frame.color_trc
-    primaries = ColorPrimaries.BT709 if wide else frame.color_primaries
-    return {"dst_color_trc": transfer, "dst_color_primaries": primaries} if hdr or wide else {}
-
-
-def _display_transform(frame: Any) -> Callable[[np.ndarray], np.ndarray]:
-    """Return the quarter turns and mirroring that a frame's display matrix asks for."""
-    matrix = frame.side_data.get("DISPLAYMATRIX")
-    # The stored pixel (x, y) is shown at (ax + cy, bx + dy).
-    a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32)[:5].tolist() if matrix else (1, 0, 0, 0, 1)
-    turned = abs(b) > abs(a)
-    mirror_x, mirror_y = (c < 0, b < 0) if turned else (a < 0, d < 0)
-
-    def upright(picture: np.ndarray) -> np.ndarray:
-        picture = cv2.transpose(picture) if turned else picture
-        picture = cv2.flip(picture, 1) if mirror_x else picture
-        return cv2.flip(picture, 0) if mirror_y else picture
-
-    return upright

@@ -35,9 +35,11 @@ class VideoReader(abc.ABC):
         remarks: Oddities that the user should hear of.
         decoder_note: For the log: that NVDEC decoded it, or why it failed to.
         began: The `time.monotonic()` of the first frame, if the source is live.
+        interlaced: Each picture weaves two moments together, row by row. Known from the first frame on.
     """
 
     extent: Extent
+    interlaced = False
 
     def __init__(self, stream: Stream, *, threads: int = 0, gpu: int | None = None) -> None:
         self.stream, self.threads, self.gpu = stream, threads, gpu
@@ -162,7 +164,9 @@ class FileReader(VideoReader):
                 return
             except NvdecError as error:
                 self.decoder_note = f"NVDEC failed ({error}), so the CPU decodes in its place."
-        yield from video.frames(**timing)
+        for frame in video.frames(**timing):
+            self.interlaced = video.interlaced
+            yield frame
 
     def _check_end(self, video: VideoFile, count: int, seconds: float) -> None:
         """FFmpeg stops at damage as it does at the end, and skips lost frames: tell them apart."""

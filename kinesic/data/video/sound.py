@@ -1,0 +1,56 @@
+"""Reads a video's sound on the clock of its pictures."""
+
+import contextlib
+from collections.abc import Generator, Iterator
+from typing import Any
+
+import av
+import numpy as np
+
+from kinesic.data.types import Stream
+from kinesic.data.video.file import VideoFile
+
+SAMPLE_RATE = 48_000
+# Sound that strays from its timestamps by less than this runs on unbroken, since a mend would click.
+MAX_DRIFT_SECONDS = 0.03
+
+
+def sound_of(stream: Stream, start: float) -> Generator[np.ndarray]:
+    """Yield a video's first sound track from `start` on, as (2, samples) float32 with silence in its gaps.
+
+    Under a stated rate, the sound speeds up or slows down as the pictures do.
+    """
+    with VideoFile(stream.path, threads=1) as video:
+        video.first_frame()
+    speed = stream.rate / video.rate if stream.rate and video.rate else 1.0
+    with VideoFile(stream.path) as source:
+        done, zero, latest = 0, video.origin + start * speed, -np.inf
+        for seconds, samples in _resampled(source.container, speed, zero):
+            if seconds is not None and seconds < latest - 1:  # The clock starts again in a joined file.
+                zero = seconds - done / SAMPLE_RATE * speed
+            latest = latest if seconds is None else seconds
+            gap = 0 if seconds is None else round((seconds - zero) / speed * SAMPLE_RATE) - done
+            gap = gap if not done or abs(gap) > MAX_DRIFT_SECONDS * SAMPLE_RATE else 0
+            for first in range(0, gap, SAMPLE_RATE):
+                yield np.zeros((2, min(SAMPLE_RATE, gap - first)), np.float32)
+            if (samples := samples[:, max(0, -gap) :]).size:
+                yield samples
+            done += max(0, gap) + samples.shape[1]
+
+
+def _resampled(container: Any, speed: float, start: float) -> Iterator[tuple[float | None, np.ndarray]]:
+    """Yield samples from about `start` on, with their time on the file's clock if they have one."""
+    tracks = [each for each in container.streams.audio if each.codec_context and each.sample_rate]
+    resamplers: dict[object, av.AudioResampler] = {}
+    with contextlib.suppress(av.FFmpegError):  # The reader of the pictures reports a damaged file.
+        for packet in container.demux(tracks[0]) if tracks else ():
+            if packet.pts is not None and (packet.pts + packet.duration) * packet.time_base < start - 1:
+                continue
+            with contextlib.suppress(av.FFmpegError):
+                for frame in packet.decode():
+                    if (kind := (frame.format.name, frame.layout.name, frame.rate)) not in resamplers:
+                        resamplers[kind] = av.AudioResampler("fltp", "stereo", SAMPLE_RATE, threads=1)
+                    seconds, frame.pts, frame.rate = frame.time, None, max(1, round(frame.rate * speed))
+                    for each in resamplers[kind].resample(frame):
+                        yield seconds, each.to_ndarray()
+                        seconds = None
