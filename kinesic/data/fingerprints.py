@@ -29,9 +29,11 @@ def fingerprints(streams: Sequence[Stream], memo: Path | None = None) -> list[st
 
 
 def fingerprint_of(content: str, stream: Stream) -> str:
-    """Return a stream's fingerprint, given the digest of its bytes."""
+    """Return a stream's fingerprint, given the digest of its bytes. Other streams decide any second part."""
     focus = (stream.crop, stream.person) if stream.crop or stream.person else ()
-    return _hash(content, stream.rate, stream.start, stream.end, *focus)
+    offset = () if stream.offset is None else (stream.offset,)
+    own = _hash(content, stream.rate, stream.start, stream.end, *focus, *offset)
+    return own if stream.lined_up is None else f"{own}-{_hash(stream.lined_up)[:8]}"
 
 
 def content_digests(sources: Sequence[Path], memo: Path | None = None) -> dict[Path, str | None]:

@@ -15,12 +15,15 @@ import numpy as np
 
 from kinesic.data.recipe import Recipe
 from kinesic.data.signals.holes import NO_HOLES, holes_in
-from kinesic.data.types import Extent, Manifest
+from kinesic.data.signals.reader import STAMPED_SUFFIXES
+from kinesic.data.types import Extent, Manifest, Stream
 from kinesic.errors import KinesicError, command, listing, unknown
 from kinesic.progress import progress
 from kinesic.schema import FORMAT_VERSION, build, check_version
 
 BLOCK_BYTES = 1 << 23
+# Ends the stored fingerprint of a file that may have a clock. Rows without it were read by older rules.
+READER_MARK = "_2"
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,11 @@ def rows_covering(times: Any, start: float, end: float, first: int, stop: int) -
     return slice(low, bisect.bisect_left(times, end, low + 1, stop))
 
 
+def reader_mark(stream: Stream) -> str:
+    """Return what follows a stream's fingerprint in a store."""
+    return READER_MARK if stream.path.suffix.lower() in STAMPED_SUFFIXES else ""
+
+
 class DamagedStoreError(KinesicError):
     """A store that cannot be opened at all."""
 
@@ -52,7 +60,7 @@ class Store:
     Attributes:
         ids: The recordings, in file order.
         offsets: Recording `i` is rows `offsets[i]:offsets[i + 1]`.
-        fingerprints: The digest of each recording's source.
+        fingerprints: The digest of each recording's source, with any `READER_MARK`.
     """
 
     def __init__(self, path: Path) -> None:
@@ -87,6 +95,7 @@ class Store:
         self.width: int = self._features.shape[1]
         self.dtype: np.dtype = self._features.dtype
         self._index = {id: index for index, id in enumerate(self.ids)}
+        self._has_marks = any(each.endswith(READER_MARK) for each in self.fingerprints)
         self._holes: dict[str, np.ndarray] = {}
 
     def read(self, id: str, *, start: float | None = None, end: float | None = None) -> Features:
@@ -143,7 +152,15 @@ class Store:
 
     def fingerprint(self, id: str) -> str:
         """Return the digest of the source that a recording's rows came from."""
+        return self.marked_fingerprint(id).removesuffix(READER_MARK)
+
+    def marked_fingerprint(self, id: str) -> str:
+        """Return the same with the mark of the rules by which the source was read."""
         return self.fingerprints[self._position(id)]
+
+    def is_left_behind(self, id: str, stream: Stream) -> bool:
+        """Tell whether a recording was read by older rules than others here, and so may not match them."""
+        return self._has_marks and not self.marked_fingerprint(id).endswith(reader_mark(stream))
 
     def content(self, id: str) -> str:
         """Return the digest of that source's bytes alone, or "" if the store does not have it."""

@@ -27,6 +27,8 @@ from kinesic.errors import KinesicError, file_line, raise_faults
 log = logging.getLogger(__name__)
 
 MAX_FRAMES = 50_000_000
+# A first stream that starts later than this after another does not mark where the recording starts.
+LATE_SECONDS = 0.1
 
 
 @dataclass(frozen=True)
@@ -35,17 +37,20 @@ class Timeline:
 
     Attributes:
         frame_times: When each frame starts, from frame 0, and when the last ends. By default, evenly.
+        offset: When frame 0 starts, if they are even.
     """
 
     extent: Extent
     frame_times: np.ndarray | None = None
+    offset: float = 0.0
 
     @classmethod
     def of_source(cls, stream: Stream) -> "Timeline":
         """Read a stream through."""
         pictures = stream.path.is_dir() or stream.path.suffix.lower() in VIDEO_SUFFIXES | PICTURE_SUFFIXES
         if not pictures or is_openpose(stream.path):
-            return cls(read_signal(stream).extent)
+            signal = read_signal(stream)
+            return cls(signal.extent, offset=signal.offset)
         video = open_video(stream)
         try:
             frames, times = np.array([frame[:2] for frame in video]).T
@@ -63,7 +68,12 @@ class Timeline:
         if next(iter(recording.streams), column) == column:
             return cls._interpolated(extent, frames, times)
         first = recording.first_stream  # Labels count its frames, and no other's.
-        return cls(replace(extent, rate=first.rate or cls.of_source(first).extent.rate))
+        own = (
+            cls(replace(extent, rate=first.rate), offset=first.offset or 0)
+            if first.rate
+            else cls.of_source(first)
+        )
+        return cls(replace(extent, rate=own.extent.rate), offset=first.offset or own.offset)
 
     @classmethod
     def of_stores(cls, recording: Recording, stores: Sequence[Store], first_column: str | None) -> "Timeline":
@@ -75,7 +85,9 @@ class Timeline:
         """
         id = recording.id
         store = next((each for each in stores if each.recipe.stream == first_column), stores[0])
-        own = store.extent(id)
+        own, earliest = store.extent(id), min(each.extent(id).start for each in stores)
+        if own.start - earliest > max(2 / own.rate, LATE_SECONDS):
+            own = replace(own, start=earliest)
         rows = (store.frames(id), store.times(id)) if recording.unit == "frames" else (np.empty(0),) * 2
         timeline = cls.of_rows(recording, store.recipe.stream, own, *rows)
         if timeline._overruns(recording).max(initial=0) <= timeline.tolerance:
@@ -94,10 +106,13 @@ class Timeline:
         stream = recording.first_stream
         rate = stream.rate or DEFAULT_RATE
         per_second = rate if recording.unit == "frames" else 1
-        end = stream.end or max((s.end / per_second for s in recording.segments or ()), default=otherwise)
+        offset = (stream.offset or 0) if recording.unit == "frames" else 0
+        end = stream.end or max(
+            (offset + s.end / per_second for s in recording.segments or ()), default=otherwise
+        )
         if end * rate > MAX_FRAMES:
             raise KinesicError(f"{recording.id} would have over {MAX_FRAMES:,} frames. Check its times' unit")
-        return cls(Extent(stream.start, max(end, stream.start + 1 / rate), rate))
+        return cls(Extent(stream.start, max(end, stream.start + 1 / rate), rate), offset=offset)
 
     @classmethod
     def _interpolated(cls, extent: Extent, frames: np.ndarray, times: np.ndarray) -> "Timeline":
@@ -114,7 +129,7 @@ class Timeline:
     def seconds(self, frames: np.ndarray) -> np.ndarray:
         """Return when frames start. Past the last, they go on at the mean rate."""
         if self.frame_times is None:
-            return frames / self.extent.rate
+            return self.offset + frames / self.extent.rate
         known = np.minimum(frames, len(self.frame_times) - 1)
         return self.frame_times[known.astype(int)] + (frames - known) / self.extent.rate
 

@@ -4,7 +4,7 @@ Times are seconds from a recording's first frame, and intervals are half-open.
 """
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal, NamedTuple, Self
 
@@ -114,6 +114,12 @@ class Stream:
     person: str | None = None
     offset: float | None = None
     lined_up: float | None = None
+
+    def unshifted(self) -> "Stream":
+        """Return the same part of the source, timed from the source's own first frame."""
+        offset = self.offset or 0.0
+        end = None if self.end is None else self.end - offset
+        return replace(self, start=max(0.0, self.start - offset), end=end, offset=None)
 
 
 class Gaps(NamedTuple):

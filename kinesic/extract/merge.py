@@ -20,7 +20,7 @@ from kinesic.data.files import temp_files_of, temp_path
 from kinesic.data.fingerprints import fingerprint_of
 from kinesic.data.outputs import back_up
 from kinesic.data.recipe import Recipe
-from kinesic.data.store import DamagedStoreError, Store
+from kinesic.data.store import DamagedStoreError, Store, reader_mark
 from kinesic.data.store_writer import StoreRecord, write_store
 from kinesic.data.types import Stream
 from kinesic.errors import KinesicError, listing
@@ -43,7 +43,7 @@ class StreamSource:
 
     @functools.cached_property
     def fingerprint(self) -> str:
-        return self.content and fingerprint_of(self.content, self.stream)
+        return self.content and fingerprint_of(self.content, self.stream) + reader_mark(self.stream)
 
 
 @dataclass
@@ -92,7 +92,7 @@ class StoreUpdate:
             if store is not None:
                 ids = [id for id in store.ids if whole_store or id in self.wanted]
                 self.damaged = set(store.damaged(ids))
-                held = {id: store.fingerprint(id) for id in ids if id not in self.damaged}
+                held = {id: store.marked_fingerprint(id) for id in ids if id not in self.damaged}
         if self.damaged:
             fix = "Those in this manifest are extracted again, and any others are dropped"
             log.warning("%s is damaged in: %s. %s.", self.path, listing(sorted(self.damaged)), fix)
@@ -181,7 +181,7 @@ def _is_store(path: Path) -> bool:
 def _records(update: StoreUpdate, store: Store | None) -> Iterator[StoreRecord]:
     """Yield the wanted recordings that are at hand, and then the store's other recordings."""
     sound = [] if store is None else [id for id in store.ids if id not in update.damaged or store.intact(id)]
-    holders = {} if store is None else {store.fingerprint(id): id for id in sound}
+    holders = {} if store is None else {store.marked_fingerprint(id): id for id in sound}
     parts = update.parts
     for id, source in update.wanted.items():
         if store is not None and source.fingerprint in holders:
@@ -196,7 +196,7 @@ def _stored(store: Store, id: str) -> StoreRecord:
     first, stop = store.rows(id)
     return StoreRecord(
         id,
-        store.fingerprint(id),
+        store.marked_fingerprint(id),
         store.extent(id),
         (stop - first, store.width),
         store.dtype,

@@ -12,6 +12,7 @@ from pathlib import Path
 from kinesic.data.fingerprints import content_digests
 from kinesic.data.recipe import Recipe
 from kinesic.data.signals.layout import Layout, usual_layout
+from kinesic.data.signals.reader import fitted_to
 from kinesic.data.store import DamagedStoreError, Store
 from kinesic.data.types import Manifest, Recording
 from kinesic.data.video.frames import bytes_of
@@ -137,12 +138,12 @@ def _store_update(
     Args:
         engine: The one that will do the work, if that is on this machine.
     """
-    stored, held = None, set[str]()
+    stored, held, width = None, set[str](), 0
     if path.exists():
         with contextlib.suppress(DamagedStoreError), Store(path) as store:
-            stored, held = store.recipe, set(store.ids)
+            stored, held, width = store.recipe, set(store.ids), store.width
     if recipe.is_signal:
-        recipe = _with_layout(recipe, manifest, stored, held)
+        recipe = _with_layout(recipe, manifest, stored, held, width)
         # The columns have changed in the very files that the store was made from, so all of it is stale.
         overwrite |= bool(stored and stored.channels and stored.channels != recipe.channels)
     else:
@@ -165,14 +166,24 @@ def _store_update(
         return update
 
 
-def _with_layout(recipe: Recipe, manifest: Manifest, stored: Recipe | None, held: set[str]) -> Recipe:
+def _with_layout(
+    recipe: Recipe, manifest: Manifest, stored: Recipe | None, held: set[str], width: int
+) -> Recipe:
     """Fill in a signal's channels and keypoints: the store's own, as long as any of its rows are kept."""
     column = recipe.stream
     streams = {each.id: each.streams[column] for each in manifest.recordings if column in each.streams}
     if stored and not (stored.is_signal and recipe.options in ({}, stored.options)):
         stored = None
-    if not stored and recipe.channels:  # A run's own recipe starts a store.
+    if recipe.channels and (not stored or stored.channels in (None, recipe.channels)):  # It is a run's own.
         return recipe
+    if (
+        stored
+        and not held <= streams.keys()
+        and (fitted := fitted_to(stored, width, streams.values())) != stored
+    ):
+        fix = "as this manifest does not list all its recordings. To leave it out, extract into a new folder"
+        log.warning("The store of %s keeps a counter or a clock among its channels, %s.", column, fix)
+        stored = fitted
     options = stored.options if stored else recipe.options
     # A store of ordinary signals stays one, since its rows may be from before keypoints were told apart.
     asked = (stored.keypoints or "none") if stored else options.get("keypoints")

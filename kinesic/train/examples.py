@@ -124,10 +124,12 @@ def store_faults(
     held = [each for each in recordings if each.id in store]
     stale = [each.id for each in held if due.get(each.id) not in (None, store.fingerprint(each.id))]
     recut = [each.id for each in held if not due.get(each.id) and cut_otherwise(each, store)]
+    behind = [e.id for e in held if column in e.streams and store.is_left_behind(e.id, e.streams[column])]
     return {
         "lacks": [id for id in due if id not in store],
         "is older than the source of": stale,
-        "was made with another start, end or rate for": recut,
+        "was made with another start, end, rate or offset for": recut,
+        "has an earlier release's reading of": behind,
         "is damaged in": store.damaged([each.id for each in held]),
     }
 
@@ -136,9 +138,10 @@ def cut_otherwise(recording: Recording, store: Store) -> bool:
     """Tell, without the source, whether a row's range or rate is not the one that was extracted."""
     id, stream = recording.id, recording.streams.get(store.recipe.stream)
     if stream and store.content(id):
-        return fingerprint_of(store.content(id), stream) != store.fingerprint(id)
+        return not store.fingerprint(id).startswith(fingerprint_of(store.content(id), stream))
     if not (stream or recording.span):
         return False
     # An `end` beyond the stored one proves nothing, as the source may have stopped sooner.
     extent, (start, end) = store.extent(id), recording.span or (0.0, None)
+    start = max(start, stream.start) if stream else start
     return max(abs(extent.start - start), extent.end - (end or extent.end)) > 1.5 / extent.rate

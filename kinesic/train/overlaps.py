@@ -51,7 +51,8 @@ def _excerpts(
     for column, stream in recording.streams.items():
         store = stores.get(column) if not digests[stream.path] and id in stores.get(column, ()) else None
         content = digests[stream.path] if store is None else store.content(id)
-        yield Excerpt(content or str(stream.path), stream.start, stream.end or math.inf)
+        own = stream.unshifted()
+        yield Excerpt(content or str(stream.path), own.start, own.end or math.inf)
         if store is not None and not content:  # Its fingerprint still finds copies with the same range.
             yield Excerpt(store.fingerprint(id))
     for store in () if recording.streams else stores.values():

@@ -111,7 +111,7 @@ def test_an_edited_range_is_noticed_without_the_sources(tmp_path, edit, has_cont
         with h5py.File(features / "hand.h5", "r+") as store:
             del store["contents"]
     kinesic.train(manifest(tmp_path / "laptop", (0, 3)), features, tmp_path / "run", **FAST)
-    with pytest.raises(KinesicError, match=r"made with another start, end or rate for: a0$"):
+    with pytest.raises(KinesicError, match=r"made with another start, end, rate or offset for: a0$"):
         kinesic.train(manifest(tmp_path / "laptop", edit), features, tmp_path / "other", **FAST)
 
 

@@ -53,10 +53,12 @@ def typed_lengths(recording: Recording, extents: Mapping[str, Extent]) -> Iterat
     """Yield the length of each stream that has no clock but its rate column, given all streams' extents."""
     for column, own in extents.items():
         stream = recording.streams.get(column)
-        others = {name: extent.duration for name, extent in extents.items() if name != column}
+        # Streams that start apart may last equally long, or stop together.
+        spans = ((n, s) for n, each in extents.items() for s in (each.duration, each.end - own.start))
+        others = [(name, seconds) for name, seconds in spans if name != column and seconds > 0]
         if others and stream and stream.rate and math.isclose(stream.rate, own.rate):
-            other = min(others, key=lambda name: abs(math.log(others[name] / own.duration)))
-            yield Length(recording, column, own, other, others[other])
+            nearest = min(others, key=lambda other: abs(math.log(other[1] / own.duration)))
+            yield Length(recording, column, own, *nearest)
 
 
 def mistyped(lengths: Sequence[Length]) -> Iterator[Length]:

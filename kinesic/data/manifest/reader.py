@@ -60,7 +60,7 @@ def write_manifest(path: str | Path, recordings: Iterable[Recording]) -> None:
     # The fullest recordings show the order of the streams, and the first stream sets the clock.
     fullest = sorted(recordings, key=lambda recording: -len(recording.streams))
     streams = list(dict.fromkeys(name for recording in fullest for name in recording.streams))
-    own = ["id", *(column for name in streams for column in (name, f"{name}_rate")), *RESERVED[1:]]
+    own = ["id", *(name + what for name in streams for what in ("", "_rate", "_offset")), *RESERVED[1:]]
     rows = []
     for recording in recordings:
         row: dict[str, object] = {}
@@ -69,7 +69,9 @@ def write_manifest(path: str | Path, recordings: Iterable[Recording]) -> None:
         row |= {name: getattr(recording, name) for name in ("id", "label", "subject", "split", "camera")}
         for name, stream in recording.streams.items():
             row |= {name: _relative(stream.path, folder), f"{name}_rate": stream.rate}
-            row |= {"start": stream.start or (None if stream.end is None else 0), "end": stream.end}
+            start = (recording.span or [0])[0] if stream.offset else stream.start
+            row[f"{name}_offset"] = stream.offset
+            row |= {"start": start or (None if stream.end is None else 0), "end": stream.end}
             row |= {"crop": " ".join(map(str, stream.crop))} if stream.crop else {}
             row |= {"person": stream.person} if stream.person else {}
         if recording.segments is not None:

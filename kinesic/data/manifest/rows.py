@@ -1,6 +1,7 @@
 """Turns the rows of a manifest table into recordings, and finds all that is wrong with them."""
 
 import contextlib
+import functools
 import logging
 import os
 import re
@@ -14,8 +15,9 @@ from kinesic.data.formats.annotations import Annotations, gather_annotations
 from kinesic.data.gaps import with_gaps
 from kinesic.data.keypoints.reader import is_openpose
 from kinesic.data.manifest.columns import KINDS, RESERVED, URL, USUAL_STREAMS, stream_columns, suffix
+from kinesic.data.manifest.offsets import lined_up
 from kinesic.data.names import SPLITS, WINDOWS_DEVICE, class_faults, subject_faults, tier_faults
-from kinesic.data.signals.reader import ARRAY_SUFFIXES, lacks_times
+from kinesic.data.signals.reader import ARRAY_SUFFIXES, clock_of, lacks_times
 from kinesic.data.tables.numbers import PLAIN
 from kinesic.data.tables.table import read_table
 from kinesic.data.types import BACKGROUND, UNLABELLED, Manifest, Recording, Stream, Task
@@ -24,6 +26,7 @@ from kinesic.errors import KinesicError, file_line, listing, raise_faults
 log = logging.getLogger(__name__)
 
 RATE_RANGE = (1e-4, 1e7)
+MAX_OFFSET_SECONDS = 1e7
 # Columns that are only notes, though their writer may well have meant them as more.
 LOOKALIKES = {
     "subject": ("subjects", "subject_id", "signer", "participant", "person", "user"),
@@ -40,7 +43,11 @@ class RowReader:
         self.sources, self.labels = sources, labels
         self.folder = str(path.parent.resolve())
         self.kinds = stream_columns(self.table, sources=sources)
-        used = {*RESERVED, *self.kinds, *(f"{name}_rate" for name in self.kinds)}
+        used = {
+            *RESERVED,
+            *self.kinds,
+            *(f"{name}_{what}" for name in self.kinds for what in ("rate", "offset")),
+        }
         self.notes = [name for name in self.table.header if name not in used]
         self.needs_clock = "annotations" in self.table.header or len(self.kinds) > 1
         self.faults: list[str] = []
@@ -49,6 +56,7 @@ class RowReader:
         self.annotations: dict[tuple[object, ...], Annotations] = {}
         self.tiers: dict[str, str] = {}
         self.where = str(path)
+        self._clock_of = functools.cache(lambda path, rate: clock_of(Stream(path, rate)))
 
     def read(self) -> Manifest:
         """Return the manifest, or raise an error that lists all its faults."""
@@ -91,6 +99,10 @@ class RowReader:
             edge, _, unit = name.partition("_")
             if edge in ("start", "end") and unit in ("frame", "ms") and edge not in header:
                 self._fault(f"{name} cannot cut a recording. Give {edge} in seconds, or rename the column")
+            if re.sub(r"_offset_(s|ms|frames?)$", "", name) in self.kinds:
+                self._fault(
+                    f"{name} cannot shift a stream. Name it <stream>_offset and give seconds, or rename it"
+                )
 
     def _warn_of_lookalikes(self, recordings: list[Recording]) -> None:
         path, header = self.table.path, self.table.header
@@ -113,6 +125,8 @@ class RowReader:
         if end is not None and end <= start:
             self._fault(f"end ({end:g}) is not after start ({start:g})")
         streams = {name: self._stream(cells, name, start, end) for name in self.kinds if cells[name]}
+        if len(streams) > 1:
+            streams = lined_up(streams, lambda stream: self._clock_of(stream.path, stream.rate))
         id = cells.get("id") or (cells[next(iter(streams))].replace("\\", "/") if streams else "")
         if not streams and (self.sources or not id):
             self._fault(f"it names no file under {listing(self.kinds) or 'any column'}")
@@ -152,6 +166,10 @@ class RowReader:
         path = self._path(cell, name)
         mode = self._mode(path, cell, name) if path and self.sources else 0
         stream, kind = Stream(Path(path), rate, start, end), KINDS.get(suffix(cell))
+        if (offset := self._number(cells, f"{name}_offset", self._signed_seconds)) is not None:
+            stream = replace(stream, start=max(start, offset), offset=offset)
+            if abs(offset) > MAX_OFFSET_SECONDS or (end is not None and offset >= end):
+                self._fault(f"{name}_offset is {offset:g}, outside the recording. Give its start in seconds")
         if (
             not kind
             and self.kinds[name] == "signal"
@@ -165,12 +183,16 @@ class RowReader:
             stream = replace(stream, crop=self._crop(cells.get("crop", "")), person=self._place(cells))
         elif cells.get("person") and suffix(cell) not in ARRAY_SUFFIXES:
             stream = replace(stream, person=_person(cells))
-        timed = self.needs_clock or start or end is not None
+        timed = self.needs_clock or offset or start or end is not None
         is_signal = stat.S_ISREG(mode) and kind == "signal"
         clockless = lacks_times(stream.path) if is_signal else stat.S_ISDIR(mode)
         if clockless and timed and not cells.get(column):
             self._fault(f"{cell!r} carries no times. Give its samples per second in a column {column}")
         return stream
+
+    def _signed_seconds(self, text: str) -> float:
+        seconds = self.table.numbers.seconds
+        return -seconds(text[1:]) if text[0] == "-" and ":" in text else seconds(text)
 
     def _place(self, cells: dict[str, str]) -> str | None:
         """Return a person's number from the left. A name means nothing in a video."""
@@ -214,7 +236,10 @@ class RowReader:
         if unit == "frames" and first and first not in recording.streams:
             # Another stream's frames may tick at another rate, so only a stated rate will do.
             if (rate := self._number(cells, f"{first}_rate", self.table.numbers.number) or 0) > 0:
-                segments = tuple(replace(s, start=s.start / rate, end=s.end / rate) for s in segments)
+                at = self._number(cells, f"{first}_offset", self._signed_seconds) or 0
+                segments = tuple(
+                    replace(s, start=at + s.start / rate, end=at + s.end / rate) for s in segments
+                )
                 unit = "seconds"
             else:
                 self._fault(f"{cell!r} counts frames of {first}, which this row lacks. Give its {first}_rate")

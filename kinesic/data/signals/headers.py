@@ -19,8 +19,8 @@ from kinesic.guesses import report_guess
 STEADY_ROWS = 3
 _HERTZ = re.compile(r"([0-9]+(?:[.,][0-9]+)?) ?Hz")
 _RATE = re.compile(
-    r"(?:(?:sampl(?:e|ing)|update|output|(?<!capture )frame|data)[ _]?(?:rate|freq(?:uency)?)|^\W*(?:frequency|fs)\b"
-    r"|ActiGraph.* at)\W*(?:hz\W*)?(\d+(?:\.\d+)?(?:e[-+]\d+)?) ?(k?)",
+    r"(?:(?:sampl(?:e|ing)|update|output|(?<!capture )frame|data)[ _]?(?:rate|freq(?:uency)?)"
+    r"|^\W*(?:frequency|fs)\b|ActiGraph.* at)\W*(?:hz\W*)?(\d+(?:\.\d+)?(?:e[-+]\d+)?) ?(k?)",
     re.I | re.M,
 )
 _EPOCH_PERIOD = re.compile(r"Epoch Period \(hh:mm:ss\) (\d\d):(\d\d):(\d\d)")

@@ -5,8 +5,8 @@ import logging
 import math
 import statistics
 import zipfile
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
@@ -21,7 +21,7 @@ from kinesic.data.keypoints.reader import (
     states_times,
     track_of,
 )
-from kinesic.data.recipe import PointLayout
+from kinesic.data.recipe import PointLayout, Recipe
 from kinesic.data.signals.holes import longest_pause
 from kinesic.data.signals.tables import open_table
 from kinesic.data.tables.clocks import Clock, is_time_name, read_clock
@@ -34,6 +34,8 @@ log = logging.getLogger(__name__)
 
 ARRAY_SUFFIXES = frozenset({".npy", ".npz"})
 SIGNAL_SUFFIXES = ARRAY_SUFFIXES | TABLE_SUFFIXES | KEYPOINT_SUFFIXES
+# The files that may have a clock of their own.
+STAMPED_SUFFIXES = TABLE_SUFFIXES | {".npz"}
 MAX_CHANNELS = 1_000_000
 # Below this size, reading a file costs less than mapping it.
 MAP_FROM_BYTES = 1 << 18
@@ -50,6 +52,7 @@ class Signal:
         times: float64, strictly rising, in seconds of the recording.
         values: float32, time × channel.
         samples: The index of each row among the file's samples, or the number of its frame.
+        offset: The second of the recording at which the file starts.
         remarks: Warnings, for the process that logs.
     """
 
@@ -57,6 +60,7 @@ class Signal:
     values: np.ndarray
     extent: Extent
     samples: np.ndarray
+    offset: float = 0.0
     remarks: tuple[str, ...] = ()
 
 
@@ -128,7 +132,7 @@ def read_signal(
         kept = ~_in_holes(times, values)
         _fill_gaps(path, times, values)
         times, values, samples = times[kept], values[kept], samples[kept]
-    return Signal(times, values, Extent(start, end, rate), samples, remarks)
+    return Signal(times, values, Extent(start, end, rate), samples, offset, remarks)
 
 
 def _in_holes(times: np.ndarray, values: np.ndarray) -> np.ndarray:
@@ -158,11 +162,22 @@ def clock_of(stream: Stream) -> Clock | None:
         if path.suffix.lower() == ".npz":
             return _timed_arrays(stream).clock
         if path.suffix.lower() in TABLE_SUFFIXES:
-            if states_times(path) and (found := read_detections(path)):
-                return frame_clock(stream, found)[1]
             with open_table(path, stream.rate) as table:
-                return table.clock()
+                clock = table.clock()
+            if clock and states_times(path) and (found := read_detections(path, peek=True)):
+                own = frame_clock(stream, found)[1]
+                return own and replace(own, length=clock.length)
+            return clock
     return None
+
+
+def fitted_to(recipe: Recipe, width: int, streams: Iterable[Stream]) -> Recipe:
+    """Name the channels of a store or a run that knows only its width, if a counter or a clock is in it."""
+    tables = (each for each in streams if each.path.suffix.lower() in TABLE_SUFFIXES)
+    for stream in tables if recipe.is_signal and not (recipe.channels or recipe.keypoints) else ():
+        with contextlib.suppress(KinesicError, OSError), open_table(stream.path, stream.rate) as table:
+            return replace(recipe, channels=table.names_for(width))
+    return recipe
 
 
 def write_array(path: Path, values: np.ndarray) -> Path:

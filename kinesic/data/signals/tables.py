@@ -133,7 +133,8 @@ class SignalTable:
     def names_for(self, width: int) -> tuple[str, ...] | None:
         """Name the columns of a store or a run of this width, if it took counters or clocks for channels."""
         spare = [each for each in self.columns if each.role not in ("channel", "note") and not each.dated]
-        spare.sort(key=lambda each: (each.is_plain, not each.is_named_time))
+        # A row of units was taken for the names, and so hid even the plainest of them.
+        spare = [each for each in spare if self.header.units or not each.is_plain]
         if not 0 < (lacking := width - len(self.channels)) <= len(spare):
             return None
         taken = sorted([*self.channels, *spare[:lacking]], key=lambda each: each.index)

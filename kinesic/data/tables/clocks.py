@@ -132,8 +132,8 @@ def tick_seconds(name: str, stamps: np.ndarray, rate: float | None) -> float | N
 def doubtful_unit(path: Path, name: str, stamps: np.ndarray) -> KinesicError:
     """Make the error for a clock that has no `tick_seconds`."""
     return KinesicError(
-        f"{path}: {name!r} rises by {usual_step(stamps):g} a sample, which may not be seconds. Put the unit in "
-        "its name (time_s, time_ms, time_us or time_ns), or give the manifest a column <stream>_rate."
+        f"{path}: {name!r} rises by {usual_step(stamps):g} a sample, which may not be seconds. "
+        "Put the unit in its name (time_s, time_ms, time_us or time_ns), or give a column <stream>_rate."
     )
 
 

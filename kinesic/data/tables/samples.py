@@ -27,8 +27,9 @@ GAPS = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "none", "-"})
 TRUTHS = {"true": 1.0, "false": 0.0}
 _NUMERIC = re.compile(rf"[-+−]?(inf|[.,]?[0-9][-+0-9.,:eETZ ]*)|{DATE_TIME.pattern}")
 _UNIT = re.compile(
-    rf"[(\[].*[)\]]|\S*[/^%°²]\S*|[\d.,]+ ?(hz|s)|{'|'.join(SECONDS_PER_UNIT)}|[mcuµμnk]?([mgvant]|pa|ohms?|hz)"
-    r"|hpa|nm|n\.?mm|deg(rees?)?|rad|dps|gauss|bpm|a\.?u\.?|(no_?)?units?|local_flux|(un)?cal|raw",
+    rf"[(\[].*[)\]]|\S*[/^%°²]\S*|[\d.,]+ ?(hz|s)|{'|'.join(SECONDS_PER_UNIT)}"
+    r"|[mcuµμnk]?([mgvant]|pa|ohms?|hz)|hpa|nm|n\.?mm|deg(rees?)?|rad|dps|gauss|bpm|a\.?u\.?"
+    r"|(no_?)?units?|local_flux|(un)?cal|raw",
     re.I,
 )
 

@@ -186,7 +186,39 @@ class FileReader(VideoReader):
             self.remarks.append(f"its header says {declared} frames; the {count} that it has are used")
 
 
+class ShiftedReader(VideoReader):
+    """A stream with an offset. Its times are the recording's, and its frames keep their numbers."""
+
+    def __init__(self, stream: Stream, *, threads: int = 0, gpu: int | None = None) -> None:
+        super().__init__(stream, threads=threads, gpu=gpu)
+        self._source, self._offset = (
+            open_video(stream.unshifted(), threads=threads, gpu=gpu),
+            stream.offset or 0,
+        )
+        self.remarks = self._source.remarks
+
+    def declared(self) -> Extent:
+        own = self._source.declared()
+        return Extent(max(0.0, self._offset), own.end + self._offset, own.rate)
+
+    def seek_points(self) -> np.ndarray:
+        points = self._source.seek_points() + self._offset
+        return points[points >= 0]
+
+    def _frames(self) -> Iterator[Frame]:
+        source = self._source
+        for index, seconds, load in source._frames():
+            self._period, self.decoder_note, self.interlaced = (
+                source._period,
+                source.decoder_note,
+                source.interlaced,
+            )
+            yield index, seconds + self._offset, load
+
+
 def open_video(stream: Stream, *, threads: int = 0, gpu: int | None = None) -> VideoReader:
     """Return the reader for a stream. Nothing is opened until it is asked for something."""
+    if stream.offset:
+        return ShiftedReader(stream, threads=threads, gpu=gpu)
     pictures = stream.path.is_dir() or stream.path.suffix.lower() in PICTURE_SUFFIXES
     return (FolderReader if pictures else FileReader)(stream, threads=threads, gpu=gpu)

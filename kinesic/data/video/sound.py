@@ -24,7 +24,7 @@ def sound_of(stream: Stream, start: float) -> Generator[np.ndarray]:
         video.first_frame()
     speed = stream.rate / video.rate if stream.rate and video.rate else 1.0
     with VideoFile(stream.path) as source:
-        done, zero, latest = 0, video.origin + start * speed, -np.inf
+        done, zero, latest = 0, video.origin + (start - (stream.offset or 0)) * speed, -np.inf
         for seconds, samples in _resampled(source.container, speed, zero):
             if seconds is not None and seconds < latest - 1:  # The clock starts again in a joined file.
                 zero = seconds - done / SAMPLE_RATE * speed

@@ -89,9 +89,13 @@ def coverage(store: Store, manifest: Manifest) -> dict[str, Any]:
     streams = {each.id: each.streams.get(store.recipe.stream) for each in manifest.recordings}
     stored = {id: stream for id, stream in streams.items() if stream and id in store}
     digests = dict(zip(stored, fingerprints(list(stored.values()), store.path.parent), strict=True))
+    known = [id for id, digest in digests.items() if digest]
+    stale = [
+        id for id in known if digests[id] != store.fingerprint(id) or store.is_left_behind(id, stored[id])
+    ]
     return {
-        "current": sum(digest == store.fingerprint(id) for id, digest in digests.items()),
-        "stale": [id for id, digest in digests.items() if digest and digest != store.fingerprint(id)],
+        "current": len(known) - len(stale),
+        "stale": stale,
         "missing": [id for id, stream in streams.items() if stream and id not in store],
         "unchecked": [id for id, digest in digests.items() if not digest],
         "no_stream": [id for id, stream in streams.items() if not stream],

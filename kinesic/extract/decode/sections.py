@@ -107,7 +107,11 @@ def _survey(stream: Stream) -> tuple[np.ndarray, Extent, float]:
     """Return a stream's seek points, its declared extent, and the time of its first frame."""
     video = open_video(stream, threads=1)
     with contextlib.closing(iter(video)) as frames:
-        return video.seek_points(), video.declared(), next(frames)[1] if stream.start else 0.0
+        return (
+            video.seek_points(),
+            video.declared(),
+            next(frames)[1] if stream.start or stream.offset else 0.0,
+        )
 
 
 class SplitJob:

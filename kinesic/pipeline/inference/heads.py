@@ -4,6 +4,7 @@ import contextlib
 import functools
 import importlib
 import logging
+import math
 import threading
 from collections import defaultdict
 from collections.abc import Generator, Mapping, Sequence
@@ -13,6 +14,7 @@ from kinesic.data.manifest.lengths import typed_lengths
 from kinesic.data.recipe import Recipe
 from kinesic.data.runs.records import FINAL, Run
 from kinesic.data.runs.run_dir import RunDir
+from kinesic.data.signals.reader import fitted_to
 from kinesic.data.types import Recording, RecordingLabels
 from kinesic.errors import Failure, KinesicError
 from kinesic.extract.engine import Engine
@@ -23,6 +25,8 @@ if TYPE_CHECKING:
     from kinesic.train.heads.model import Model, Sources
 
 log = logging.getLogger(__name__)
+
+MISREAD_FACTOR = 500
 
 
 class HeadBackend:
@@ -69,13 +73,17 @@ class HeadBackend:
         for each in recordings:  # Those that share recipes are extracted together.
             groups[0 if self.ensembles else folds[each.id][0]].append(each)
         for fold, group in groups.items():
-            recipes = self.recipes(fold).items()
+            recipes, widths = self.recipes(fold).items(), self._run.widths
             jobs = [
-                Job(each.id, stream, {name: recipe for name, recipe in recipes if recipe.stream == column})
+                Job(
+                    each.id,
+                    stream,
+                    {n: fitted_to(r, widths[n], [stream]) for n, r in recipes if r.stream == column},
+                )
                 for each in group
                 for column, stream in each.streams.items()
             ]
-            with contextlib.closing(gather(self._engine, jobs, self._run.widths)) as gathered:
+            with contextlib.closing(gather(self._engine, jobs, widths)) as gathered:
                 for id, features in gathered:
                     for remark in features.remarks:
                         log.warning("%s", remark)
@@ -86,7 +94,8 @@ class HeadBackend:
         self, row: Recording, sources: "Sources", folds: Sequence[int]
     ) -> RecordingLabels | list[Failure]:
         """Label a manifest's row from its features, whether those are stored or have just been made."""
-        return self._wrong_rates(row, sources) or self.label_features(row.id, sources, folds)
+        failures = self._wrong_rates(row, sources) or self._wrong_unit(row, sources)
+        return failures or self.label_features(row.id, sources, folds)
 
     def check_spotting(self) -> None:
         """Refuse a run that cannot find its classes in long recordings."""
@@ -115,6 +124,21 @@ class HeadBackend:
             if not each.agrees and each.own.rate not in self._run.rates.get(each.column, ())
             if each.suspect or self._run.rates  # A run from 1.0 does not know its rates.
         ]
+
+    def _wrong_unit(self, row: Recording, sources: "Sources") -> list[Failure]:
+        """Fail a signal if the run learnt it from a clock whose milliseconds were taken for seconds."""
+        name, recipe = next(iter(self._run.recipes.items()))
+        rate = sources[name].extent(row.id).rate if recipe.is_signal and name in sources else 0
+        if rate < MISREAD_FACTOR or rate < MISREAD_FACTOR * self._fastest_rate:
+            return []
+        rates = f"it has {rate:,.0f} samples a second, but the run learnt from {self._fastest_rate:.3g}"
+        fix = "An earlier release took milliseconds for seconds: extract and train again, with --overwrite"
+        return [Failure(row.id, row.first_stream.path, f"{rates}. {fix}")]
+
+    @functools.cached_property
+    def _fastest_rate(self) -> float:
+        outcomes = (each for fold in self._run_dir.results() for each in fold.outcomes + fold.validation)
+        return max((each.extent.rate for each in outcomes), default=math.inf)
 
 
 class SpotBackend(HeadBackend):

@@ -12,6 +12,7 @@ from kinesic.data.fingerprints import fingerprints
 from kinesic.data.recipe import Recipe
 from kinesic.data.runs.records import Run
 from kinesic.data.runs.run_dir import RunDir
+from kinesic.data.signals.reader import fitted_to
 from kinesic.data.store import Store
 from kinesic.data.types import Manifest, Stream
 from kinesic.errors import Failure, KinesicError, listing
@@ -58,7 +59,9 @@ def stored_features(
         asked = {name: stores[name].recipe if name in stores else each for name, each in recipes.items()}
     for name, recipe in asked.items():
         if not Path(recipe.encoder or "").exists():
-            asked[name] = run_dir.with_own_encoder(recipe)
+            recipe = run_dir.with_own_encoder(recipe)
+        streams = (each.streams[recipe.stream] for each in due.recordings if recipe.stream in each.streams)
+        asked[name] = fitted_to(recipe, run.widths[name], streams)
     log.info("%s", extraction := update_stores(due, folder, asked, engine))
     with matching_stores(folder, recipes, run.widths) as stores:
         found, unread = _survey(folder, manifest, recipes, stores, digests), defaultdict(list)
@@ -119,13 +122,16 @@ def _at_hand(
     found: StoredFeatures,
     digests: Mapping[Stream, str | None],
 ) -> Manifest:
-    """Return the recordings that the stores fail, with those of their streams that can be read."""
+    """Return the recordings, with those of their streams that can be read, if the stores fail any of them.
+
+    The others are brought up to date as well, so that a store never mixes two releases' readings.
+    """
     columns = {recipe.stream for recipe in recipes.values()}
-    rows = (
+    rows = [
         dataclasses.replace(
             each, streams={c: s for c, s in each.streams.items() if c in columns and digests[s]}
         )
         for each in manifest.recordings
-        if each.id in found.failures
-    )
-    return dataclasses.replace(manifest, recordings=tuple(each for each in rows if each.streams))
+    ]
+    due = any(each.streams and each.id in found.failures for each in rows)
+    return dataclasses.replace(manifest, recordings=tuple(each for each in rows if each.streams and due))

@@ -55,11 +55,11 @@ def _undecoded(stream: Stream) -> Extent | None:
     """Return a video's extent without decoding it, if its timestamps bear its header out."""
     if stream.path.suffix.lower() not in VIDEO_SUFFIXES or not stream.path.is_file():
         return None
-    declared, index = open_video(stream).declared(), packet_index(stream.path)
+    declared, index = open_video(stream.unshifted()).declared(), packet_index(stream.path)
     if not len(index.stamps) or index.stamps[0] < 0:  # A trimmed file keeps frames that it never shows.
         return None
     seconds = float(index.stamps[-1] - index.stamps[0]) * index.tick_seconds
-    end = min(declared.end, stream.end or math.inf)
+    end = min(declared.end + (stream.offset or 0), stream.end or math.inf)
     agrees = abs(seconds + 1 / declared.rate - declared.end) < 0.5 / declared.rate
     return Extent(stream.start, end, declared.rate) if agrees and end > stream.start else None
 

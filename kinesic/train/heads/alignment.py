@@ -162,10 +162,11 @@ class Alignment:
     def extent(self, id: str, sources: Mapping[str, FeatureSource]) -> Extent:
         """Return the time that a recording's streams cover. `sources` are the modalities that have it.
 
-        It is the first one's extent, unless another outlasts that by more than a step.
+        It is the first one's extent, unless another precedes or outlasts that by more than a step.
         """
         first, *others = (sources[name].extent(id) for name in self.widths if name in sources)
-        end = max(each.end for each in (first, *others))
+        start, end = min(each.start for each in (first, *others)), max(each.end for each in (first, *others))
+        first = dataclasses.replace(first, start=start) if (first.start - start) * self.rate > 1 else first
         return dataclasses.replace(first, end=end) if (end - first.end) * self.rate > 1 else first
 
     def edges(self, id: str, sources: Mapping[str, FeatureSource]) -> np.ndarray:

@@ -110,7 +110,7 @@ def test_rows_that_cannot_be_trusted_fail_by_name(own):
     lacking, unreadable, recut = result.failures
     assert (lacking.id, unreadable.path.name, recut.id) == ("a1", "b0_hand.npy", "d0")
     assert "lacks it" in lacking.reason
-    assert "another start, end or rate" in recut.reason
+    assert "another start, end, rate or offset" in recut.reason
 
 
 def test_a_store_of_another_recipe_is_refused_and_kept(own):
