@@ -25,6 +25,7 @@ _HOMES = {
     "fuse": "pipeline.tools.fuse",
     "import_": "pipeline.tools.importing",
     "inspect": "pipeline.tools.inspect",
+    "label": "pipeline.label.server",
     "live": "pipeline.inference.live",
     "load": "pipeline.inference.predictor",
     "open_store": "data.store",

@@ -11,6 +11,7 @@ from kinesic.pipeline.inference.export import export as export
 from kinesic.pipeline.inference.live import live as live
 from kinesic.pipeline.inference.predictor import load as load
 from kinesic.pipeline.inference.predictor import predict as predict
+from kinesic.pipeline.label.server import label as label
 from kinesic.pipeline.run import run as run
 from kinesic.pipeline.summary.table import summary as summary
 from kinesic.pipeline.sweep.runner import sweep as sweep

@@ -1,9 +1,10 @@
 """Progress, which stays hidden unless the command line turns it on: bars in a terminal, or lines in a log."""
 
+import functools
 import sys
 import threading
 import time
-from collections.abc import Iterable, Iterator, Sized
+from collections.abc import Callable, Iterable, Iterator, Sized
 from contextvars import ContextVar
 from typing import TypeVar
 
@@ -12,6 +13,10 @@ from tqdm import tqdm
 T = TypeVar("T")
 
 SHOW_PROGRESS = ContextVar("show_progress", default=False)
+# While this is set, it is told what is being done, how many are done, and of how many.
+ON_PROGRESS: ContextVar[Callable[[str, int, int | None], None] | None] = ContextVar(
+    "on_progress", default=None
+)
 LINE_SECONDS = 30.0
 
 
@@ -19,6 +24,8 @@ def progress(
     items: Iterable[T], description: str, *, initial: int = 0, total: int | None = None
 ) -> Iterable[T]:
     """Count `items` on stderr, if progress is on."""
+    if report := ON_PROGRESS.get():
+        return _reported(items, functools.partial(report, description), initial, total)
     if SHOW_PROGRESS.get() and sys.stderr.isatty():
         return tqdm(items, description, leave=False, initial=initial, total=total)
     return logged(items, description, initial=initial, total=total)
@@ -33,6 +40,15 @@ def logged(
     return _with_lines(
         items, description, initial, total or (len(items) if isinstance(items, Sized) else None)
     )
+
+
+def _reported(
+    items: Iterable[T], report: Callable[[int, int | None], None], done: int, total: int | None
+) -> Iterator[T]:
+    report(done, total)
+    for count, item in enumerate(items, done + 1):
+        yield item
+        report(count, total)
 
 
 def _with_lines(items: Iterable[T], description: str, done: int, total: int | None) -> Iterator[T]:

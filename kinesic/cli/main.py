@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 import kinesic
-from kinesic.cli import apply, search, stages, tools
+from kinesic.cli import apply, label, search, stages, tools
 from kinesic.errors import KinesicError
 from kinesic.machine import QUIET_LIBRARIES
 from kinesic.progress import SHOW_PROGRESS
@@ -17,6 +17,7 @@ from kinesic.progress import SHOW_PROGRESS
 STOPS = signal.SIGINT, signal.SIGTERM
 COMMANDS = [
     stages.run,
+    label.label,
     stages.extract,
     stages.train,
     stages.evaluate,

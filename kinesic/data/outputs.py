@@ -18,7 +18,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from kinesic.data.files import PENDING_FILES
+from kinesic.data.files import PENDING_FILES, place_copy
 from kinesic.errors import KinesicError, raise_faults
 
 log = logging.getLogger(__name__)
@@ -94,7 +94,7 @@ class Outputs:
                 ledger.write("".join(f"\n{line}" for line in own))
         for path in foreign:
             if path != self._named:
-                back_up(path)
+                back_up(path, keep=True)
         for path, temp in temps.items():
             if path not in same:
                 temp.replace(path)
@@ -141,10 +141,11 @@ def refuse_inputs(outputs: Iterable[Path], inputs: Iterable[Path]) -> None:
             raise KinesicError(f"{taken[identity(path)]} is an input. Choose another name with -o.")
 
 
-def back_up(path: Path) -> None:
-    """Move a file out of the way, to `<name>.N.bak`."""
+def back_up(path: Path, *, keep: bool = False) -> None:
+    """Move a file to `<name>.N.bak`. With `keep`, it also stays in place, until its successor replaces it."""
     names = (path.with_name(f"{path.name}.{number}.bak") for number in itertools.count(1))
-    backup = path.rename(next(name for name in names if not name.exists()))
+    backup = next(name for name in names if not name.exists())
+    place_copy(path, backup) if keep else path.rename(backup)
     log.warning("%s may hold your own work, so it is kept as %s.", path, backup.name)
 
 

@@ -14,6 +14,8 @@ from kinesic.schema import file_format
 
 BACKGROUND = "background"
 UNLABELLED = "?"
+# The column of annotations and of manifests, and its value, that mark a label which began as a proposal.
+LABEL_SOURCE, PROPOSAL = "label_source", "proposal"
 # The frames or samples per second of a stream that has neither a clock nor a rate column.
 DEFAULT_RATE = 30.0
 # Matroska keeps whole milliseconds, so times this close are the same moment.
@@ -140,6 +142,7 @@ class Recording:
         span: The row's `start` and `end`, if it has either. Each of its streams has them too.
         gaps: What tells unannotated time from rest, in `unit`. `Timeline.truth` applies it.
         eaf: The user's ELAN file, a copy of which takes the predictions.
+        proposed: Some of its labels began as a model's proposals.
     """
 
     id: str
@@ -157,6 +160,7 @@ class Recording:
     span: tuple[float, float | None] | None = field(default=None, compare=False)
     gaps: tuple[Gaps, ...] = field(default=(), compare=False)
     eaf: Path | None = field(default=None, compare=False)
+    proposed: bool = field(default=False, compare=False)
 
     @property
     def first_stream(self) -> Stream:

@@ -6,6 +6,7 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from kinesic.data.formats.annotations import read_predictions
+from kinesic.data.provenance import proposal_notes, proposed_ids
 from kinesic.data.runs.records import RecordingResult
 from kinesic.data.timeline import Timeline
 from kinesic.data.types import BACKGROUND, DEFAULT_RATE, Extent, Manifest, Recording, Segment, Stream
@@ -59,7 +60,7 @@ def _to_score(manifest: Manifest, path: Path, ids: Collection[str]) -> tuple[lis
         notes.append(f"Left out as {reason}: {counted(unwanted, 'recording')}.")
     if unlabelled := len(wanted) - len(chosen):
         notes.append(f"Left out as not labelled: {counted(unlabelled, 'recording')}.")
-    return chosen, notes
+    return chosen, notes + proposal_notes(proposed_ids(chosen), ids)
 
 
 def _result(

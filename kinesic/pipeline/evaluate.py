@@ -10,6 +10,7 @@ from kinesic.data.files import write_text
 from kinesic.data.formats.annotations import write_predictions
 from kinesic.data.manifest.reader import read_manifest
 from kinesic.data.outputs import Outputs, refuse_inputs
+from kinesic.data.provenance import proposal_notes
 from kinesic.data.runs.records import FoldResult, RecordingResult
 from kinesic.data.runs.run_dir import RunDir
 from kinesic.data.types import BACKGROUND, Task
@@ -121,6 +122,7 @@ def _evaluate_run(target: Path, folder: Path, ignore: Sequence[str] | None, over
         results = [result.moved(target, folder) for result in results]
     unseen = sorted(class_names(each.truth for each in tested) - {*run.classes, BACKGROUND})
     notes = [f"The model never learned {listing(map(repr, unseen))}, which the truth has."] if unseen else []
+    notes += proposal_notes(run.proposed, (each.id for each in tested))
     folds = [result.outcomes for result in results]
     return write_evaluation(
         folder,

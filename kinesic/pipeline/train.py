@@ -9,20 +9,20 @@ from pathlib import Path
 from typing import Unpack
 
 from kinesic.data.manifest.reader import read_manifest
+from kinesic.data.provenance import proposed_ids
 from kinesic.data.recipe import Recipe
 from kinesic.data.runs.records import FINAL, Run, Split, data_digest
 from kinesic.data.runs.run_dir import RunDir
 from kinesic.data.signals.reader import usual_channels
 from kinesic.data.store import Store, open_stores
-from kinesic.data.types import BACKGROUND, UNLABELLED, Manifest
+from kinesic.data.types import Manifest
 from kinesic.errors import KinesicError, command
 from kinesic.pipeline.config import Config, Options, resolve
 from kinesic.pipeline.parallel import Placement, parallel_map, place, train_all, with_head
 from kinesic.pipeline.splits import plan_splits
 from kinesic.schema import to_plain
-from kinesic.train.examples import Example, examples_by_tier, examples_of
+from kinesic.train.examples import classes_of, examples_by_tier, examples_of
 from kinesic.train.heads.fold import Fold
-from kinesic.train.heads.member import NO_LABELLED_TIME
 from kinesic.train.heads.refit import Refit
 from kinesic.train.heads.workload import Workload
 from kinesic.train.leakage import refuse_label_channels, refuse_leaks
@@ -122,7 +122,7 @@ def fit_heads(
         )
         learnt = {id for split in splits for id in split.train + split.val}
         classes = {
-            tier: _classes([labelled[id] for id in learnt], tier, background=manifest.task == "segment")
+            tier: classes_of([labelled[id] for id in learnt], tier, background=manifest.task == "segment")
             for tier, labelled in tiers.items()
         }
         widths = {name: store.width for name, store in stores.items()}
@@ -144,6 +144,7 @@ def fit_heads(
             rates,
             refit,
             manifest.tiers,
+            proposed_ids(manifest.recordings),
         )
         stack.enter_context(run_dir.lock())
         run_dir.start(run, overwrite=overwrite)
@@ -167,7 +168,9 @@ def fit_heads(
             if folds := [Fold(home, number, own, *shared) for number in unfinished if number != FINAL]:
                 _train_folds(folds, config, threads, scheduler)
             if FINAL in unfinished:
-                names = _classes([labelled[id] for id in refit], tier, background=manifest.task == "segment")
+                names = classes_of(
+                    [labelled[id] for id in refit], tier, background=manifest.task == "segment"
+                )
                 final = Refit(home, FINAL, dataclasses.replace(own, classes=names), *shared)
                 _train_folds([final], config, threads, scheduler)
     return Training.of(run_dir)
@@ -214,14 +217,3 @@ def _train_folds(folds: list[Fold], config: Config, threads: int | None, schedul
         workers = 1 if scheduler else place(config.device, workload, networks).workers
     finishing = [with_head(config.head.name, fold.finish) for fold in folds]
     parallel_map(finishing, Placement(("cpu",), workers, 1))
-
-
-def _classes(examples: Sequence[Example], tier: str, *, background: bool) -> tuple[str, ...]:
-    """Return the labelled classes, and background too if any frame is left without a segment."""
-    names = {segment.label for example in examples for segment in example.truth} - {UNLABELLED}
-    gaps = (each.extent.duration - sum(part.end - part.start for part in each.truth) for each in examples)
-    if background and any(gap * each.extent.rate > 0.5 for gap, each in zip(gaps, examples, strict=True)):
-        names.add(BACKGROUND)
-    if not names:
-        raise KinesicError(f"The tier {tier!r}: " * bool(tier) + NO_LABELLED_TIME)
-    return tuple(sorted(names))

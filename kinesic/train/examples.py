@@ -12,10 +12,21 @@ from kinesic.data.runs.records import RecordingResult
 from kinesic.data.store import Store
 from kinesic.data.tiers import of_tier
 from kinesic.data.timeline import Timeline
-from kinesic.data.types import UNLABELLED, Extent, Manifest, Recording, RecordingLabels, Segment, Stream
+from kinesic.data.types import (
+    BACKGROUND,
+    UNLABELLED,
+    Extent,
+    Manifest,
+    Recording,
+    RecordingLabels,
+    Segment,
+    Stream,
+)
 from kinesic.errors import KinesicError, command, listing, raise_faults
 
 log = logging.getLogger(__name__)
+
+NO_LABELLED_TIME = "The training recordings have no labelled time: all of it is marked `?`."
 
 
 @dataclass(frozen=True, slots=True)
@@ -102,6 +113,17 @@ def examples_by_tier(examples: dict[str, Example], tiers: Sequence[str]) -> dict
     return {tier: {id: narrowed(each, tier) for id, each in examples.items()} for tier in tiers} or {
         "": examples
     }
+
+
+def classes_of(examples: Sequence[Example], tier: str, *, background: bool) -> tuple[str, ...]:
+    """Return the labelled classes, and background too if any frame is left without a segment."""
+    names = {segment.label for example in examples for segment in example.truth} - {UNLABELLED}
+    gaps = (each.extent.duration - sum(part.end - part.start for part in each.truth) for each in examples)
+    if background and any(gap * each.extent.rate > 0.5 for gap, each in zip(gaps, examples, strict=True)):
+        names.add(BACKGROUND)
+    if not names:
+        raise KinesicError(f"The tier {tier!r}: " * bool(tier) + NO_LABELLED_TIME)
+    return tuple(sorted(names))
 
 
 def _check_stores(manifest: Manifest, recordings: list[Recording], stores: dict[str, Store]) -> None:

@@ -9,7 +9,17 @@ from pathlib import Path
 from kinesic.data.formats import elan
 from kinesic.data.names import class_faults
 from kinesic.data.tables.table import Table, read_table, write_table
-from kinesic.data.types import BACKGROUND, ROUNDING_SECONDS, UNLABELLED, Recording, Segment, Stream, Unit
+from kinesic.data.types import (
+    BACKGROUND,
+    LABEL_SOURCE,
+    PROPOSAL,
+    ROUNDING_SECONDS,
+    UNLABELLED,
+    Recording,
+    Segment,
+    Stream,
+    Unit,
+)
 from kinesic.errors import KinesicError, file_line, listing, raise_faults, unknown
 
 HEADERS: dict[Unit, tuple[str, str, str]] = {
@@ -27,18 +37,21 @@ class Annotations:
 
     Attributes:
         blank: It is an ELAN file in which nobody has annotated anything yet.
+        proposed: Some of them began as a model's proposals.
     """
 
     segments: tuple[Segment, ...]
     lines: tuple[int, ...]
     unit: Unit
     blank: bool = False
+    proposed: bool = False
 
 
 def gather_annotations(path: Path, faults: list[str], streams: Iterable[Stream] = ()) -> Annotations:
     """Read what is sound in a table of segments, or an ELAN file of `streams`. Add the rest to `faults`."""
     unit: Unit = "seconds"
     placed: list[Placed] = []
+    proposed = False
     try:
         if path.suffix.lower() == ".eaf":
             placed = [(0, segment) for segment in elan.read_eaf(path, streams=streams)]
@@ -46,14 +59,15 @@ def gather_annotations(path: Path, faults: list[str], streams: Iterable[Stream] 
                 return Annotations((), (), unit, blank=True)
         else:
             table = read_table(path, expect={*HEADERS["seconds"], *HEADERS["frames"]})
-            unit = _unit(table)
+            unit, proposed = _unit(table), PROPOSAL in table.column(LABEL_SOURCE)
             for line, cells in table.records():
                 if span := _span(table, line, cells, unit, faults):
                     placed.append((line, Segment(*span, cells["label"], tier=cells.get("tier", ""))))
     except KinesicError as error:
         faults.append(str(error))
     placed = _in_order(path, placed, faults)
-    return Annotations(tuple(segment for _, segment in placed), tuple(line for line, _ in placed), unit)
+    segments, lines = tuple(segment for _, segment in placed), tuple(line for line, _ in placed)
+    return Annotations(segments, lines, unit, proposed=proposed)
 
 
 def write_annotations(path: Path, segments: Sequence[Segment], *, unit: Unit = "seconds") -> None:

@@ -68,17 +68,17 @@ def write_manifest(path: str | Path, recordings: Iterable[Recording]) -> None:
             row[f"note_{name}" if column_name(name) in own else name] = text
         row |= {name: getattr(recording, name) for name in ("id", "label", "subject", "split", "camera")}
         for name, stream in recording.streams.items():
-            row |= {name: _relative(stream.path, folder), f"{name}_rate": stream.rate}
+            row |= {name: relative_cell(stream.path, folder), f"{name}_rate": stream.rate}
             row |= {"start": stream.start or (None if stream.end is None else 0), "end": stream.end}
             row |= {"crop": " ".join(map(str, stream.crop))} if stream.crop else {}
             row |= {"person": stream.person} if stream.person else {}
         if recording.segments is not None:
             file = folder / f"{path.stem}_annotations" / f"{safe_name(recording.id)}.csv"
             write_annotations(file, recording.segments, unit=recording.unit)
-            row["annotations"] = _relative(file, folder)
+            row["annotations"] = relative_cell(file, folder)
         elif recording.annotations:
-            row["annotations"] = _relative(recording.annotations, folder)
-        rows.append(row | {"eaf": recording.eaf and _relative(recording.eaf, folder)})
+            row["annotations"] = relative_cell(recording.annotations, folder)
+        rows.append(row | {"eaf": recording.eaf and relative_cell(recording.eaf, folder)})
     filled = dict.fromkeys(name for row in rows for name, value in row.items() if value is not None)
     header = [name for name in dict.fromkeys([*own, *filled]) if name in filled or name == "id"]
     write_table(path, header, ([row.get(name) for name in header] for row in rows))
@@ -92,7 +92,8 @@ def _input_fault(text: str) -> str | None:
     return f"{text}: there is no such file or folder"
 
 
-def _relative(path: Path, folder: Path) -> str:
+def relative_cell(path: Path, folder: Path) -> str:
+    """Spell a path as a manifest in `folder` names it."""
     try:
         return as_text(os.path.relpath(path, folder)).replace(os.sep, "/")
     except ValueError:  # On Windows, another drive has no relative path.

@@ -18,7 +18,16 @@ from kinesic.data.names import SPLITS, WINDOWS_DEVICE, class_faults, subject_fau
 from kinesic.data.signals.reader import ARRAY_SUFFIXES, lacks_times
 from kinesic.data.tables.numbers import PLAIN
 from kinesic.data.tables.table import read_table
-from kinesic.data.types import BACKGROUND, UNLABELLED, Manifest, Recording, Stream, Task
+from kinesic.data.types import (
+    BACKGROUND,
+    LABEL_SOURCE,
+    PROPOSAL,
+    UNLABELLED,
+    Manifest,
+    Recording,
+    Stream,
+    Task,
+)
 from kinesic.errors import KinesicError, file_line, listing, raise_faults
 
 log = logging.getLogger(__name__)
@@ -135,6 +144,7 @@ class RowReader:
             where=self.where,
             span=(start, end) if start or end else None,
             eaf=self._eaf(cells),
+            proposed=bool(label) and cells.get(LABEL_SOURCE) == PROPOSAL,
         )
         return self._annotated(recording, cells) if self.labels and cells.get("annotations") else recording
 
@@ -218,7 +228,8 @@ class RowReader:
                 unit = "seconds"
             else:
                 self._fault(f"{cell!r} counts frames of {first}, which this row lacks. Give its {first}_rate")
-        return replace(recording, segments=segments, annotations=file, unit=unit, segment_lines=found.lines)
+        recording = replace(recording, annotations=file, proposed=found.proposed)
+        return replace(recording, segments=segments, unit=unit, segment_lines=found.lines)
 
     def _with_distinct_ids(self, recordings: list[Recording]) -> list[Recording]:
         """Tell parts of one file apart by their ranges and people, and report the ids that still repeat."""

@@ -118,7 +118,7 @@ class FoldResult:
         return dataclasses.replace(folds[0], outcomes=outcomes, validation=validation)
 
 
-@file_format("kind task classes recipes widths splits config data", added="rates refit tiers")
+@file_format("kind task classes recipes widths splits config data", added="rates refit tiers proposed")
 @dataclass(frozen=True)
 class Run:
     """What all folds of a run share.
@@ -132,6 +132,7 @@ class Run:
         rates: By stream, the values that its rate column had.
         refit: The recordings that the final model learns from. Empty if the folds label new recordings.
         tiers: Those of the annotations. If there are several, each has a run of its own within this one.
+        proposed: The recordings whose labels began as a model's proposals.
     """
 
     kind: Literal["head", "pixels"]
@@ -145,6 +146,7 @@ class Run:
     rates: dict[str, tuple[float, ...]] = dataclasses.field(default_factory=dict)
     refit: tuple[str, ...] = ()
     tiers: tuple[str, ...] = ()
+    proposed: tuple[str, ...] = ()
 
     @property
     def ignore(self) -> list[str]:

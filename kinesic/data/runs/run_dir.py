@@ -14,7 +14,6 @@ import dataclasses
 import json
 import logging
 import shutil
-import sys
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -23,6 +22,7 @@ import safetensors
 import yaml
 
 from kinesic.data.files import atomic_write, write_text
+from kinesic.data.locks import locked
 from kinesic.data.names import safe_name
 from kinesic.data.outputs import Outputs
 from kinesic.data.recipe import Recipe
@@ -158,17 +158,11 @@ class RunDir:
 
     @contextlib.contextmanager
     def lock(self) -> Iterator[None]:
-        """Keep other trainings out. The lock dies with its process. Without locks, work goes on."""
+        """Keep other trainings out."""
         self.check_free()
         self.path.mkdir(parents=True, exist_ok=True)
-        with (self.path / ".lock").open("a") as file:
-            try:
-                _lock(file.fileno())
-            except (BlockingIOError, PermissionError):
-                fix = "Wait for it, stop it, or choose another folder."
-                raise KinesicError(f"Another training is writing to {self}. {fix}") from None
-            except OSError:
-                log.debug("%s cannot be locked.", self)
+        fix = "Wait for it, stop it, or choose another folder."
+        with locked(self.path / ".lock", f"Another training is writing to {self}. {fix}"):
             yield
 
     def start(self, run: Run, *, overwrite: bool) -> None:
@@ -228,14 +222,3 @@ def _changes(earlier: Run, config: Mapping[str, Any]) -> str:
         key for key in now if key in before and before[key] != now[key] and not key.startswith(INCIDENTAL)
     )
     return "; ".join(f"{key} {json.dumps(before[key])} → {json.dumps(now[key])}" for key in keys)
-
-
-def _lock(descriptor: int) -> None:
-    if sys.platform == "win32":
-        import msvcrt
-
-        msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
-    else:
-        import fcntl
-
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)

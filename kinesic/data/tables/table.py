@@ -115,6 +115,11 @@ def write_table(path: str | Path, header: Sequence[str], rows: Iterable[Sequence
     write_text(Path(path), "".join(lines))
 
 
+def guarded(text: str) -> str:
+    """Return a cell's text, after an apostrophe if a spreadsheet would run it or trim it."""
+    return "'" + text if _needs_guard(text) else text
+
+
 def _header_index(rows: list[list[str]], header_score: HeaderScore) -> int:
     """Find the first row with known names, or else the first that is as wide as the table."""
     usual = statistics.median_high(map(len, rows))
@@ -158,7 +163,5 @@ def _text(cell: str) -> str:
 
 
 def _cell(value: object) -> str:
-    text = "" if value is None else str(value)
-    if not isinstance(value, float) and _needs_guard(text):
-        text = "'" + text
+    text = "" if value is None else str(value) if isinstance(value, float) else guarded(str(value))
     return '"' + text.replace('"', '""') + '"' if _NEEDS_QUOTES.search(text) else text

@@ -11,6 +11,7 @@ import numpy as np
 
 from kinesic.data.manifest.reader import read_manifest
 from kinesic.data.outputs import Outputs
+from kinesic.data.provenance import proposal_notes, proposed_ids
 from kinesic.data.runs.records import Split
 from kinesic.data.runs.run_dir import RunDir
 from kinesic.data.store import Store
@@ -75,6 +76,7 @@ def explain(
         maps, notes = _maps(predictor, described, stores)
     if split != trained.splits[0]:
         notes.append("The labelled recordings have changed since the run was trained, and so has the split.")
+    notes += proposal_notes(proposed_ids(described.recordings), split.test)
     if config.train.select == "last":  # Nothing is chosen on the validation recordings, so they are learnt.
         split = Split(split.train + split.val, (), split.test)
 

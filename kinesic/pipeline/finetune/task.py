@@ -15,6 +15,7 @@ from torch import nn
 from kinesic.data.files import place_copy, write_bytes, write_text
 from kinesic.data.fingerprints import fingerprints
 from kinesic.data.outputs import Outputs
+from kinesic.data.provenance import proposed_ids
 from kinesic.data.recipe import Recipe
 from kinesic.data.runs.clearing import SHEETS
 from kinesic.data.runs.records import (
@@ -178,6 +179,7 @@ class FinetuneTask(abc.ABC):
         )
         task, splits = self.manifest.task or "classify", tuple(split.among(digests) for split in self.splits)
         run = Run("pixels", task, (), {recipe.stream: recipe}, {}, splits, record, data_digest(rows))
+        run = dataclasses.replace(run, proposed=proposed_ids(recordings))
         refuse_leaks(run.recipes, {r.id: (r.subject, [*digests[r.id].values()]) for r in recordings}, splits)
         earlier = None if overwrite else self.run_dir.started()
         if earlier and earlier.has_data_of(run) and not self.run_dir.unfinished_folds(run):

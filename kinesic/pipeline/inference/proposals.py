@@ -35,6 +35,10 @@ class Candidate:
     seconds: float
     uncertainty: float
 
+    def worth(self, *, clips: bool) -> float:
+        """Less than a stretch counts in proportion, so that no sliver comes first."""
+        return self.uncertainty * (1 if clips else min(self.seconds, STRETCH_SECONDS))
+
 
 @dataclass(frozen=True)
 class Ranking:
@@ -45,17 +49,15 @@ class Ranking:
 
     @classmethod
     def of(cls, predicted: Mapping[str, Sequence[Segment]], *, clips: bool) -> "Ranking":
-        """Rank by uncertainty. Less than a stretch counts in proportion, so that no sliver comes first."""
+        """Rank predictions, given by recording."""
         recordings, stretches = [], []
         for id, segments in predicted.items():
-            # A confidence of 0 marks time with no data, from which nothing can be learnt.
-            if seen := [each for each in segments if each.confidence and each.end > each.start]:
+            # A confidence of 0 marks time with no data, which teaches nothing, or a clip that got no class.
+            if seen := [each for each in segments if (clips or each.confidence) and each.end > each.start]:
                 recordings.append(_candidate(id, seen))
                 stretches += [] if clips else [_candidate(id, part) for part in _stretches(seen)]
         for ranked in recordings, stretches:
-            ranked.sort(
-                key=lambda each: -each.uncertainty * (1 if clips else min(each.seconds, STRETCH_SECONDS))
-            )
+            ranked.sort(key=lambda each: -each.worth(clips=clips))
         return cls(tuple(recordings), tuple(stretches))
 
     def write(self, path: Path) -> None:

@@ -10,6 +10,7 @@ from typing import Any, Unpack
 
 from kinesic.data.manifest.reader import read_manifest
 from kinesic.data.outputs import Outputs
+from kinesic.data.provenance import proposal_notes, proposed_ids
 from kinesic.data.runs.records import Split
 from kinesic.data.runs.run_dir import RunDir
 from kinesic.data.store import open_stores
@@ -99,9 +100,11 @@ def sweep(
     failures = list(dict.fromkeys(failures))
     if not rows:
         raise KinesicError("\n  ".join(["No variant could be trained:", *map(str, failures)]))
-    result = Sweep(
-        tuple(sorted(rows, key=lambda row: -row.scores["validation"][0])), *tables, tuple(failures)
-    )
+    ranked = tuple(sorted(rows, key=lambda row: -row.scores["validation"][0]))
+    runs = (RunDir(row.runs[0]).read() for row in ranked)
+    scored = {id for run in runs for split in run.splits for id in split.val + split.test}
+    notes = proposal_notes(proposed_ids(described.recordings), scored)
+    result = Sweep(ranked, *tables, tuple(failures), tuple(notes))
     with outputs.writing():
         write_sweep(result, RANKED_BY[described.task or ""])
     return result

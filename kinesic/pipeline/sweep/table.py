@@ -44,12 +44,13 @@ class Sweep:
     csv: Path
     html: Path
     failures: tuple[object, ...]
+    notes: tuple[str, ...] = ()
 
     def __str__(self) -> str:
         lines = text_table(
             ["variant", *self.variants[0].scores][:5], [row.cells()[:5] for row in self.variants]
         )
-        return "\n".join([*lines, f"Table: {self.html}"])
+        return "\n".join([*lines, *self.notes, f"Table: {self.html}"])
 
 
 def write_sweep(result: Sweep, ranked_by: Sequence[str]) -> None:
@@ -65,4 +66,5 @@ def write_sweep(result: Sweep, ranked_by: Sequence[str]) -> None:
         f"Ranked on the validation recordings, by {', '.join(ranked_by)}. The other columns are test scores, "
         "in percent, as a mean ± standard deviation over seeds."
     )
+    note = " ".join([note, *result.notes])
     write_page(result.html, "table.html", title=result.html.parent.name, note=note, header=header, rows=cells)

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
+from kinesic.data.provenance import proposal_notes
 from kinesic.data.runs.records import RecordingResult
 from kinesic.data.runs.run_dir import RunDir
 from kinesic.data.types import RecordingLabels
@@ -26,8 +27,10 @@ def fuse(runs: Sequence[str | Path], output: str | Path, *, overwrite: bool = Fa
     refuse_run(folder)
     clips: dict[str, list[RecordingResult]] = defaultdict(list)
     folds: dict[str, set[int | None]] = defaultdict(set)
+    proposed: list[str] = []
     for path in map(Path, runs):
         run = RunDir(path).read()
+        proposed += run.proposed
         results = RunDir(path).results()
         if run.task != "classify" or not any(result.outcomes for result in results):
             raise KinesicError(f"{path} cannot be fused: it has no held-out clips with class probabilities.")
@@ -48,7 +51,7 @@ def fuse(runs: Sequence[str | Path], output: str | Path, *, overwrite: bool = Fa
     fused: dict[int | None, list[RecordingResult]] = defaultdict(list)
     for id in clips:
         fused[folds[id].pop()].append(_averaged(clips[id]))
-    notes = [f"Late fusion of {listing(runs)}."]
+    notes = [f"Late fusion of {listing(runs)}.", *proposal_notes(proposed, clips)]
     return write_evaluation(folder, "classify", list(fused.values()), notes=notes, overwrite=overwrite)
 
 

@@ -17,7 +17,7 @@ from kinesic.models.heads import losses
 from kinesic.models.heads.context import DropoutMasks, SequenceContext
 from kinesic.train.checkpoints import read_tensors, write_tensors
 from kinesic.train.distributed import ProcessGroup
-from kinesic.train.examples import Example
+from kinesic.train.examples import NO_LABELLED_TIME, Example
 from kinesic.train.heads.dataset import Batch, WindowDataset
 from kinesic.train.heads.inputs import InputTransform
 from kinesic.train.heads.model import Model, ModelConfig
@@ -27,7 +27,6 @@ from kinesic.train.heads.workload import Schedule
 from kinesic.train.seeding import seed_device, seeded
 from kinesic.train.trainer import MixedPrecision, Trainer, TrainingModule
 
-NO_LABELLED_TIME = "The training recordings have no labelled time: all of it is marked `?`."
 # Repeats are so few of the steps that they would hardly be learnt at the weight of the classes.
 REPEAT_LOSS = 4.0
 
@@ -40,6 +39,7 @@ class MemberJob:
         train: The recordings that the scalers are fitted on.
         extra: More recordings to learn from.
         start: A model's file and one of its members, which is trained further, for `refit` of the epochs.
+        max_updates: Train for no more epochs than it takes to make this many updates.
     """
 
     path: Path
@@ -51,6 +51,7 @@ class MemberJob:
     settings: TrainSettings
     seed: int
     start: tuple[Path, int] | None = None
+    max_updates: int | None = None
 
     def __call__(self, device: str, threads: int) -> None:
         checkpoint, settings = self.path.with_name(f"checkpoint-{self.path.name}"), self.settings
@@ -61,6 +62,8 @@ class MemberJob:
             module, title = HeadModule(self, model, device), f"{self.path.parent.name} {self.path.stem}"
             epochs, group = module.schedule.epochs, ProcessGroup(device)
             epochs = math.ceil(epochs * settings.refit) if self.start else epochs
+            if self.max_updates:
+                epochs = min(epochs, math.ceil(self.max_updates / module.schedule.updates))
             trainer = Trainer(checkpoint, group, epochs, settings.schedule, settings.select, title)
             result = trainer.fit(module, self.seed)
         write_tensors(self.path, model.state_dict(), result)

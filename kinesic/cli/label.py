@@ -1,0 +1,32 @@
+"""The command that serves the labelling page."""
+
+import contextlib
+from typing import Any
+
+import click
+
+import kinesic
+from kinesic.cli.options import COMMON, EXTRACTING, PATH, shared
+
+
+@click.command()
+@click.argument("manifest", type=PATH)
+@click.option(
+    "--features",
+    type=PATH,
+    metavar="DIR",
+    help="The stores, which are filled in the background. By default, features beside the manifest.",
+)
+@click.option("--port", type=int, default=0, metavar="N", help="By default, any free port.")
+@click.option(
+    "--tier", multiple=True, metavar="NAME", help="A tier, if nothing is annotated yet; repeatable."
+)
+@shared(*COMMON, *EXTRACTING, "modalities")
+def label(**arguments: Any) -> None:
+    """Label recordings in a web page, while a model learns to propose the rest.
+
+    MANIFEST may be a folder of videos. The page is served on 127.0.0.1 until you press Ctrl-C.
+    """
+    with kinesic.label(**arguments) as server, contextlib.suppress(KeyboardInterrupt):
+        click.echo(server)
+        server.wait()

@@ -1,0 +1,1 @@
+"""The labelling page: its server, its files, and the work that goes on behind it."""

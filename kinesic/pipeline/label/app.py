@@ -1,0 +1,236 @@
+"""The page's web application: who may ask, and what each address answers."""
+
+import contextlib
+import hmac
+import math
+from pathlib import Path
+from typing import Any
+
+import flask
+from flask import Response, request
+from werkzeug.exceptions import HTTPException
+
+from kinesic.data.tables.table import column_name
+from kinesic.data.types import Recording, Stream
+from kinesic.errors import KinesicError, unknown
+from kinesic.evaluate import pages
+from kinesic.evaluate.colours import colour_of
+from kinesic.pipeline.label.files import OWN_COLUMNS
+from kinesic.pipeline.label.labels import Interval
+from kinesic.pipeline.label.media import NotReadyError
+from kinesic.pipeline.label.project import ConflictError, Edit
+from kinesic.pipeline.label.session import Session
+from kinesic.schema import build
+
+PAGE = Path(__file__).with_name("page")
+FILES = {path.name: path for path in PAGE.iterdir()} | {
+    name: pages.TEMPLATES / name for name in ("page.css", "timeline.css", "timeline.js", "player.js")
+}
+# Windows takes types from its registry, where they are often wrong.
+TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
+HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'self'; img-src data:; media-src 'self' blob:; base-uri 'none'; frame-ancestors 'none'"
+    ),
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Referrer-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+    "Cache-Control": "no-store",
+}
+MAX_REQUEST_BYTES = 64 << 20
+# A request waits this long for a video's copy, so that a short one needs no second request.
+WAIT_SECONDS = 0.5
+
+
+def make_app(session: Session, token: str) -> flask.Flask:
+    """Serve a session under `/<token>/`. A cookie would not do, as every port of a host is sent it."""
+    app = flask.Flask(__name__, static_folder=None)
+    # The port is not checked, since an SSH tunnel may have another.
+    app.config.update(TRUSTED_HOSTS=["127.0.0.1", "localhost"], MAX_CONTENT_LENGTH=MAX_REQUEST_BYTES)
+    app.register_blueprint(_routes(session), url_prefix=f"/{token}")
+
+    @app.before_request
+    def guard() -> None:
+        if request.origin not in (None, f"http://{request.host}"):
+            flask.abort(403, "Only the labelling page itself may ask.")
+        if not hmac.compare_digest(request.path.split("/")[1].encode(), token.encode()):
+            flask.abort(403, "Open the whole address that `kinesic label` printed. It changes at each start.")
+
+    @app.after_request
+    def with_headers(response: Response) -> Response:
+        response.headers.update(HEADERS)
+        return response
+
+    @app.errorhandler(HTTPException)
+    def refuse(error: HTTPException) -> Response:
+        return Response(error.description, error.code, mimetype="text/plain")
+
+    @app.errorhandler(KinesicError)
+    @app.errorhandler(OSError)
+    def explain(error: Exception) -> Response:
+        return Response(str(error), 409 if isinstance(error, ConflictError) else 422, mimetype="text/plain")
+
+    return app
+
+
+def _routes(session: Session) -> flask.Blueprint:
+    routes, project = flask.Blueprint("label", __name__), session.project
+
+    def row() -> Recording:
+        return project.recording(request.args["id"])
+
+    def video() -> Stream:
+        """A request names a row and a column, and never a path."""
+        videos, column = session.videos(row()), request.args.get("stream")
+        if not videos or (column and column not in videos):
+            raise unknown("video", column, videos)
+        return videos[column] if column else next(iter(videos.values()))
+
+    @routes.get("/")
+    @routes.get("/<name>")
+    def file(name: str = "label.html") -> Response:
+        path = FILES.get(name) or flask.abort(404)
+        return flask.send_file(path, TYPES[path.suffix])
+
+    @routes.get("/api/state")
+    def state() -> dict[str, Any]:
+        """What is small and changes. The versions in it tell the page when to ask for the rest."""
+        id, found = request.args.get("id", ""), dict[str, Any]()
+        try:
+            project.refresh()
+            if id:
+                if videos := session.videos(project.recording(id)):
+                    with contextlib.suppress(KinesicError):  # Asking for the video says what is wrong.
+                        session.media.playable(next(iter(videos.values())), wait=WAIT_SECONDS)
+                found["version"] = project.labels(id).version
+        except NotReadyError as error:
+            found["copying"] = error.share
+        except KinesicError as error:
+            found["fault"] = str(error)
+        session.notify(id)
+        return found | {
+            "name": project.path.name,
+            "clips": project.clips,
+            "classes": [[name, colour_of(index)] for index, name in enumerate(project.classes)],
+            "workers": [each.status._asdict() for each in (session.extractor, session.learner)],
+            "listing": [project.loads, project.edits, session.received],
+            "proposed": own.serial if (own := session.proposals.get(id)) else 0,
+            "change": session.change,
+        }
+
+    @routes.get("/api/recordings")
+    def recordings() -> list[object]:
+        def doubt(id: str) -> float | None:
+            own = proposals.candidates if (proposals := session.proposals.get(id)) else ()
+            seconds = sum(each.seconds for each in own)
+            return round(sum(each.uncertainty * each.seconds for each in own) / seconds, 3) if own else None
+
+        return [[id, progress, doubt(id)] for id, progress in list(project.progress.items())]
+
+    @routes.get("/api/labels")
+    def labels() -> dict[str, Any]:
+        return described(row())
+
+    def described(recording: Recording) -> dict[str, Any]:
+        own, stream = project.labels(recording.id), recording.first_stream
+        return {
+            "id": recording.id,
+            "version": own.version,
+            "span": [own.start, own.end],
+            "tiers": [[tier, [each._asdict() for each in own.tiers[tier]]] for tier in project.tiers],
+            "videos": list(session.videos(recording)),
+            "file": str(recording.annotations or project.path) if recording.labelled else None,
+            "test": recording.split == "test",
+            "crop": stream.crop,
+            "about": [
+                recording.subject and f"subject {recording.subject}",
+                stream.person and f"person {stream.person}",
+            ],
+        }
+
+    @routes.get("/api/proposals")
+    def proposals() -> dict[str, Any]:
+        if not (own := session.proposals.get((recording := row()).id)) or recording.split == "test":
+            return {"change": -1, "segments": [], "doubts": []}
+        doubts = [[tier, runs.round(3).tolist()] for tier, runs in own.doubts.items()]
+        return {"change": own.change, "segments": own.segments, "doubts": doubts}
+
+    @routes.post("/api/edits")
+    def edit() -> dict[str, Any]:
+        undo = project.apply(_edits(request.get_json()))
+        session.notify()
+        return {
+            "undo": [
+                each._replace(intervals=[i._asdict() for i in each.intervals])._asdict() for each in undo
+            ],
+            "labels": described(row()) if "id" in request.args else None,
+        }
+
+    @routes.post("/api/classes")
+    def add_class() -> dict[str, Any]:
+        project.add_class(build(str, request.get_json(), "the class"))
+        return {}
+
+    @routes.post("/api/next")
+    def most_doubtful() -> Response:
+        seen = build(tuple[tuple[str, float], ...], request.get_json(), "what was seen")
+        return flask.jsonify(session.most_doubtful(set(seen)))
+
+    @routes.get("/api/similar")
+    def similar() -> list[object]:
+        hits = session.similar(row().id, *_span(), request.args.get("tier", ""))
+        return [
+            hit._asdict()
+            | {
+                "version": project.labels(hit.id).version,
+                "video": bool(session.videos(project.recording(hit.id))),
+            }
+            for hit in hits
+        ]
+
+    @routes.get("/api/frames")
+    def frames() -> Response:
+        try:
+            times = session.media.playable(video(), wait=WAIT_SECONDS).frames
+        except NotReadyError as error:
+            return flask.jsonify(error.share)
+        return Response(times.astype("<f8").tobytes(), mimetype="application/octet-stream")
+
+    @routes.get("/media/video")
+    def whole_video() -> Response:
+        return flask.send_file(session.media.playable(video()).path, "video/mp4", download_name="video.mp4")
+
+    @routes.get("/media/clip")
+    def clip() -> Response:
+        return Response(session.media.clip(video(), *_span()), mimetype="video/mp4")
+
+    return routes
+
+
+def _span() -> tuple[float, float]:
+    start, end = (request.args.get(name, math.nan, float) for name in ("start", "end"))
+    if not 0 <= start < end < math.inf:
+        raise KinesicError("A stretch needs a start and a later end, in seconds.")
+    return start, end
+
+
+def _edits(given: Any) -> list[Edit]:
+    """Check the types of what a request asks for, since it goes into files."""
+
+    def interval(each: Any) -> Interval:
+        start, end = (build(float, each[name], name) for name in ("start", "end"))
+        label, tier = (build(str, each.get(name, ""), name) for name in ("label", "tier"))
+        cells = build(tuple[tuple[str, str], ...], each.get("cells", ()), "cells")
+        if any(name in OWN_COLUMNS or not name or name != column_name(name) for name, _ in cells):
+            raise KinesicError("A segment's other cells cannot have those names.")
+        return Interval(start, end, label, tier, tuple(sorted(dict(cells).items())))
+
+    try:
+        edits = [
+            Edit(build(str, e["id"], "id"), e["version"], [*map(interval, e["intervals"])]) for e in given
+        ]
+    except (KeyError, TypeError, AttributeError):
+        flask.abort(400, "An edit has an id, a version and intervals, each with a start, an end and a label.")
+    if len({each.id for each in edits}) < len(edits):
+        flask.abort(400, "Give one edit for each recording.")
+    return edits

@@ -1,0 +1,196 @@
+"""Retrains a head after edits, and proposes labels for the time that nobody has checked.
+
+A quick round goes on from the last model for a fixed number of updates. If no edit has come by its end, a
+model is trained from the start on the whole schedule, and so forgets any label that was taken back.
+"""
+
+import contextlib
+import dataclasses
+import shutil
+import time
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+
+from kinesic.data.manifest.reader import read_manifest
+from kinesic.data.runs.records import MODEL_FILE, Run, Split, data_digest
+from kinesic.data.runs.run_dir import RunDir
+from kinesic.data.store import Store, open_stores, store_paths
+from kinesic.data.tiers import joined
+from kinesic.data.types import UNLABELLED, Manifest, Recording, runs_of
+from kinesic.pipeline.config import Config
+from kinesic.pipeline.inference.proposals import Ranking, wanting_labels, where_unlabelled
+from kinesic.pipeline.label.proposals import Proposals
+from kinesic.pipeline.label.workers import Link, Status
+from kinesic.progress import ON_PROGRESS
+from kinesic.train.examples import Example, classes_of, examples_by_tier, examples_of
+from kinesic.train.heads.fold import Fold
+from kinesic.train.heads.model import Model, StepScores, load_model
+from kinesic.train.seeding import seeded
+
+# The tiers share these, so that the wait for proposals does not grow with their number.
+QUICK_UPDATES, FEWEST_UPDATES = 130, 40
+# While edits keep coming, each round still gives this long to the recordings whose proposals are oldest.
+PROPOSING_SECONDS = 1.0
+DOUBT_LEVELS = 10
+TOO_FEW = "Mark two classes, or one and some rest, to get proposals."
+
+
+class SupersededError(Exception):
+    """The labels have changed during a training that can wait."""
+
+
+class Learner:
+    """Keeps a model for each tier in `folder`. Rows that are marked `test` are neither learnt nor proposed."""
+
+    def __init__(self, manifest: Path, features: Path, folder: Path, config: Config) -> None:
+        self._path, self._features, self._folder, self._config = manifest, features, folder, config
+        self._models: dict[str, Model] = {}
+        self._digests: dict[str, str] = {}
+        self._quick: set[str] = set()
+        self._proposed: dict[str, float] = {}
+
+    def __call__(self, link: Link) -> Status:
+        change, manifest = link.wish.change, read_manifest(self._path, sources=False)
+        if not store_paths(self._features):
+            return Status("Proposals need features, which are not extracted yet.")
+        with open_stores(self._features, manifest, self._config.train.modalities) as stores:
+            rows = (each for each in manifest.recordings if each.split != "test" and _sources(each, stores))
+            manifest = dataclasses.replace(manifest, recordings=tuple(rows))
+            tiers = self._examples(manifest, stores)
+            self._models = {tier: model for tier, model in self._models.items() if tier in tiers}
+            if not tiers:
+                link.send(None)
+                return Status(TOO_FEW)
+            with contextlib.suppress(SupersededError):
+                for tier, examples in tiers.items():
+                    digest = data_digest(
+                        [tuple(stores), *((e.id, e.truth, e.fingerprints) for e in examples)]
+                    )
+                    if tier not in self._models or digest != self._digests[tier]:
+                        updates = max(FEWEST_UPDATES, QUICK_UPDATES // len(tiers))
+                        self._train(link, tier, examples, manifest, stores, updates)
+                        self._digests[tier] = digest
+                self._propose(link, change, manifest, stores)
+                if quick := self._quick & tiers.keys():
+                    for tier in quick:
+                        self._train(link, tier, tiers[tier], manifest, stores, None, unless_past=change)
+                    self._propose(link, change, manifest, stores)
+        return (
+            Status("The proposals are up to date.") if link.wish.change == change else Status("Learning", 0)
+        )
+
+    def _examples(self, manifest: Manifest, stores: dict[str, Store]) -> dict[str, list[Example]]:
+        """Return what each tier can learn from, leaving out the tiers that have under two classes."""
+        rows = tuple(each for each in manifest.recordings if each.labelled)
+        examples = (
+            examples_of(dataclasses.replace(manifest, recordings=rows), stores, self._folder) if rows else {}
+        )
+        tiers = {}
+        for tier, own in examples_by_tier(examples, manifest.tiers).items():
+            checked = [each for each in own.values() if _has_checked_time(each)]
+            if checked and len(classes_of(checked, tier, background=manifest.task == "segment")) > 1:
+                tiers[tier] = checked
+        return tiers
+
+    def _train(
+        self,
+        link: Link,
+        tier: str,
+        examples: list[Example],
+        manifest: Manifest,
+        stores: dict[str, Store],
+        updates: int | None,
+        unless_past: int | None = None,
+    ) -> None:
+        """Make a quick round of so many `updates`, or else a whole training."""
+
+        def report(_: str, done: int, total: int | None) -> None:
+            if unless_past not in (None, link.wish.change):
+                raise SupersededError
+            link.show("Learning your labels" if updates else "Refining the model", done / (total or 1))
+
+        config, ids, task = self._config, tuple(each.id for each in examples), manifest.task or "segment"
+        classes = classes_of(examples, tier, background=task == "segment")
+        run = Run("head", task, classes, {}, {}, (Split(ids, (), ()),), {}, "")
+        mirror = 0.0 if len(manifest.tiers) > 1 and config.train.mirror == "auto" else config.train.mirror
+        settings = dataclasses.replace(config.train, members=1, refit=1.0, open_set=False, mirror=mirror)
+        shutil.rmtree(self._folder, ignore_errors=True)
+        home, last = RunDir(self._folder), self._models.get(tier)
+        fold = Fold(
+            home,
+            0,
+            run,
+            dict(zip(ids, examples, strict=True)),
+            stores,
+            config.head,
+            settings,
+            config.seed,
+            False,
+        )
+        (job,) = fold.jobs()
+        if updates and last and last.alignment.widths == job.config.alignment.widths:
+            last.save(self._folder)
+            job = dataclasses.replace(job, start=(self._folder / MODEL_FILE, 0))
+        token = ON_PROGRESS.set(report)
+        try:
+            # One thread leaves a core to the browser, and a head is too small to gain from a GPU.
+            dataclasses.replace(job, max_updates=updates)("cpu", 1)
+        finally:
+            ON_PROGRESS.reset(token)
+        fold.finish("cpu", 1)
+        self._models[tier] = load_model(home.fold(0))
+        self._quick = self._quick | {tier} if updates else self._quick - {tier}
+
+    def _propose(self, link: Link, change: int, manifest: Manifest, stores: dict[str, Store]) -> None:
+        """Send proposals for the recording that is open, and then for the others, oldest first."""
+        rows = sorted(
+            wanting_labels(manifest, self._features), key=lambda each: self._proposed.get(each.id, 0)
+        )
+        due, began = {each.id: each for each in rows}, time.monotonic()
+        while due:
+            if link.wish.change != change and time.monotonic() > began + PROPOSING_SECONDS:
+                raise SupersededError
+            row = due.pop(link.wish.focus if link.wish.focus in due else next(iter(due)))
+            link.send(self._proposals(row, change, manifest, _sources(row, stores)))
+            link.show("Proposing labels", 1 - len(due) / len(rows))
+            self._proposed[row.id] = time.monotonic()
+
+    def _proposals(
+        self, row: Recording, change: int, manifest: Manifest, sources: dict[str, Store]
+    ) -> Proposals:
+        tiers, doubts, clips = {}, {}, manifest.task == "classify"
+        for tier, model in self._models.items():
+            with seeded(0, threads=1):
+                scored = next(model.scores([(row.id, sources)]))
+            labels = model.label(scored, model.alignment.extent(row.id, sources))
+            # A confidence of 0 marks time with no data, about which the model knows nothing.
+            tiers[tier] = [each for each in labels.segments if each.confidence]
+            doubts[tier] = np.empty((0, 3)) if clips else _doubt(scored)
+        segments = joined(tiers)
+        wanted = where_unlabelled(segments, manifest, row, sources) if row.labelled and segments else segments
+        ranking = Ranking.of({row.id: wanted}, clips=clips)
+        return Proposals(row.id, change, segments, doubts, ranking.recordings if clips else ranking.stretches)
+
+
+def _sources(row: Recording, stores: Mapping[str, Store]) -> dict[str, Store]:
+    """Return the stores of a row's streams, or none while any of them still lacks it."""
+    own = {
+        name: each
+        for name, each in stores.items()
+        if each.recipe.stream in (row.streams or [each.recipe.stream])
+    }
+    return own if all(row.id in each for each in own.values()) else {}
+
+
+def _has_checked_time(example: Example) -> bool:
+    unchecked = sum(each.end - each.start for each in example.truth if each.label == UNLABELLED)
+    return (example.extent.duration - unchecked) * example.extent.rate > 0.5
+
+
+def _doubt(scored: StepScores) -> np.ndarray:
+    levels = ((1 - scored.scores.softmax(dim=1).amax(dim=1).numpy()) * DOUBT_LEVELS).round() * scored.covered
+    firsts, stops = runs_of(levels)
+    runs = np.column_stack([scored.edges[firsts], scored.edges[stops], levels[firsts] / DOUBT_LEVELS])
+    return runs[levels[firsts] > 0]

@@ -1,0 +1,153 @@
+"""All that is behind one labelling page: the project, its videos, its workers and their proposals."""
+
+import contextlib
+import math
+import threading
+from collections.abc import Container, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from kinesic.data.fingerprints import fingerprints
+from kinesic.data.locks import locked
+from kinesic.data.store import Store, store_paths
+from kinesic.data.timeline import Timeline
+from kinesic.data.types import DEFAULT_RATE, SLACK_SECONDS, Extent, Manifest, Recording, Stream
+from kinesic.errors import KinesicError
+from kinesic.pipeline.config import Config
+from kinesic.pipeline.inference.proposals import Candidate
+from kinesic.pipeline.label.media import Media
+from kinesic.pipeline.label.project import Project
+from kinesic.pipeline.label.proposals import Proposals
+from kinesic.pipeline.label.workers import Worker
+from kinesic.pipeline.tools.search import Hit, search
+
+SEARCHED, SHOWN_HITS = 200, 12
+
+
+class Session:
+    """Holds the lock on a manifest, and its hidden working folder, until it is closed."""
+
+    def __init__(
+        self, manifest: Path, features: Path, config: Config, *, tiers: Sequence[str], as_stored: bool
+    ) -> None:
+        folder = manifest.with_name(f".{manifest.stem}.label")
+        self.features, self.proposals = features, dict[str, Proposals]()
+        # Counts what has changed in `proposals`, and the batches that have been extracted.
+        self.received = self._extracted = 0
+        self._focus, self._searching = "", threading.Lock()
+        with contextlib.ExitStack() as stack:
+            self.project = Project(manifest, folder / "classes.csv", self._timeline, tiers)
+            folder.mkdir(exist_ok=True)
+            refusal = f"Another `kinesic label` has {manifest} open. Use its address, or stop it first."
+            stack.enter_context(locked(folder / "lock", refusal))
+            self.media = stack.enter_context(contextlib.closing(Media(folder / "videos")))
+            self.learner = Worker("learner:Learner", manifest, features, folder / "model", config, niceness=5)
+            stack.callback(self.learner.close)
+            self.extractor = Worker("extractor:Extractor", manifest, features, config, as_stored, niceness=15)
+            stack.callback(self.extractor.close)
+            self.learner.listen(self._receive)
+            self.extractor.listen(self._count)
+            self.close = stack.pop_all().close
+
+    @property
+    def change(self) -> int:
+        """Counts all that calls for new proposals."""
+        return self.project.loads - 1 + self.project.edits + self._extracted
+
+    def notify(self, focus: str | None = None) -> None:
+        """Tell the workers of any change, and of which recording is open."""
+        self._focus = self._focus if focus is None else focus
+        self.learner.wish(self.change, self._focus)
+        self.extractor.wish(self.project.loads - 1, self._focus)
+
+    def videos(self, recording: Recording) -> dict[str, Stream]:
+        """Return a row's videos that are on this machine, with depth last."""
+        kinds = self.project.manifest.streams
+        own = [
+            pair
+            for pair in recording.streams.items()
+            if kinds[pair[0]] == "pictures" and pair[1].path.exists()
+        ]
+        return dict(sorted(own, key=lambda pair: "depth" in pair[0]))
+
+    def most_doubtful(self, seen: Container[tuple[str, float]]) -> Candidate | None:
+        """Return the stretch that is most worth labelling, of those whose id and start have not been `seen`."""
+        candidates = (each for own in list(self.proposals.values()) for each in own.candidates)
+        ranked = sorted(candidates, key=lambda each: -each.worth(clips=self.project.clips))
+        wanted = (
+            each for each in ranked if (each.id, each.start) not in seen and each.id in self.project.progress
+        )
+        return next((each for each in wanted if self._unchecked(each.id, each.start, each.end) > 0.5), None)
+
+    def similar(self, id: str, start: float, end: float, tier: str) -> list[Hit]:
+        """Return the stretches most like one, of those that are wholly unchecked and not for testing."""
+        project, hits = self.project, list[Hit]()
+        if not store_paths(self.features):
+            raise KinesicError("Searching needs features, which are not extracted yet.")
+        with self._searching:
+            like = id if project.clips else f"{id}@{start:f}-{end:f}"
+            found = search(self.features, like=like, top=SEARCHED).hits
+        for hit in found:
+            taken = project.clips and hit.id in {id, *(each.id for each in hits)}
+            if len(hits) == SHOWN_HITS or hit.id not in project.progress or taken:
+                continue
+            labels = project.labels(hit.id)
+            span = (labels.start, labels.end) if project.clips else (hit.start, min(hit.end, labels.end))
+            fresh = span[0] < span[1] and labels.unchecked(*span, tier) > 1 - SLACK_SECONDS
+            if fresh and project.recording(hit.id).split != "test":
+                hits.append(Hit(hit.id, *span, hit.score))
+        return hits
+
+    def _unchecked(self, id: str, start: float, end: float) -> float:
+        """The labels of a recording that has not been opened are as the learner found them."""
+        return labels.unchecked(start, end) if (labels := self.project.opened(id)) else 1.0
+
+    def _receive(self, proposals: Proposals | None) -> None:
+        self.received += 1
+        if proposals:
+            self.proposals[proposals.id] = proposals._replace(serial=self.received)
+        else:
+            self.proposals.clear()
+
+    def _count(self, _recordings: int) -> None:
+        self._extracted += 1
+        self.notify()
+
+    def _timeline(self, manifest: Manifest, recording: Recording) -> Timeline:
+        """Go by the stores, as training does, or else by the first stream. No header is trusted."""
+        column, stream = next(iter(recording.streams), ""), recording.first_stream
+        with contextlib.ExitStack() as stack:
+            stores = (stack.enter_context(Store(path)) for path in store_paths(self.features).values())
+            held = [
+                each for each in stores if recording.id in each and _serves(each, recording, self.features)
+            ]
+            if held and (not stream.path.exists() or any(each.recipe.stream == column for each in held)):
+                return Timeline.of_stores(recording, held, next(iter(manifest.streams), None))
+        if not stream.path.exists() or not recording.streams:
+            raise KinesicError(
+                f"{recording.where}: {stream.path} is not here, and {self.features} lacks it too."
+            )
+        if manifest.streams[column] == "signal":
+            return Timeline.of_source(stream)
+        frames = self.media.playable(stream).frames
+        edges = np.r_[
+            frames, frames[-1] + (frames[-1] / (len(frames) - 1) if len(frames) > 1 else 1 / DEFAULT_RATE)
+        ]
+        first, stop = np.searchsorted(
+            frames, np.array([stream.start, stream.end or math.inf]) - SLACK_SECONDS
+        )
+        if first == stop:
+            raise KinesicError(
+                f"{recording.where}: it starts at {stream.start:g} s, after its video has ended."
+            )
+        start, end = float(edges[first]), float(edges[stop])
+        return Timeline(Extent(start, end, float(stop - first) / (end - start)), edges)
+
+
+def _serves(store: Store, recording: Recording, features: Path) -> bool:
+    """Tell whether a store's rows are of this very recording, as far as that can be known."""
+    stream = recording.streams.get(store.recipe.stream)
+    if not stream:
+        return not recording.streams
+    return fingerprints([stream], features)[0] in (None, store.fingerprint(recording.id))
