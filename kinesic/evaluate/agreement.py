@@ -45,7 +45,7 @@ def agreement(
     errors: dict[str, list[tuple[float, float]]] = defaultdict(list)
     for result in results:
         if task == "segment":
-            sides = [_gestures(result, side, ignore) for side in (result.truth, result.predicted)]
+            sides = [[*_gestures(result, side, ignore)] for side in (result.truth, result.predicted)]
             for true, guess in _matches(*sides):
                 errors[true.label].append((abs(guess.start - true.start), abs(guess.end - true.end)))
         else:
@@ -72,15 +72,25 @@ def _mean(values: Any) -> float | None:
     return float(np.mean(values)) if len(values) else None
 
 
-def _gestures(result: RecordingResult, side: Sequence[Segment], ignore: Sequence[str]) -> list[Segment]:
-    """Return one side's gestures on a clock that runs only within the extent, and stops in `?` time."""
+def unmatched(result: RecordingResult, ignore: Sequence[str]) -> list[list[Segment]]:
+    """Return the true gestures that were not found, and the predicted ones that match none."""
+    sides = [_gestures(result, side, ignore) for side in (result.truth, result.predicted)]
+    for true, guess in _matches([*sides[0]], [*sides[1]]):
+        del sides[0][true], sides[1][guess]
+    return [[*side.values()] for side in sides]
+
+
+def _gestures(
+    result: RecordingResult, side: Sequence[Segment], ignore: Sequence[str]
+) -> dict[Segment, Segment]:
+    """Key one side's gestures by their copies on a clock that stops outside the extent and in `?` time."""
     extent, kept = result.extent, [each for each in side if each.label not in (*ignore, UNLABELLED)]
     gaps = (time for each in result.truth if each.label == UNLABELLED for time in (each.start, each.end))
     edges = np.clip([extent.start, *gaps, extent.end], extent.start, extent.end)
     clock = np.r_[0, np.cumsum(np.diff(edges) * (np.arange(len(edges) - 1) % 2 == 0))]
     spans = np.interp([(each.start, each.end) for each in kept], edges, clock).tolist()
-    timed = (Segment(start, end, each.label) for (start, end), each in zip(spans, kept, strict=True))
-    return [each for each in timed if (each.end - each.start) * extent.rate > 0.5]
+    timed = {Segment(start, end, each.label): each for (start, end), each in zip(spans, kept, strict=True)}
+    return {copy: each for copy, each in timed.items() if (copy.end - copy.start) * extent.rate > 0.5}
 
 
 def _matches(truth: Sequence[Segment], predicted: Sequence[Segment]) -> Iterator[tuple[Segment, Segment]]:
@@ -123,7 +133,7 @@ def _size(row: Mapping[str, Any]) -> int:
     return int(max(row["true_count"], row["predicted_count"]))
 
 
-def overview(found: Mapping[str, Any]) -> str:
+def overview(found: Mapping[str, Any], tier: str = "") -> str:
     """Put the kappa and the boundary error of `agreement` into words."""
     kappa, error = found["kappa"], found["boundary_error"]
     value = "undefined, as there is only one class" if kappa is None else f"{kappa:.2f}"
@@ -135,7 +145,7 @@ def overview(found: Mapping[str, Any]) -> str:
             f"{error['offset_seconds']:.2f} s at the offset, in the {error['matched']:,} of {true:,} true "
             "gestures that were found."
         )
-    return text
+    return f"Tier {tier}. {text}" if tier else text
 
 
 def class_table(found: Mapping[str, Any], limit: int) -> tuple[list[str], list[list[Any]]]:
@@ -145,16 +155,16 @@ def class_table(found: Mapping[str, Any], limit: int) -> tuple[list[str], list[l
     return ["class", *map(COLUMNS.__getitem__, keys)], [[name, *map(row.get, keys)] for name, row in classes]
 
 
-def by_title(metrics: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+def tier_agreements(metrics: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
     """Return the agreements to show. Tiers stay apart, since one's errors could hide another's."""
-    parts = {f"Tier {tier}. ": own for tier, own in metrics.get("per_tier", {}).items()} or {"": metrics}
-    return {title: own["agreement"] for title, own in parts.items() if own["agreement"]["per_class"]}
+    parts = metrics.get("per_tier", {"": metrics})
+    return {tier: own["agreement"] for tier, own in parts.items() if own["agreement"]["per_class"]}
 
 
 def agreement_lines(metrics: Mapping[str, Any]) -> Iterator[str]:
     """Yield the agreement for the terminal. Many classes are left to the report."""
-    for title, found in by_title(metrics).items():
-        yield title + overview(found)
+    for tier, found in tier_agreements(metrics).items():
+        yield overview(found, tier)
         if len(found["per_class"]) <= PRINTED_CLASSES:
             yield from (f"  {line}" for line in text_table(*class_table(found, PRINTED_CLASSES), decimals=2))
         yield from found["remarks"]

@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from kinesic.data.formats.annotations import read_predictions
@@ -69,9 +70,7 @@ def _result(
     if manifest.task == "classify":
         if len(predicted) > 1:
             raise KinesicError(f"{id} is a clip, so it takes one row, not {len(predicted)}")
-        # No clip's score depends on its length, so none is decoded.
-        end = last if stream.start < last < math.inf else stream.start + 1
-        timeline = Timeline(Extent(stream.start, stream.end or end, stream.rate or DEFAULT_RATE))
+        timeline = clip_timeline(stream)
     elif last == math.inf:
         raise KinesicError(f"{id} is scored by segments, so its rows need a start and an end")
     elif source_exists(stream):
@@ -79,10 +78,23 @@ def _result(
         check_seconds(recording, timeline.extent, predicted)
     else:
         timeline = Timeline.of_annotations(recording, otherwise=last)
-    pictures = (each.path for name, each in recording.streams.items() if manifest.streams[name] == "pictures")
-    media = next((os.path.relpath(path.resolve(), folder) for path in pictures), None)
+    video = next(
+        (each for name, each in recording.streams.items() if manifest.streams[name] == "pictures"), None
+    )
     extent, truth = timeline.extent, timeline.truth(recording)
-    return RecordingResult(id, recording.subject, extent, truth, tuple(predicted), media=media)
+    return with_media(RecordingResult(id, recording.subject, extent, truth, tuple(predicted)), video, folder)
+
+
+def clip_timeline(stream: Stream) -> Timeline:
+    """Time a clip without decoding it, as no score depends on its length. With no `end`, it has none."""
+    return Timeline(Extent(stream.start, stream.end or math.inf, stream.rate or DEFAULT_RATE))
+
+
+def with_media(result: RecordingResult, video: Stream | None, folder: Path) -> RecordingResult:
+    """Name a result's video, relative to `folder`."""
+    if video is None:
+        return result
+    return replace(result, media=os.path.relpath(video.path.resolve(), folder), media_rate=video.rate)
 
 
 def check_seconds(recording: Recording, extent: Extent, predicted: Sequence[Segment]) -> None:

@@ -18,12 +18,13 @@ from kinesic.data.runs.records import FoldResult
 from kinesic.data.types import BACKGROUND, UNLABELLED
 from kinesic.evaluate.pages import data_url
 
-BLUE, ORANGE, MUTED, RULE = "#33688f", "#d98a3d", "#66707a", "#e2e5e8"
+# These read on a light page and on a dark one.
+BLUE, ORANGE, MUTED = "#3f7fb0", "#d98a3d", "#717b85"
 PALETTE = (
     *("#4f86b5", "#e8a04c", "#5fa879", "#d1686a", "#9580bd", "#5bbcc0"),
-    *("#d9c34f", "#df93ba", "#99735a", "#a3c26a", "#34516e", "#a8c6e8"),
+    *("#d9c34f", "#df93ba", "#99735a", "#a3c26a", "#44648a", "#a8c6e8"),
 )
-FIXED_COLOURS = {BACKGROUND: "#dde1e5", UNLABELLED: "#ffffff"}
+FIXED_COLOURS = {BACKGROUND: "#b9c0c7", UNLABELLED: "#ffffff"}
 
 
 def colours_of(names: Iterable[str]) -> dict[str, str]:
@@ -98,7 +99,7 @@ def _axes(xlabel: str, ylabel: str) -> Axes:
     axes.set_xlabel(xlabel, color=MUTED, fontsize=9)
     axes.set_ylabel(ylabel, color=MUTED, fontsize=9)
     axes.tick_params(length=0, labelcolor=MUTED, labelsize=8.5)
-    axes.grid(color=RULE, linewidth=0.6)
+    axes.grid(color=MUTED, alpha=0.25, linewidth=0.6)
     axes.spines[:].set_visible(False)
     return axes
 

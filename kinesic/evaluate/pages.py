@@ -10,15 +10,19 @@ from kinesic.data.files import write_text
 from kinesic.errors import counted
 from kinesic.evaluate.text_table import cell
 
+TEMPLATES = Path(__file__).with_name("templates")
+
 
 def write_page(path: Path, template: str, **values: Any) -> None:
     """Fill one of `templates/` and save it. All take a `title`; table.html, a `note`, `header` and `rows`."""
-    loader = jinja2.FileSystemLoader(Path(__file__).with_name("templates"))
+    loader = jinja2.FileSystemLoader(TEMPLATES)
     environment = jinja2.Environment(
         loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
     environment.filters |= {"cell": cell, "counted": counted}
-    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "ensure_ascii": False}
+    environment.globals |= {"zip": zip, "source": lambda name: (TEMPLATES / name).read_text("utf-8")}
+    spelling = {"separators": (",", ":"), "ensure_ascii": False, "allow_nan": False}
+    environment.policies["json.dumps_kwargs"] = spelling
     write_text(path, environment.get_template(template).render(values))
 
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import math
-import os
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -20,7 +19,7 @@ from kinesic.data.tiers import joined
 from kinesic.data.timeline import Timeline
 from kinesic.data.types import DEFAULT_RATE, UNLABELLED, Manifest, Recording, Segment, Task, by_tier
 from kinesic.errors import KinesicError, counted, listing, raise_faults
-from kinesic.evaluate.external import source_exists
+from kinesic.evaluate.external import clip_timeline, source_exists, with_media
 from kinesic.evaluate.metrics import class_names
 from kinesic.pipeline.summary.tally import within
 from kinesic.progress import progress
@@ -118,7 +117,9 @@ def _is_eaf(path: Path) -> bool:
 
 def _result(one: Recording, other: Recording, folder: Path, *, tiered: bool) -> RecordingResult:
     stream = next((each.first_stream for each in (one, other) if source_exists(each.first_stream)), None)
-    if stream and not one.label:  # No clip's score depends on its length, so none is decoded.
+    if one.label:
+        timeline = clip_timeline(one.first_stream)
+    elif stream:
         timeline = Timeline.of_source(stream)
     elif one.unit != other.unit and not one.first_stream.rate:
         raise KinesicError(
@@ -132,8 +133,8 @@ def _result(one: Recording, other: Recording, folder: Path, *, tiered: bool) -> 
     # Coders often name their only tier after themselves.
     own, theirs = (by_tier(each) if tiered else {"": [*each]} for each in (truth, predicted))
     truth = joined({tier: _masked(own.get(tier, []), theirs.get(tier, [])) for tier in own | theirs})
-    media = os.path.relpath(stream.path.resolve(), folder) if stream else None
-    return RecordingResult(one.id, one.subject, timeline.extent, truth, joined(theirs), media=media)
+    result = RecordingResult(one.id, one.subject, timeline.extent, truth, joined(theirs))
+    return with_media(result, stream, folder)
 
 
 def _masked(own: Sequence[Segment], other: Sequence[Segment]) -> list[Segment]:

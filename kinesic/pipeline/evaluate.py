@@ -130,6 +130,7 @@ def _evaluate_run(target: Path, folder: Path, ignore: Sequence[str] | None, over
         trained=results,
         notes=notes,
         tiers=run.tiers,
+        runs=[target],
         overwrite=overwrite,
     )
 
@@ -160,6 +161,7 @@ def write_evaluation(
     source: Path | None = None,
     coders: bool = False,
     tiers: Sequence[str] = (),
+    runs: Sequence[str | Path] = (),
     overwrite: bool = False,
 ) -> Evaluation:
     """Write predictions.csv, metrics.json and report.html. Each recording's media is relative to `folder`.
@@ -170,6 +172,7 @@ def write_evaluation(
         source: The table that the predictions came from. It is left as it is, and no other is written.
         coders: The predictions are a second coder's, so nothing was trained.
         tiers: If there are several, each is also scored alone.
+        runs: Those that the predictions come from. Their reports lend the frames of absent videos.
     """
     from kinesic.evaluate.report.report import write_report  # It imports matplotlib, which is slow.
 
@@ -194,7 +197,8 @@ def write_evaluation(
         if source is None:
             write_predictions(table, predictions)
         write_text(scores, json.dumps(metrics, indent=2, ensure_ascii=False) + "\n")
-        write_report(report, folds, metrics, title=(source or folder).resolve().name, trained=trained)
+        title, earlier = (source or folder).resolve().name, [Path(run, report.name) for run in runs]
+        write_report(report, folds, metrics, title=title, trained=trained, earlier=earlier)
     return Evaluation(metrics, scores, source or table, report)
 
 

@@ -26,6 +26,7 @@ class Example:
         extent: That of its first stream, on whose frames it is scored. It is longer if the labels are.
         modalities: The stores that have it.
         media: Its first video, relative to the run.
+        media_rate: The frames per second that the manifest states for that.
     """
 
     id: str
@@ -35,6 +36,7 @@ class Example:
     modalities: tuple[str, ...]
     fingerprints: tuple[str, ...]
     media: str | None
+    media_rate: float | None = None
 
     def sources(self, stores: Mapping[str, Store]) -> dict[str, Store]:
         """Return the stores that have this recording."""
@@ -43,7 +45,7 @@ class Example:
     def result(self, labels: RecordingLabels) -> RecordingResult:
         """Pair the truth with a prediction."""
         truth = self.id, self.subject, self.extent, self.truth
-        return RecordingResult(*truth, *labels, self.media, self.fingerprints)
+        return RecordingResult(*truth, *labels, self.media, self.fingerprints, self.media_rate)
 
 
 def examples_of(manifest: Manifest, stores: dict[str, Store], run: Path) -> dict[str, Example]:
@@ -75,12 +77,11 @@ def examples_of(manifest: Manifest, stores: dict[str, Store], run: Path) -> dict
         # Annotations that go on after the shorter stream has ended show that the longer one is right.
         labelled = max((each.end for each in truth if each.label != UNLABELLED), default=0) - extent.start
         lengths += [each for each in own if recording.label or labelled < AGREEING_RATIO * each.seconds]
-        videos = [
-            each.path for name, each in recording.streams.items() if manifest.streams[name] == "pictures"
-        ]
-        id, media = recording.id, os.path.relpath(videos[0], home) if videos else None
+        videos = [each for name, each in recording.streams.items() if manifest.streams[name] == "pictures"]
+        id, media = recording.id, os.path.relpath(videos[0].path, home) if videos else None
+        rate = videos[0].rate if videos else None
         digests = tuple(dict.fromkeys(store.fingerprint(id) for store in held.values()))
-        examples[id] = Example(id, recording.subject, extent, truth, tuple(held), digests, media)
+        examples[id] = Example(id, recording.subject, extent, truth, tuple(held), digests, media, rate)
     raise_faults(
         "Streams differ in length as if a rate were mistyped",
         [f"{each.recording.where or each.recording.id}: {each}" for each in mistyped(lengths)],

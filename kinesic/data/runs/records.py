@@ -45,7 +45,7 @@ class Split:
         return Split(*(tuple(id for id in side if id in ids) for side in self))
 
 
-@file_format("id subject extent truth predicted probabilities media fingerprints")
+@file_format("id subject extent truth predicted probabilities media fingerprints", added="media_rate")
 @dataclass(frozen=True)
 class RecordingResult:
     """The truth and the prediction for one held-out recording. A clip has one segment of each.
@@ -56,6 +56,7 @@ class RecordingResult:
         probabilities: For a clip, its likeliest classes, best first.
         media: The recording's first video or folder of frames, relative to the run.
         fingerprints: Of each stream that the prediction was made from.
+        media_rate: The frames per second that the manifest states for `media`.
     """
 
     id: str
@@ -66,6 +67,7 @@ class RecordingResult:
     probabilities: dict[str, float] = dataclasses.field(default_factory=dict)
     media: str | None = None
     fingerprints: tuple[str, ...] = ()
+    media_rate: float | None = None
 
 
 @file_format("rule epoch seed history outcomes validation rate scores recipes")

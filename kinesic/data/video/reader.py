@@ -79,16 +79,17 @@ class VideoReader(abc.ABC):
         self.extent = Extent(first, end, count / (end - first))
 
     def pictures_at(self, times: Sequence[float]) -> Iterator[np.ndarray]:
-        """Yield a picture near each time. Past the end, the last one is repeated."""
+        """Yield the picture that shows at each time: a near one if the rate varies, or the last one."""
         frames: Iterator[Frame] = iter(())
-        reached, picture = math.inf, None
+        reached, picture, period = math.inf, None, 1 / self.declared().rate
         for seconds in times:
-            wanted = max(0.0, seconds - 0.05)
-            if not 0 <= seconds - reached < 8:  # A seek costs about as much as decoding several seconds.
-                frames = iter(open_video(dataclasses.replace(self.stream, start=wanted)))
+            wanted = max(0.0, seconds - period + SLACK_SECONDS)
+            if not -period < seconds - reached < 8:  # A seek costs as much as decoding several seconds.
+                frames, reached = iter(open_video(dataclasses.replace(self.stream, start=wanted))), -math.inf
             try:
-                _, reached, load = next(frame for frame in frames if frame[1] >= wanted)
-                picture = load()
+                if reached < wanted:
+                    _, reached, load = next(frame for frame in frames if frame[1] >= wanted)
+                    picture = load()
             except (StopIteration, KinesicError) as error:
                 if picture is None:
                     raise KinesicError(str(error) or f"it has no frame at {seconds:g} s") from error

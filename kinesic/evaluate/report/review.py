@@ -2,19 +2,16 @@
 
 import heapq
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
-
-import numpy as np
 
 from kinesic.data.formats.elan_writer import write_eaf
 from kinesic.data.names import safe_name
 from kinesic.data.outputs import Outputs
 from kinesic.data.runs.records import RecordingResult
-from kinesic.data.types import BACKGROUND, UNLABELLED, Segment, runs_of, segment_at
+from kinesic.data.types import BACKGROUND, Segment
 from kinesic.errors import listing
-from kinesic.evaluate.metrics import labels_of
+from kinesic.evaluate.report.moments import Moment, stretches
 
 log = logging.getLogger(__name__)
 
@@ -22,28 +19,13 @@ MAX_OF_A_KIND = 25
 CERTAIN = 0.9
 
 
-class ReviewItem(NamedTuple):
-    """A stretch of recording number `row` over which neither the truth nor the prediction changes."""
-
-    row: int
-    start: float
-    end: float
-    truth: str
-    predicted: str
-    confidence: float | None
-
-    @property
-    def reason(self) -> str:
-        return "uncertain" if self.truth in (self.predicted, UNLABELLED) else "disputed"
-
-
-def review_list(results: Sequence[RecordingResult], *, clips: bool) -> list[ReviewItem]:
+def review_list(results: Sequence[RecordingResult], *, clips: bool) -> list[Moment]:
     """Return the most disputed stretches, by seconds × confidence, then the least certain of the others."""
     disputed, uncertain = [], []
     for row, result in enumerate(results):
-        for item in _stretches(row, result, clips):
+        for item in stretches(row, result, clip=clips):
             confidence = 1 if item.confidence is None else item.confidence
-            if item.reason == "disputed":
+            if item.wrong:
                 disputed.append((confidence * (1 if clips else item.end - item.start), item))
             elif confidence < CERTAIN:
                 uncertain.append((-confidence, item))
@@ -51,21 +33,7 @@ def review_list(results: Sequence[RecordingResult], *, clips: bool) -> list[Revi
     return [item for kind in firsts for _, item in kind]
 
 
-def _stretches(row: int, result: RecordingResult, clip: bool) -> Iterator[ReviewItem]:
-    extent, truths = result.extent, labels_of(result.truth)
-    guesses = [*result.predicted, Segment(0, 0, BACKGROUND)]
-    if clip:
-        yield ReviewItem(row, extent.start, extent.end, truths[0], guesses[0].label, guesses[0].confidence)
-        return
-    times, half = extent.centres(), 0.5 / extent.rate
-    true, predicted = segment_at(result.truth, times), segment_at(result.predicted, times)
-    for first, stop in zip(*runs_of(true * len(guesses) + predicted), strict=True):
-        start, end = np.clip([times[first] - half, times[stop - 1] + half], 0, None).tolist()
-        guess = guesses[predicted[first]]
-        yield ReviewItem(row, start, end, truths[true[first]], guess.label, guess.confidence)
-
-
-def write_review(folder: Path, results: Sequence[RecordingResult], items: list[ReviewItem]) -> dict[int, str]:
+def write_review(folder: Path, results: Sequence[RecordingResult], items: list[Moment]) -> dict[int, str]:
     """Write `review/<id>.eaf` for each item's recording, unless the user has changed it; name them by row."""
     names = {item.row: f"{safe_name(results[item.row].id)}.eaf" for item in items}
     outputs, kept = Outputs("evaluate"), []

@@ -1,12 +1,12 @@
-"""What a click in the report shows: a link to the video, and a few frames in case it cannot be played."""
+"""The frames that a report keeps of its moments, for when their video cannot be played."""
 
 import itertools
 import logging
-import os
+import math
 import time
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from urllib.parse import quote
 
 import cv2
 import numpy as np
@@ -17,55 +17,81 @@ from kinesic.data.video.pictures import in_colour
 from kinesic.data.video.reader import open_video
 from kinesic.errors import KinesicError
 from kinesic.evaluate.pages import data_url
+from kinesic.evaluate.report.moments import Moment
 from kinesic.progress import progress
 
 log = logging.getLogger(__name__)
 
-PLAYABLE = {".m4v", ".mkv", ".mov", ".mp4", ".ogv", ".webm"}
-MAX_FRAMES = 1000
-MAX_FRAMES_EACH = 40
-MAX_FILES = 100
-MAX_SECONDS = 15
-HEIGHT = 90
+# The first frames are read however long that takes. Spare ones are those that no list needs.
+ASSURED_FRAMES, MAX_FRAMES, MAX_SECONDS = 100, 3000, 60
+MAX_SPARE_FRAMES, MAX_SPARE_SECONDS = 1000, 4
+HEIGHT = 120
+
+# A moment, and how far through it a frame is wanted, from 0 to 1.
+Shot = tuple[Moment, float]
 
 
-def video_link(folder: Path, result: RecordingResult) -> str | None:
-    """Return the recording's video as a URL relative to `folder`, if it is there and may be playable."""
-    path = folder / (result.media or "")
-    if not result.media or path.suffix.lower() not in PLAYABLE or not path.is_file():
-        return None
-    return "./" + quote(os.fsencode(Path(os.path.relpath(path, folder)).as_posix()))
+def in_turns(lists: Iterable[Sequence[Moment]]) -> list[Moment]:
+    """Return each list's first example of each confusion, then the second ones, and so on."""
+    seen, ranked = Counter[tuple[int, str, str]](), []
+    for number, moments in enumerate(lists):
+        for each in moments:
+            seen[key := (number, each.truth, each.predicted)] += 1
+            ranked.append((seen[key], each))
+    return [each for _, each in sorted(ranked, key=lambda pair: pair[0])]
 
 
-def thumbnails(folder: Path, results: Sequence[RecordingResult]) -> dict[str, list[tuple[float, str]]]:
-    """Return (time, picture) pairs by id, for as many of the first results as there is room and time for."""
-    present = (each for each in results if each.media and (folder / each.media).exists())
-    found, room, deadline = {}, MAX_FRAMES, time.monotonic() + MAX_SECONDS
-    for result in progress(list(itertools.islice(present, MAX_FILES)), "thumbnails"):
-        if room <= 0 or time.monotonic() > deadline:
-            break
-        path, times = folder / str(result.media), _sample_times(result)
-        room -= len(times)
-        video = open_video(Stream(path, result.extent.rate if path.is_dir() else None))
-        try:
-            found[result.id] = list(zip(times, map(_thumbnail, video.pictures_at(times)), strict=True))
-        except KinesicError as error:
-            log.warning("The report has no frames of %s: %s", result.id, error)
-    return found
+def thumbnails(
+    folder: Path, results: Mapping[int, RecordingResult], listed: Iterable[Moment], others: Iterable[Moment]
+) -> dict[int, list[tuple[float, str]]]:
+    """Return (time, picture) pairs by row, in time order.
+
+    Args:
+        results: By row, those whose media are there, worst first.
+        listed: The moments that need a frame, the most important first.
+        others: The moments that get one if there is room and time.
+    """
+    needed = [(each, 0.5) for each in dict.fromkeys(listed) if each.row in results][:MAX_FRAMES]
+    sides = ((each, share) for each, _ in needed if each.end - each.start >= 1 for share in (1 / 6, 5 / 6))
+    middles = ((each, 0.5) for each in others if each.row in results)
+    room = min(MAX_SPARE_FRAMES, MAX_FRAMES - len(needed))
+    spare = [*itertools.islice(sides, room // 2)]
+    spare += itertools.islice(middles, room - len(spare))
+    found: dict[int, dict[float, str]] = defaultdict(dict)
+    failed, rest = set(), needed[ASSURED_FRAMES:]
+    for shots, allowed in (
+        (needed[:ASSURED_FRAMES], math.inf),
+        (rest, MAX_SECONDS),
+        (spare, MAX_SPARE_SECONDS),
+    ):
+        by_row, deadline = defaultdict(list), time.monotonic() + allowed
+        for shot in shots:
+            by_row[shot[0].row].append(shot)
+        for row in progress([row for row in results if row in by_row and row not in failed], "thumbnails"):
+            if time.monotonic() > deadline:
+                break
+            try:
+                for seconds, picture in _read(folder, results[row], by_row[row]):
+                    found[row][seconds] = picture
+                    if time.monotonic() > deadline:
+                        break
+            except KinesicError as error:
+                failed.add(row)
+                log.warning("The report lacks frames of %s: %s", results[row].id, error)
+    return {row: sorted(frames.items()) for row, frames in found.items()}
+
+
+def _read(folder: Path, result: RecordingResult, shots: Sequence[Shot]) -> Iterator[tuple[float, str]]:
+    path = folder / str(result.media)
+    video = open_video(Stream(path, result.media_rate or (result.extent.rate if path.is_dir() else None)))
+    last = result.extent.end if result.extent.end < math.inf else video.declared().end
+    times = sorted({round(each.start + (min(each.end, last) - each.start) * at, 3) for each, at in shots})
+    return zip(times, map(_thumbnail, video.pictures_at(times)), strict=True)
 
 
 def _thumbnail(picture: np.ndarray) -> str:
-    width = max(1, picture.shape[1] * HEIGHT // picture.shape[0])
-    small = cv2.resize(in_colour(picture), (width, HEIGHT), interpolation=cv2.INTER_AREA)
-    return data_url("image/jpeg", cv2.imencode(".jpg", small, [cv2.IMWRITE_JPEG_QUALITY, 70])[1].tobytes())
-
-
-def _sample_times(result: RecordingResult) -> list[float]:
-    """Return a time inside each stretch between boundaries, longest first, then more for the long ones."""
-    extent = result.extent
-    bounds = [edge for each in (*result.truth, *result.predicted) for edge in (each.start, each.end)]
-    edges = np.unique(np.clip([extent.start, *bounds, extent.end], extent.start, extent.end).round(3))
-    starts, lengths = edges[:-1], np.diff(edges)
-    longest = np.argsort(-lengths)
-    rounds = [(starts + lengths * share)[longest] for share in (1 / 2, 1 / 6, 5 / 6)]
-    return np.unique(np.concatenate(rounds)[:MAX_FRAMES_EACH].round(3)).tolist()
+    height = min(HEIGHT, picture.shape[0])
+    width = max(1, picture.shape[1] * height // picture.shape[0])
+    small = cv2.resize(in_colour(picture), (width, height), interpolation=cv2.INTER_AREA)
+    options = [cv2.IMWRITE_JPEG_QUALITY, 65, cv2.IMWRITE_JPEG_OPTIMIZE, 1]
+    return data_url("image/jpeg", cv2.imencode(".jpg", small, options)[1].tobytes())

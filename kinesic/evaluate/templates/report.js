@@ -1,143 +1,191 @@
-// Draws the recordings a page at a time, and shows the moment that is clicked. Names only ever become text nodes.
+// The report's lists. What they show is all in the page's address, so Back, reloading and links need nothing more.
 "use strict";
 
-const byId = (id) => document.getElementById(id);
-const data = JSON.parse(byId("data").textContent);
-const FIRST_PAGE = data.clips ? 12 : 8;
-const NEXT_PAGES = 50;
-const MAX_FRAMES = 6;
+const PAGE_SIZE = { timelines: 10, cards: 18 };
+const form = byId("filters");
+const FILTERS = [...form.elements].map(({ name }) => name);
+const panel = new MomentPanel(pick);
+const counted = (number) => number.toLocaleString("en");
 
-function make(tag, properties, ...children) {
-  const element = Object.assign(document.createElement(tag), properties);
-  element.append(...children);
-  return element;
+// The moments that pass the filters, and the anchors of those on this page: { moment, element, timeline }.
+let [found, anchors] = [[], []];
+
+const state = () => Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
+const listName = () => (Object.hasOwn(LISTS, state().show) ? state().show : "recordings");
+const drawsTimelines = () => listName() === "recordings" && !data.clips;
+const pageSize = () => PAGE_SIZE[drawsTimelines() ? "timelines" : "cards"];
+
+// Returns the address of the present list with some changes, on its first page and with no moment open.
+function address(changes = {}) {
+  const all = { ...state(), page: "", open: "", from: "", to: "", ...changes };
+  return `#${new URLSearchParams(Object.entries(all).filter(([, value]) => value !== ""))}`;
 }
 
-const nameOf = (segment) => data.classes[segment[2]][0];
-const percent = (value) => (value == null ? "–" : `${Math.round(value)}%`);
-const range = (start, end) => `${start.toFixed(1)}–${end.toFixed(1)} s`;
-const cell = (content, className = "") => make("td", { className }, content);
-
-function lane(recording, side) {
-  const [first, last] = recording.span;
-  const element = make("div", { className: `lane ${side}` });
-  for (const segment of recording[side]) {
-    const [start, end] = [Math.max(first, segment[0]), Math.min(last, segment[1])];
-    if (end <= start) continue;
-    const confidence = segment[3];
-    const sure = confidence == null ? "" : `, ${percent(confidence)} sure`;
-    const title = `${side} ${nameOf(segment)}, ${range(start, end)}${sure}`;
-    const button = make("button", { title, onclick: () => show(recording, start, end, title) });
-    button.style.left = `${(100 * (start - first)) / (last - first)}%`;
-    button.style.width = `${(100 * (end - start)) / (last - first)}%`;
-    button.style.setProperty("--colour", data.classes[segment[2]][1]);
-    button.style.setProperty("--sure", `${confidence ?? 100}%`);
-    element.append(button);
-  }
-  return element;
+function go(hash, { replace = false } = {}) {
+  history[replace || hash === location.hash ? "replaceState" : "pushState"](null, "", hash);
+  render();
 }
 
-function timeline(recording) {
+// Returns a test of moments. All filters are exact, but for an id that no recording has, which may be a part of one.
+function filter({ id = "", truth, predicted, ...rest }) {
+  const text = id.trim();
+  const named = data.recordings.filter((each) => [text, `${text} (${each.tier})`].includes(each.id));
+  const candidates = named.length ? named : data.recordings.filter((each) => each.id.toLowerCase().includes(text.toLowerCase()));
+  const keys = FILTERS.filter((key) => rest[key]);
+  const recordings = new Set(candidates.filter((each) => keys.every((key) => each[key] === rest[key])));
+  const fits = (moment) => (!truth || moment.truth === truth) && (!predicted || moment.predicted === predicted);
+  const has = (moment, side, label) => !label || piecesIn(moment, side).some((piece) => piece.label === label);
+  return (moment) => {
+    if (!recordings.has(moment.recording)) return false;
+    if ("truth" in moment) return fits(moment);
+    if (truth && predicted && truth !== predicted) return moment.recording.mistakes.some(fits);
+    return has(moment, "truth", truth) && has(moment, "predicted", predicted);
+  };
+}
+
+function timelineRow(moment) {
+  const { recording } = moment;
   const details = Object.entries(recording.scores).map(([name, value]) => `${name} ${value.toFixed(1)}`);
   if (recording.subject) details.unshift(`subject ${recording.subject}`);
-  details.push(range(...recording.span));
-  const heading = make("p", {}, make("b", {}, recording.id), make("span", {}, details.join("  ·  ")));
-  return make("div", { className: "recording" }, heading, lane(recording, "truth"), lane(recording, "predicted"));
+  const spans = [...details, range(moment)].map((text) => make("span", {}, text));
+  const element = make("div", { className: "recording" }, make("p", {}, make("b", {}, recording.id), ...spans));
+  const anchor = { moment, element };
+  const name = `${recording.id}: Enter shows the first mistake, and the arrow keys step`;
+  anchor.timeline = new RecordingTimeline(element, { name }, (picked) => pick(picked, anchor));
+  const wanted = SIDES.map((side) => state()[side]).filter(Boolean);
+  anchor.timeline.update({ recording, span: recording.span, lanes: lanesOf(recording, wanted) });
+  return anchor;
 }
 
-// The button lets a keyboard reach the row; its click bubbles up.
-function clickableRow(id, onclick, ...cells) {
-  return make("tr", { className: "clickable", onclick }, cell(make("button", { className: "link" }, id)), ...cells);
-}
-
-function clipRow(clip) {
-  const [truth, predicted] = [nameOf(clip.truth[0]), nameOf(clip.predicted[0])];
-  return clickableRow(
-    clip.id,
-    () => show(clip, ...clip.span, `${truth}, predicted ${predicted}`),
-    cell(clip.subject ?? "–"),
-    cell(truth),
-    cell(predicted, clip.scores.accuracy === 0 ? "mistake" : ""),
-    cell(percent(clip.predicted[0][3]), "number"),
+function card(moment) {
+  const { recording, truth, predicted, confidence } = moment;
+  const frames = framesIn(moment);
+  const picture = frames.length ? [make("img", { src: frames[frames.length >> 1][1], alt: "" })] : [];
+  const wrong = truth !== predicted && truth !== "?";
+  // A gesture can be unmatched though both sides have its class.
+  const verb = wrong || truth === "?" ? "taken for" : ({ missed: "merged into", extra: "split off as" }[listName()] ?? "found as");
+  const where = [data.clips ? recording.subject && `subject ${recording.subject}` : range(moment), ...sure(confidence)];
+  const element = make(
+    "button",
+    { type: "button", className: "card", onclick: () => pick(moment, anchor) },
+    ...picture,
+    make("span", {}, chip(truth), " ", make("small", { className: wrong ? "mistake" : "" }, verb), " ", chip(predicted)),
+    make("small", { className: "id" }, recording.id),
+    make("small", {}, where.filter(Boolean).join(", ")),
   );
+  const anchor = { moment, element };
+  return anchor;
 }
 
-function reviewRow(item) {
-  const recording = data.recordings[item.row];
-  const row = clickableRow(
-    recording.id,
-    () => show(recording, item.start, item.end, `${item.truth}, predicted ${item.predicted}`),
-    ...(data.clips ? [] : [cell(range(item.start, item.end))]),
-    cell(item.reason),
-    cell(item.truth),
-    cell(item.predicted),
-    cell(percent(item.confidence == null ? null : 100 * item.confidence), "number"),
-  );
-  if (item.file) row.append(cell(make("a", { href: `./review/${encodeURIComponent(item.file)}` }, "ELAN")));
-  return row;
-}
-
-function framesOf(recording, start, end) {
-  if (!recording.frames.length) {
-    return make("p", { className: "note" }, "The report has no video that this browser plays, and no frames, of this recording.");
+function showFilters(now) {
+  for (const control of form.elements) {
+    const value = now[control.name] ?? "";
+    if (control.options && ![...control.options].some((option) => option.value === value)) control.add(new Option(value, value));
+    if (control.value !== value) control.value = value;
+    control.parentElement.hidden = !value && control.options?.length < 3;
   }
-  const distance = ([time]) => Math.abs(time - (start + end) / 2);
-  const inside = recording.frames.filter(([time]) => start <= time && time < end);
-  const step = Math.ceil(inside.length / MAX_FRAMES);
-  const nearest = recording.frames.reduce((best, frame) => (distance(frame) < distance(best) ? frame : best));
-  const figures = (inside.length ? inside.filter((_, index) => index % step === 0) : [nearest]).map(([time, src]) => {
-    const caption = `${time.toFixed(1)} s${inside.length ? "" : ", the nearest frame"}`;
-    return make("figure", {}, make("img", { src, alt: caption }), make("figcaption", {}, caption));
-  });
-  return make("div", { className: "frames" }, ...figures);
+  Object.assign(byId("clear"), { hidden: !FILTERS.some((key) => now[key]), href: `#show=${listName()}` });
 }
 
-function show(recording, start, end, caption) {
-  const stage = byId("stage");
-  byId("caption").textContent = `${recording.id}: ${caption}`;
-  byId("moment").hidden = false;
-  if (!recording.video) return stage.replaceChildren(framesOf(recording, start, end));
-  // The fragment makes the browser start and stop at the segment's ends.
-  const src = `${recording.video}#t=${start.toFixed(3)},${end.toFixed(3)}`;
-  const video = make("video", { src, controls: true, muted: true, autoplay: true, playsInline: true });
-  // A file whose sound alone can be decoded loads without an error, and has no width.
-  video.onerror = video.onloadedmetadata = () => {
-    if (video.isConnected && (video.error || !video.videoWidth)) stage.replaceChildren(framesOf(recording, start, end));
-  };
-  stage.replaceChildren(video);
+function render() {
+  const [now, name, size] = [state(), listName(), pageSize()];
+  const passes = filter(now);
+  panel.close();
+  showFilters(now);
+  for (const tab of byId("tabs").children) {
+    const own = LISTS[tab.dataset.show].filter(passes);
+    Object.assign(tab, { href: address({ show: tab.dataset.show }), ariaCurrent: tab.dataset.show === name ? "page" : null });
+    tab.lastChild.textContent = counted(own.length);
+    if (tab.ariaCurrent) [found, byId("about").textContent] = [own, tab.dataset.note];
+  }
+  // Where a report has reached its limit of frames, the mistakes that have one come first.
+  const framed = new Set(["recordings", "review"].includes(name) ? [] : found.filter((each) => framesIn(each).length));
+  if (framed.size && framed.size < found.length) {
+    found = [...framed, ...found.filter((each) => !framed.has(each))];
+    byId("about").append(` The ${counted(framed.size)} that have a frame in this report lead the list.`);
+  }
+  const pages = Math.ceil(found.length / size);
+  const page = clamp(parseInt(now.page) || 1, 1, pages);
+  const first = (page - 1) * size;
+  anchors = found.slice(first, first + size).map(drawsTimelines() ? timelineRow : card);
+  byId("list").className = drawsTimelines() ? "" : "cards";
+  byId("list").replaceChildren(...anchors.map(({ element }) => element));
+  if (!data.clips) byId("colours").hidden = !drawsTimelines();
+  const shown = `${counted(first + 1)}–${counted(first + anchors.length)} of ${counted(found.length)}`;
+  byId("status").textContent = found.length ? shown : "There are none.";
+  Object.assign(byId("earlier"), { hidden: page <= 1, href: address({ page: page - 1 }) });
+  Object.assign(byId("later"), { hidden: page >= pages, href: address({ page: page + 1 }) });
+  reopen(now);
 }
 
-function hide() {
-  byId("moment").hidden = true;
-  byId("stage").replaceChildren();
+function reopen({ open, from, to }) {
+  const own = anchors.filter(({ moment }) => moment.recording.id === open);
+  const [start, end] = [Number(from), Number(to)];
+  const anchor = own.find(({ moment }) => moment.start === start && moment.end === end) ?? own[0];
+  if (anchor) pick(start < end ? { recording: anchor.moment.recording, start, end } : anchor.moment, anchor);
 }
 
-let found = [];
-
-function extend(count) {
-  const list = byId("recordings");
-  const shown = list.childElementCount;
-  list.append(...found.slice(shown, shown + count).map(data.clips ? clipRow : timeline));
-  const left = found.length - list.childElementCount;
-  byId("more").hidden = !left;
-  byId("more").textContent = `Show more (${left.toLocaleString("en")} left)`;
+function pick(moment, anchor, keepZoom = false) {
+  const place = { page: state().page ?? "", open: moment.recording.id, from: moment.start, to: moment.end };
+  history.replaceState(null, "", address(place));
+  const alone = drawsTimelines() ? !mistakesOf(moment.recording).length : found.length < 2;
+  for (const id of ["previous", "next"]) byId(id).hidden = alone;
+  byId("next").textContent = drawsTimelines() ? "Next mistake" : "Next";
+  panel.open(moment, anchor, keepZoom);
 }
 
-function search() {
-  const wanted = byId("find").value.trim().toLowerCase();
-  const matches = (text) => text?.toLowerCase().includes(wanted);
-  const classes = data.classes.map(([name]) => matches(name));
-  const hasClass = (segments) => segments.some((segment) => classes[segment[2]]);
-  found = data.recordings.filter(
-    (each) => matches(each.id) || matches(each.subject) || hasClass(each.truth) || hasClass(each.predicted),
-  );
-  byId("recordings").replaceChildren();
-  extend(FIRST_PAGE);
+const mistakesOf = (recording) => recording.mistakes.filter(filter(state()));
+
+// Goes to the recording's next mistake, or to the next card. Both go round.
+function step(by) {
+  const { moment, anchor } = panel;
+  if (drawsTimelines()) {
+    const own = mistakesOf(moment.recording);
+    const index = by > 0 ? bisect(own, ({ start }) => start > moment.start) : bisect(own, ({ start }) => start >= moment.start) - 1;
+    return pick(own.at(index % own.length), anchor);
+  }
+  const index = (found.indexOf(anchor.moment) + by + found.length) % found.length;
+  if (!anchors.some((each) => each.moment === found[index])) go(address({ page: Math.floor(index / pageSize()) + 1 }));
+  pick(found[index], anchors[index % pageSize()]);
+  byId(by > 0 ? "next" : "previous").focus();
 }
 
-byId("find").oninput = search;
-byId("more").onclick = () => extend(NEXT_PAGES);
-byId("close").onclick = hide;
-document.addEventListener("keydown", (event) => event.key === "Escape" && hide());
-byId("review")?.append(...data.review.map(reviewRow));
-search();
+function closePanel() {
+  const { anchor } = panel;
+  if (!anchor) return;
+  history.replaceState(null, "", address({ page: state().page ?? "" }));
+  panel.close();
+  (anchor.timeline?.canvas ?? anchor.element).focus();
+}
+
+// Follows a link to a list, and brings that list and the focus into view.
+function follow(event) {
+  const link = event.target.closest("a[href^='#']");
+  if (!link || event.ctrlKey || event.metaKey || event.shiftKey) return;
+  event.preventDefault();
+  go(link.hash || "#");
+  if (link.closest("#tabs")) return;
+  byId("explorer").scrollIntoView();
+  (anchors[0]?.timeline?.canvas ?? anchors[0]?.element ?? form.elements.id).focus({ preventScroll: true });
+}
+
+const inOrder = new Intl.Collator("en", { numeric: true }).compare;
+for (const select of form.querySelectorAll("select")) {
+  const values = SIDES.includes(select.name) ? COLOURS.keys() : data.recordings.map((each) => each[select.name]);
+  for (const value of [...new Set(values)].filter(Boolean).sort(inOrder)) select.add(new Option(value, value));
+}
+form.addEventListener("submit", (event) => event.preventDefault());
+// One word that is typed is one step back.
+form.addEventListener("input", ({ target: { name, value } }) => {
+  go(address({ [name]: value }), { replace: name === "id" && Boolean(state().id) });
+});
+byId("previous").onclick = () => step(-1);
+byId("next").onclick = () => step(1);
+byId("close").onclick = closePanel;
+document.addEventListener("keydown", (event) => event.key === "Escape" && closePanel());
+document.addEventListener("click", follow);
+addEventListener("popstate", render);
+render();
+if (location.hash && !panel.moment && performance.getEntriesByType("navigation")[0]?.type === "navigate") {
+  byId("explorer").scrollIntoView();
+}

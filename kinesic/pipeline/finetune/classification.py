@@ -68,7 +68,16 @@ class FrameTask(FinetuneTask):
             try:
                 timeline = Timeline.of_rows(each, column, own.extent, own.frames, own.times)
                 truth, media = timeline.truth(each), os.path.relpath(each.streams[column].path, home)
-                example = Example(each.id, each.subject, timeline.extent, truth, (column,), sources, media)
+                example = Example(
+                    each.id,
+                    each.subject,
+                    timeline.extent,
+                    truth,
+                    (column,),
+                    sources,
+                    media,
+                    each.streams[column].rate,
+                )
                 data[each.id] = LabelledFrames(example, own)
             except KinesicError as error:
                 faults.append(str(error))

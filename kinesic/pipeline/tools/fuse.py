@@ -49,7 +49,9 @@ def fuse(runs: Sequence[str | Path], output: str | Path, *, overwrite: bool = Fa
     for id in clips:
         fused[folds[id].pop()].append(_averaged(clips[id]))
     notes = [f"Late fusion of {listing(runs)}."]
-    return write_evaluation(folder, "classify", list(fused.values()), notes=notes, overwrite=overwrite)
+    return write_evaluation(
+        folder, "classify", [*fused.values()], notes=notes, runs=runs, overwrite=overwrite
+    )
 
 
 def _averaged(outcomes: Sequence[RecordingResult]) -> RecordingResult:

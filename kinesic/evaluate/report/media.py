@@ -1,0 +1,76 @@
+"""What a report shows of a recording: a link to its video, and frames from that or an earlier report."""
+
+import contextlib
+import json
+import logging
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+from kinesic.data.runs.records import RecordingResult
+from kinesic.data.types import Stream
+from kinesic.data.video.reader import open_video
+from kinesic.errors import KinesicError, counted
+from kinesic.evaluate.report.moments import Moment
+from kinesic.evaluate.report.thumbnails import thumbnails
+
+log = logging.getLogger(__name__)
+
+PLAYABLE = {".m4v", ".mkv", ".mov", ".mp4", ".ogv", ".webm"}
+
+
+def media_of(
+    folder: Path,
+    results: Mapping[int, RecordingResult],
+    listed: Iterable[Moment],
+    others: Iterable[Moment],
+    earlier: Sequence[Path],
+) -> tuple[dict[int, dict[str, Any]], str]:
+    """Return each row's `file`, `frames` and `video`, and a sentence on the videos that are absent.
+
+    Args:
+        listed: The moments that need a frame, the most important first. `others` may get one.
+        earlier: Reports whose frames stand in for those of absent videos.
+    """
+    paths = {row: folder / each.media for row, each in results.items() if each.media}
+    present = {row: results[row] for row, path in paths.items() if path.exists()}
+    absent = [row for row in paths if row not in present]
+    frames, note = thumbnails(folder, present, listed, others), ""
+    if absent:
+        stored = [entry for path in earlier for entry in _entries(path) if entry.get("frames")]
+        kept = {(entry["id"], entry.get("file")): entry["frames"] for entry in stored}
+        for row in absent:  # A report from 1.0 names no files.
+            frames[row] = kept.get((results[row].id, paths[row].name)) or kept.get(
+                (results[row].id, None), []
+            )
+        count = sum(bool(frames[row]) for row in absent)
+        note = (
+            f"The videos of {counted(len(absent), 'recording')} are not in their place, such as "
+            f"{results[absent[0]].media}. "
+        )
+        note += (
+            f"The frames of {count:,} are kept from the earlier report." if count else "They have no frames."
+        )
+        log.warning("%s", note)
+    media = {row: {"file": path.name, "frames": frames.get(row, [])} for row, path in paths.items()}
+    for row, result in present.items():
+        if paths[row].suffix.lower() in PLAYABLE and paths[row].is_file():
+            with contextlib.suppress(KinesicError):
+                media[row]["video"] = _video(folder, paths[row], result.media_rate)
+    return media, note
+
+
+def _video(folder: Path, path: Path, rate: float | None) -> dict[str, Any]:
+    """Return a video's address, and its own seconds in one of the recording, which a stated rate changes."""
+    url = "./" + quote(os.fsencode(Path(os.path.relpath(path, folder)).as_posix()))
+    return {"url": url, "pace": rate / open_video(Stream(path)).declared().rate if rate else 1}
+
+
+def _entries(report: Path) -> list[dict[str, Any]]:
+    """Return the recordings of a report, or none if it is absent or cannot be read."""
+    with contextlib.suppress(OSError, ValueError, LookupError):
+        text = report.read_text("utf-8").split('<script id="data" type="application/json">')[1]
+        return list(json.JSONDecoder().raw_decode(text)[0]["recordings"])
+    return []
