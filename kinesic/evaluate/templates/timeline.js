@@ -210,15 +210,16 @@ class Timeline {
       context.setLineDash([]);
     }
     if (!label || width < 16 || height < 14) return;
-    context.save();
-    context.beginPath();
-    context.rect(left, top, width - 2, height);
-    context.clip();
+    // A name that is cut says so, or G15 would read as G1.
+    const fits = (text) => context.measureText(text).width <= width - 7;
+    const letters = [...label];
+    const cut = (count) => `${letters.slice(0, count).join("")}…`;
+    const text = fits(label) ? label : cut(bisect([...letters.keys()], (index) => !fits(cut(index + 1))));
+    if (text === "…") return;
     // The canvas gives any opaque colour back as #rrggbb, from which black or white is chosen.
     context.fillStyle = colour;
     const [red, green, blue] = [1, 3, 5].map((at) => parseInt(context.fillStyle.slice(at, at + 2), 16));
     context.fillStyle = dashed || level < 0.6 ? ink : 0.3 * red + 0.59 * green + 0.11 * blue > 135 ? "#000" : "#fff";
-    context.fillText(label, Math.max(left, 0) + 5, top + height / 2 + 1);
-    context.restore();
+    context.fillText(text, Math.max(left, 0) + 4, top + height / 2 + 1);
   }
 }
