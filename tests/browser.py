@@ -72,6 +72,14 @@ class Browser:
 
         return ActionChains(self.driver, duration=0)
 
+    def click_timeline(self, canvas, seconds, lane):
+        """Click a time in one lane of a timeline's canvas."""
+        canvas_js = "(arguments[0].scrollIntoView({block: 'nearest'}), arguments[0].timeline)"
+        point = self.value(f"{canvas_js}.pointOf(arguments[1], arguments[2])", canvas, seconds, lane)
+        actions = self.actions()
+        actions.w3c_actions.pointer_action.move_to_location(round(point["x"]), round(point["y"])).click()
+        actions.perform()
+
     def press(self, *keys):
         """Type into whatever has the focus. A key is text, or one of Selenium's names, such as ARROW_LEFT."""
         from selenium.webdriver import Keys

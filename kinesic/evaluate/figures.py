@@ -25,6 +25,10 @@ PALETTE = (
     *("#d9c34f", "#df93ba", "#99735a", "#a3c26a", "#44648a", "#a8c6e8"),
 )
 FIXED_COLOURS = {BACKGROUND: "#b9c0c7", UNLABELLED: "#ffffff"}
+FIXED_SWATCHES = {
+    BACKGROUND: "#8883",
+    UNLABELLED: "repeating-linear-gradient(135deg, #8888 0 1px, #0000 0 4px)",
+}
 
 
 def colours_of(names: Iterable[str]) -> dict[str, str]:
@@ -38,6 +42,11 @@ def colours_of(names: Iterable[str]) -> dict[str, str]:
     ordered = sorted(present - FIXED_COLOURS.keys())
     chosen = {name: PALETTE[i] if i < len(PALETTE) else colour(i) for i, name in enumerate(ordered)}
     return chosen | {name: fixed for name, fixed in FIXED_COLOURS.items() if name in present}
+
+
+def swatches(colours: Mapping[str, str]) -> dict[str, str]:
+    """Return colours as CSS backgrounds for a timeline, where rest and `?` are faint in any colour scheme."""
+    return {name: FIXED_SWATCHES.get(name, colour) for name, colour in colours.items()}
 
 
 def learning_curve(results: Sequence[FoldResult], measure: str) -> str:

@@ -10,7 +10,7 @@ from kinesic.cli.stages import evaluate as command
 from kinesic.data.formats.annotations import read_predictions, write_annotations
 from kinesic.data.manifest.reader import read_manifest
 from kinesic.errors import KinesicError
-from kinesic.evaluate.report import report
+from kinesic.evaluate.report import explorer
 from kinesic.evaluate.report.review import review_list
 from kinesic.pipeline.evaluate import evaluate, write_evaluation
 from tests.evaluate.outcomes import clip, fold, make_run, make_video, outcome
@@ -85,7 +85,7 @@ def test_a_corrected_review_file_is_kept_and_stands_in_a_manifest(run):
 
 
 def test_a_report_stops_growing(tmp_path, monkeypatch):
-    monkeypatch.setattr(report, "MAX_RECORDINGS", 100)
+    monkeypatch.setattr(explorer, "MAX_RECORDINGS", 100)
 
     def size(count):
         clips = [clip(f"c{i % 400}", f"c{i % 401}", id=f"{i:05}", subject=str(i % 9)) for i in range(count)]

@@ -28,7 +28,7 @@ def store_plots(store: Store, recordings: Sequence[Recording], sample: ProbeSamp
     return {
         "points": len(sample.values),
         "projections": list(_projections(sample, colours)) if sample.labels else [],
-        "colours": colours,
+        "colours": figures.swatches(colours),
         "channels": len(channels),
         "recordings": len(recordings),
         "heat": list(zip(shown, extents, segments, pictures, strict=True)),

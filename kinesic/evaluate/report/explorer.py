@@ -74,7 +74,7 @@ def explorer_data(
         "clips": clips,
         "total": len(results),
         "absent": absent,
-        "classes": list(colours.items()),
+        "classes": list(figures.swatches(colours).items()),
         "recordings": [recording(*pair) for pair in listed.items()],
         "lists": {
             name: [[places[each.row], *packed(each, each.truth, each.predicted)] for each in moments]
@@ -85,7 +85,7 @@ def explorer_data(
 
 def _span(start: float, end: float) -> list[float | None]:
     """JSON has no infinity, so an unknown end is null."""
-    return [round(start, 3), round(end, 3) if end < math.inf else None]
+    return [round(start, 4), round(end, 4) if end < math.inf else None]
 
 
 def _worst(

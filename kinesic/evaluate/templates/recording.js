@@ -49,7 +49,7 @@ for (const mistake of LISTS.mistakes) mistake.recording.mistakes.push(mistake);
 for (const { mistakes } of data.recordings) mistakes.sort((one, other) => one.start - other.start);
 
 function framesIn({ recording: { frames }, start, end }) {
-  return frames.slice(bisect(frames, ([time]) => time >= start), bisect(frames, ([time]) => time > end));
+  return frames.slice(bisect(frames, ([time]) => time >= start), bisect(frames, ([time]) => time >= end));
 }
 
 // Returns what one side has during a moment, with its gaps as background, less what is too brief to hold a frame.
@@ -128,7 +128,8 @@ class RecordingTimeline extends Timeline {
       }[event.key];
       if (!action || event.altKey || event.ctrlKey || event.metaKey) return;
       event.preventDefault();
-      action();
+      // Browsers limit how often an address may change.
+      if (!event.repeat) action();
     };
   }
 

@@ -61,16 +61,17 @@ function card(moment) {
   const { recording, truth, predicted, confidence } = moment;
   const frames = framesIn(moment);
   const picture = frames.length ? [make("img", { src: frames[frames.length >> 1][1], alt: "" })] : [];
-  const wrong = truth !== predicted && truth !== "?";
   // A gesture can be unmatched though both sides have its class.
-  const verb = wrong || truth === "?" ? "taken for" : ({ missed: "merged into", extra: "split off as" }[listName()] ?? "found as");
+  const agreed = { missed: "merged with another", extra: "split from another" }[listName()] ?? "right";
+  const verb = truth === "?" ? make("small", {}, "predicted") : make("small", { className: "mistake" }, "taken for");
+  const outcome = truth === predicted ? [make("small", {}, agreed)] : [verb, " ", chip(predicted)];
   const where = [data.clips ? recording.subject && `subject ${recording.subject}` : range(moment), ...sure(confidence)];
   const element = make(
     "button",
     { type: "button", className: "card", onclick: () => pick(moment, anchor) },
     ...picture,
-    make("span", {}, chip(truth), " ", make("small", { className: wrong ? "mistake" : "" }, verb), " ", chip(predicted)),
-    make("small", { className: "id" }, recording.id),
+    make("span", {}, chip(truth), make("br"), ...outcome),
+    make("small", {}, recording.id),
     make("small", {}, where.filter(Boolean).join(", ")),
   );
   const anchor = { moment, element };
@@ -175,10 +176,12 @@ for (const select of form.querySelectorAll("select")) {
   for (const value of [...new Set(values)].filter(Boolean).sort(inOrder)) select.add(new Option(value, value));
 }
 form.addEventListener("submit", (event) => event.preventDefault());
-// One word that is typed is one step back.
-form.addEventListener("input", ({ target: { name, value } }) => {
-  go(address({ [name]: value }), { replace: name === "id" && Boolean(state().id) });
-});
+for (const control of form.elements) {
+  const changed = () => address({ [control.name]: control.value });
+  if (control.options) control.onchange = () => go(changed());
+  // A whole typed word is one step back.
+  else control.oninput = () => go(changed(), { replace: Boolean(state().id) });
+}
 byId("previous").onclick = () => step(-1);
 byId("next").onclick = () => step(1);
 byId("close").onclick = closePanel;
