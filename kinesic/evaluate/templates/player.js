@@ -9,6 +9,8 @@
 
 // Browsers round times down to a microsecond or a millisecond, which would show the frame before.
 const INTO_FRAME_SECONDS = 0.001;
+// Browsers draw this far ahead of their clock, so a later stop would flash the frame after a stretch.
+const LOOKAHEAD_SECONDS = 0.03;
 
 class Player {
   frames = null;
@@ -126,7 +128,7 @@ class Player {
     if (!this.#ready) return;
     const { video } = this;
     const time = video.currentTime - this.#origin - INTO_FRAME_SECONDS;
-    if (this.playing && time >= this.#stretch?.end - 0.01 * video.playbackRate) return this.#finish();
+    if (this.playing && time >= this.#stretch?.end - LOOKAHEAD_SECONDS * video.playbackRate) return this.#finish();
     if (!video.seeking) this.#time = this.snap(Math.max(0, time));
     this.onTime?.(this.#time);
     cancelAnimationFrame(this.#following);
