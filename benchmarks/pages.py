@@ -26,6 +26,10 @@ FLAGS = (
     "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking "
     "--disable-component-update --disable-sync"
 )
+CLICKED = ("#list canvas", "#next", "#clear", "#later", "[data-show=mistakes]", ".card", ".matrix .wrong a")
+CLICK = """const [selector, done] = arguments, started = performance.now();
+document.querySelector(selector).click();
+requestAnimationFrame(() => setTimeout(() => done(performance.now() - started)));"""
 
 
 def time_inspect(folder: Path, scale: float) -> None:
@@ -61,17 +65,18 @@ def time_inspect(folder: Path, scale: float) -> None:
 
 
 def time_report(folder: Path, scale: float) -> None:
-    """Write a report of one-minute recordings with 20 gestures each, and open it up to its first paint."""
+    """Write a report of one-minute recordings and one of two hours, open it, and click through it."""
     random = np.random.default_rng(0)
 
     def outcome(number: int) -> RecordingResult:
-        labels = [f"gesture {code}" for code in random.integers(30, size=20)]
+        count = 20 if number else 2400
+        labels = [f"gesture {code}" for code in random.integers(30, size=count)]
         truth = tuple(Segment(3 * i, 3 * i + 2, label) for i, label in enumerate(labels))
         predicted = tuple(
             Segment(each.start + random.random(), each.end, each.label if sure > 0.2 else labels[0], sure)
-            for each, sure in zip(truth, random.random(20).tolist(), strict=True)
+            for each, sure in zip(truth, random.random(count).tolist(), strict=True)
         )
-        return RecordingResult(f"r{number}", f"s{number % 50}", Extent(0, 60, 30), truth, predicted)
+        return RecordingResult(f"r{number}", f"s{number % 50}", Extent(0, 3 * count, 30), truth, predicted)
 
     outcomes = tuple(map(outcome, range(round(scale * 5000))))
     started = time.perf_counter()
@@ -91,9 +96,12 @@ def time_report(folder: Path, scale: float) -> None:
         browser.execute_async_script("requestAnimationFrame(() => setTimeout(arguments[0]))")
         seconds = time.perf_counter() - started
         assert browser.find_elements("css selector", ".recording")
+        browser.get(page.as_uri() + "#id=r0")
+        slowest = max(browser.execute_async_script(CLICK, each) for each in CLICKED)
     print(
         f"report of {len(outcomes):,} recordings: {page.stat().st_size / 1e6:.1f} MB, "
-        f"written in {written:.1f} s, opens in {seconds:.2f} s (target: 3 s)"
+        f"written in {written:.1f} s, opens in {seconds:.2f} s (target: 3 s), "
+        f"and answers a click within {slowest:.0f} ms"
     )
 
 

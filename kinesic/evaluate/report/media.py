@@ -45,14 +45,9 @@ def media_of(
             frames[row] = kept.get((results[row].id, paths[row].name)) or kept.get(
                 (results[row].id, None), []
             )
-        count = sum(bool(frames[row]) for row in absent)
-        note = (
-            f"The videos of {counted(len(absent), 'recording')} are not in their place, such as "
-            f"{results[absent[0]].media}. "
-        )
-        note += (
-            f"The frames of {count:,} are kept from the earlier report." if count else "They have no frames."
-        )
+        count, example = sum(bool(frames[row]) for row in absent), results[absent[0]].media
+        note = f"The video is not in its place for {counted(len(absent), 'recording')}, as at {example}. "
+        note += f"The earlier report's frames are kept for {count:,}." if count else "No frames are shown."
         log.warning("%s", note)
     media = {row: {"file": path.name, "frames": frames.get(row, [])} for row, path in paths.items()}
     for row, result in present.items():

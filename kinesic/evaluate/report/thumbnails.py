@@ -84,7 +84,9 @@ def thumbnails(
 def _read(folder: Path, result: RecordingResult, shots: Sequence[Shot]) -> Iterator[tuple[float, str]]:
     path = folder / str(result.media)
     video = open_video(Stream(path, result.media_rate or (result.extent.rate if path.is_dir() else None)))
-    last = result.extent.end if result.extent.end < math.inf else video.declared().end
+    last = (
+        result.extent.end if result.extent.end < math.inf else max(result.extent.start, video.declared().end)
+    )
     times = sorted({round(each.start + (min(each.end, last) - each.start) * at, 4) for each, at in shots})
     return zip(times, map(_thumbnail, video.pictures_at(times)), strict=True)
 
