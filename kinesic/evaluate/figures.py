@@ -3,9 +3,8 @@
 No figure holds a user's text. Names go in the page around it, where the browser has a font for every script.
 """
 
-import colorsys
 import io
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, cast
 
 import numpy as np
@@ -15,38 +14,10 @@ from matplotlib.image import imsave
 from matplotlib.ticker import MaxNLocator
 
 from kinesic.data.runs.records import FoldResult
-from kinesic.data.types import BACKGROUND, UNLABELLED
 from kinesic.evaluate.pages import data_url
 
 # These read on a light page and on a dark one.
 BLUE, ORANGE, MUTED = "#3f7fb0", "#d98a3d", "#717b85"
-PALETTE = (
-    *("#4f86b5", "#e8a04c", "#5fa879", "#d1686a", "#9580bd", "#5bbcc0"),
-    *("#d9c34f", "#df93ba", "#99735a", "#a3c26a", "#44648a", "#a8c6e8"),
-)
-FIXED_COLOURS = {BACKGROUND: "#b9c0c7", UNLABELLED: "#ffffff"}
-FIXED_SWATCHES = {
-    BACKGROUND: "#8883",
-    UNLABELLED: "repeating-linear-gradient(135deg, #8888 0 1px, #0000 0 4px)",
-}
-
-
-def colours_of(names: Iterable[str]) -> dict[str, str]:
-    """Give each name a colour. Past the palette, hues step by the golden angle, so that neighbours differ."""
-
-    def colour(index: int) -> str:
-        red_green_blue = colorsys.hls_to_rgb(index * 0.382 % 1, 0.45 + 0.1 * (index % 3), 0.45)
-        return "#" + bytes(round(255 * part) for part in red_green_blue).hex()
-
-    present = set(names)
-    ordered = sorted(present - FIXED_COLOURS.keys())
-    chosen = {name: PALETTE[i] if i < len(PALETTE) else colour(i) for i, name in enumerate(ordered)}
-    return chosen | {name: fixed for name, fixed in FIXED_COLOURS.items() if name in present}
-
-
-def swatches(colours: Mapping[str, str]) -> dict[str, str]:
-    """Return colours as CSS backgrounds for a timeline, where rest and `?` are faint in any colour scheme."""
-    return {name: FIXED_SWATCHES.get(name, colour) for name, colour in colours.items()}
 
 
 def learning_curve(results: Sequence[FoldResult], measure: str) -> str:

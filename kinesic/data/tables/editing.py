@@ -26,7 +26,8 @@ def set_cells(table: Table, changes: Mapping[int, Mapping[str, str]]) -> None:
             if name in names:
                 cells[table.lines[index], names.index(name)] = text
     if path.suffix.lower() == ".xlsx":
-        return _set_in_workbook(table, cells)
+        _set_in_workbook(table, cells)
+        return
     for line in top, *table.lines:
         rows[line] += [""] * (len(names) - len(rows[line]))
     for (line, column), text in cells.items():

@@ -8,6 +8,7 @@ import numpy as np
 from kinesic.data.store import Store
 from kinesic.data.types import UNLABELLED, Extent, Recording, Segment
 from kinesic.evaluate import figures
+from kinesic.evaluate.colours import colours_of, swatches
 from kinesic.evaluate.inspect.probe import ProbeSample, even_rows, pca, standardise, subsample
 
 MAX_HEAT_MAPS = 40
@@ -20,7 +21,7 @@ def store_plots(store: Store, recordings: Sequence[Recording], sample: ProbeSamp
     shown, channels = subsample(recordings, MAX_HEAT_MAPS), subsample(range(store.width), HEAT_CHANNELS)
     extents = [store.extent(recording.id) for recording in shown]
     segments = list(map(_segments, shown, extents))
-    colours = figures.colours_of([*sample.labels, *(each.label for own in segments for each in own)])
+    colours = colours_of([*sample.labels, *(each.label for own in segments for each in own)])
     maps = np.stack([_heat_rows(store, recording.id, channels) for recording in shown])
     if len(present := maps[~np.isnan(maps[..., 0])]):
         maps = standardise(maps, present)
@@ -28,7 +29,7 @@ def store_plots(store: Store, recordings: Sequence[Recording], sample: ProbeSamp
     return {
         "points": len(sample.values),
         "projections": list(_projections(sample, colours)) if sample.labels else [],
-        "colours": figures.swatches(colours),
+        "colours": swatches(colours),
         "channels": len(channels),
         "recordings": len(recordings),
         "heat": list(zip(shown, extents, segments, pictures, strict=True)),
@@ -40,7 +41,7 @@ def _projections(sample: ProbeSample, class_colours: dict[str, str]) -> Iterator
     points, subjects = pca(sample.values), [each.subject or UNLABELLED for each in sample.recordings]
     for by, names in ("class", sample.labels), ("subject", subjects):
         if by == "class" or set(names) != {UNLABELLED}:
-            colours = class_colours if by == "class" else figures.colours_of(names)
+            colours = class_colours if by == "class" else colours_of(names)
             legend = {name: figures.MUTED if name == UNLABELLED else colours[name] for name in names}
             yield by, figures.scatter(points, [legend[name] for name in names]), sorted(legend.items())
 

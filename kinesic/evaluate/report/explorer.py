@@ -7,7 +7,7 @@ from typing import Any
 
 from kinesic.data.runs.records import RecordingResult
 from kinesic.data.types import BACKGROUND, Segment
-from kinesic.evaluate import figures
+from kinesic.evaluate.colours import colours_of, swatches
 from kinesic.evaluate.metrics import TITLES
 from kinesic.evaluate.report.media import media_of
 from kinesic.evaluate.report.moments import Moment, missed_and_extra, stretches
@@ -45,7 +45,7 @@ def explorer_data(
     right = (each for own in parts.values() for each in own if not each.wrong)
     media, absent = media_of(folder, listed, [*review, *in_turns(lists.values())], right, earlier)
     labels = {segment.label for result in listed.values() for segment in (*result.truth, *result.predicted)}
-    colours = figures.colours_of(labels if clips else labels | {BACKGROUND})
+    colours = colours_of(labels if clips else labels | {BACKGROUND})
     codes = {label: code for code, label in enumerate(colours)}
     places = {row: place for place, row in enumerate(listed)}
 
@@ -74,7 +74,7 @@ def explorer_data(
         "clips": clips,
         "total": len(results),
         "absent": absent,
-        "classes": list(figures.swatches(colours).items()),
+        "classes": list(swatches(colours).items()),
         "recordings": [recording(*pair) for pair in listed.items()],
         "lists": {
             name: [[places[each.row], *packed(each, each.truth, each.predicted)] for each in moments]

@@ -16,6 +16,7 @@ from kinesic.data.types import BACKGROUND, Segment, Stream, segment_at
 from kinesic.data.video.pictures import in_colour
 from kinesic.data.video.reader import open_video
 from kinesic.errors import KinesicError
+from kinesic.evaluate.colours import colours_of
 
 log = logging.getLogger(__name__)
 
@@ -36,8 +37,6 @@ class Overlay:
     """
 
     def __init__(self, classes: Sequence[str], shape: tuple[int, ...]) -> None:
-        from kinesic.evaluate.figures import colours_of  # It imports matplotlib, which is slow.
-
         scale = max(1, MIN_SIDE / max(shape[:2]))
         width, self._height = (max(2, 2 * round(side * scale / 2)) for side in shape[1::-1])
         self._line = 2 * max(16, width // 40)

@@ -161,15 +161,14 @@ def _routes(session: Session) -> flask.Blueprint:
         session.notify()
         return {
             "undo": [
-                each._replace(intervals=[i._asdict() for i in each.intervals])._asdict() for each in undo
+                each._asdict() | {"intervals": [*map(Interval._asdict, each.intervals)]} for each in undo
             ],
             "labels": described(row()) if "id" in request.args else None,
         }
 
     @routes.post("/api/classes")
     def add_class() -> dict[str, Any]:
-        project.add_class(build(str, request.get_json(), "the class"))
-        return {}
+        return {"name": project.add_class(build(str, request.get_json(), "the class"))}
 
     @routes.post("/api/next")
     def most_doubtful() -> Response:
@@ -187,6 +186,10 @@ def _routes(session: Session) -> flask.Blueprint:
             }
             for hit in hits
         ]
+
+    @routes.get("/api/movement")
+    def movement() -> list[object]:
+        return session.movement(row()).round(3).tolist()
 
     @routes.get("/api/frames")
     def frames() -> Response:

@@ -18,7 +18,7 @@ from kinesic.pipeline.label.workers import Link, Status
 from kinesic.pipeline.modalities import recipes_for
 from kinesic.progress import ON_PROGRESS
 
-# Each batch rewrites the stores. Batches double while one takes less than this, or a tenth of the time so far.
+# Each batch rewrites the stores. Batches double while one takes under this, or a tenth of the time so far.
 BATCH_SECONDS, BATCH_SHARE = 20.0, 0.1
 
 
@@ -63,7 +63,7 @@ class Extractor:
         return Status()
 
     def _plan(self, manifest: Manifest) -> tuple[dict[str, Recipe], list[Recording]]:
-        """Return the recipes, and the recordings that need them, with the streams that are on this machine."""
+        """Return the recipes, and the recordings that need them, with the streams that are at hand."""
         streams = list({stream for each in manifest.recordings for stream in each.streams.values()})
         digests = dict(zip(streams, fingerprints(streams, self.features), strict=True))
         rows = [

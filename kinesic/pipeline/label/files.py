@@ -57,7 +57,7 @@ def is_editable(recording: Recording) -> bool:
 
 
 def write_labels(path: Path, labels: Labels) -> None:
-    """Write `?` for unchecked time. Rest is left out unless it could be taken for a gap in the annotations."""
+    """Write `?` for unchecked time. Rest is left out, unless it could be taken for unchecked."""
 
     def needed(each: Interval) -> bool:
         alone = len(labels.tiers[each.tier]) == 1

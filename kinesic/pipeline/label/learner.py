@@ -42,7 +42,7 @@ class SupersededError(Exception):
 
 
 class Learner:
-    """Keeps a model for each tier in `folder`. Rows that are marked `test` are neither learnt nor proposed."""
+    """Keeps a model for each tier in `folder`. Rows marked `test` are neither learnt nor proposed."""
 
     def __init__(self, manifest: Path, features: Path, folder: Path, config: Config) -> None:
         self._path, self._features, self._folder, self._config = manifest, features, folder, config

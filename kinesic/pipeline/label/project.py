@@ -119,22 +119,20 @@ class Project:
             self._save({id: labels for id, labels in after.items() if labels != before[id]})
             return [Edit(id, after[id].version, before[id].lost_in(after[id])) for id in after]
 
-    def add_class(self, name: str) -> None:
-        """Add a class, unless it could be taken for one that there is."""
+    def add_class(self, typed: str) -> str:
+        """Add a class, unless there is one that differs at most in case and spaces. Return its name."""
         with self._lock:
-            if name in self.classes:
-                return
-            if name != name.strip() or name in ("", UNLABELLED) or len(name) > MAX_NAME_LENGTH:
+            name, known = typed.strip(), [*self.classes, *[BACKGROUND] * (not self.clips)]
+            if same := [each for each in known if folded(each) == folded(name)]:
+                return same[0]
+            if name in ("", UNLABELLED) or len(name) > MAX_NAME_LENGTH:
                 raise KinesicError(
                     f"A class needs a name of 1 to {MAX_NAME_LENGTH} characters, other than ?."
                 )
-            if name == BACKGROUND and not self.clips:
-                raise KinesicError(f"{BACKGROUND} is the name for rest, which is there already.")
-            known = [*self.classes, *[BACKGROUND] * (not self.clips)]
-            faults = class_faults(dict.fromkeys(known, "a class already") | {name: "the new name"})
-            raise_faults("The class was not added", faults)
+            raise_faults("The class was not added", class_faults(dict.fromkeys([*known, name], "its name")))
             write_table(self._classes_file, ["label"], ([each] for each in [*self.classes, name]))
             self.classes = [*self.classes, name]
+            return name
 
     def _load(self) -> None:
         """Take nothing from a manifest that has a fault, so that no edit is saved until it is mended."""

@@ -10,8 +10,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Self, Unpack
 
-import waitress
-import waitress.wasyncore
+from waitress import wasyncore
+from waitress.server import create_server
 
 from kinesic.data.manifest.reader import MANIFEST_NAME, is_manifest_table, read_manifest, write_manifest
 from kinesic.data.outputs import Outputs
@@ -39,7 +39,7 @@ class LabelServer:
         self.port: int = listener.getsockname()[1]
         self.url, self.manifest = f"http://{HOST}:{self.port}/{token}/", session.project.path
         options: dict[str, Any] = {"threads": THREADS, "max_request_body_size": MAX_REQUEST_BYTES}
-        self._server: Any = waitress.create_server(
+        self._server: Any = create_server(
             make_app(session, token), self._channels, sockets=[listener], asyncore_use_poll=True, **options
         )
         self._thread = threading.Thread(target=self._server.run, daemon=True)
@@ -54,7 +54,7 @@ class LabelServer:
         """Finish the edits that have arrived, and stop the page and its background work."""
         if self._thread.is_alive():
             self._server.task_dispatcher.shutdown()
-            self._server.trigger.pull_trigger(lambda: waitress.wasyncore.close_all(self._channels))
+            self._server.trigger.pull_trigger(lambda: wasyncore.close_all(self._channels))
             self._thread.join()
         self._session.close()
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from kinesic.data.fingerprints import fingerprints
 from kinesic.data.locks import locked
+from kinesic.data.signals.reader import read_signal
 from kinesic.data.store import Store, store_paths
 from kinesic.data.timeline import Timeline
 from kinesic.data.types import DEFAULT_RATE, SLACK_SECONDS, Extent, Manifest, Recording, Stream
@@ -23,6 +24,7 @@ from kinesic.pipeline.label.workers import Worker
 from kinesic.pipeline.tools.search import Hit, search
 
 SEARCHED, SHOWN_HITS = 200, 12
+TRACE_POINTS = 20_000
 
 
 class Session:
@@ -72,7 +74,7 @@ class Session:
         return dict(sorted(own, key=lambda pair: "depth" in pair[0]))
 
     def most_doubtful(self, seen: Container[tuple[str, float]]) -> Candidate | None:
-        """Return the stretch that is most worth labelling, of those whose id and start have not been `seen`."""
+        """Return the stretch that is most worth labelling, but for ids and starts that are `seen`."""
         candidates = (each for own in list(self.proposals.values()) for each in own.candidates)
         ranked = sorted(candidates, key=lambda each: -each.worth(clips=self.project.clips))
         wanted = (
@@ -98,6 +100,22 @@ class Session:
             if fresh and project.recording(hit.id).split != "test":
                 hits.append(Hit(hit.id, *span, hit.score))
         return hits
+
+    def movement(self, recording: Recording) -> np.ndarray:
+        """Return (n, 3): starts, ends, and from 0 to 1 how far a row's first signal is from its median."""
+        kinds = self.project.manifest.streams
+        streams = [each for name, each in recording.streams.items() if kinds[name] == "signal"]
+        if not (streams and streams[0].path.exists()):
+            return np.empty((0, 3))
+        signal = read_signal(streams[0])
+        values = np.nan_to_num(signal.values.astype(np.float32))
+        power = (((values - np.median(values, axis=0)) / (values.std(axis=0) + 1e-12)) ** 2).mean(axis=1)
+        firsts = np.arange(0, len(power), 1 + len(power) // TRACE_POINTS)
+        levels = np.sqrt(np.add.reduceat(power, firsts) / np.diff(np.r_[firsts, len(power)]))
+        edges = np.r_[signal.times[firsts], signal.extent.end]
+        return np.column_stack(
+            [edges[:-1], edges[1:], (levels / (np.quantile(levels, 0.99) or 1)).clip(max=1)]
+        )
 
     def _unchecked(self, id: str, start: float, end: float) -> float:
         """The labels of a recording that has not been opened are as the learner found them."""
