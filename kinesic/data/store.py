@@ -13,6 +13,7 @@ from typing import Any, Self
 import h5py
 import numpy as np
 
+from kinesic.data.kinds import refuse_other_kind
 from kinesic.data.recipe import Recipe
 from kinesic.data.signals.holes import NO_HOLES, holes_in
 from kinesic.data.signals.reader import STAMPED_SUFFIXES
@@ -67,6 +68,9 @@ class Store:
         self.path = path
         if not path.is_file():
             raise KinesicError(f"There is no store at {path}. Make one with `kinesic extract`.")
+        if path.suffix.lower() not in (".h5", ".hdf5") and not h5py.is_hdf5(path):
+            refuse_other_kind(path, "a store")
+            raise KinesicError(f"{path} is not a store. Give one that `kinesic extract` made, or its folder.")
         version = FORMAT_VERSION
         try:
             self._file = file = _open(path)
@@ -256,6 +260,7 @@ def open_stores(
     """Open the named stores, or else those of the manifest's streams, in the order of its columns."""
     extract = command("extract", manifest.path, "-o", folder)
     if not (paths := store_paths(folder)):
+        refuse_other_kind(folder, "a features folder")
         raise KinesicError(f"{folder} holds no store. Run: {extract}")
     for name in set(names or ()) - paths.keys():
         raise unknown(f"modality in {folder}:", name, paths)

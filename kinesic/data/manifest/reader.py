@@ -7,6 +7,7 @@ from pathlib import Path
 
 from kinesic.data.formats.annotations import write_annotations
 from kinesic.data.keypoints.tables import table_header
+from kinesic.data.kinds import is_store, refuse_other_kind
 from kinesic.data.manifest.columns import KINDS, RESERVED, URL
 from kinesic.data.manifest.folders import as_text, read_folder, read_sources
 from kinesic.data.manifest.rows import RowReader
@@ -32,6 +33,10 @@ def read_manifest(*inputs: str | Path, sources: bool = True, labels: bool = True
         raise KinesicError("Give a manifest, a folder or a video.")
     raise_faults("Nothing can be read from", [fault for each in inputs if (fault := _input_fault(str(each)))])
     paths = [path / MANIFEST_NAME if (path / MANIFEST_NAME).is_file() else path for path in map(Path, inputs)]
+    for path in paths:
+        is_stream = path.suffix.lower() in KINDS and not is_store(path)
+        if not is_stream and (path.is_file() or _holds_only_results(path)):
+            refuse_other_kind(path, "a manifest or a recording")
     if len(paths) > 1:
         if tables := [path for path in paths if is_manifest_table(path)]:
             raise KinesicError(f"{tables[0]} is read as a manifest, so it must be the only input.")
@@ -68,7 +73,7 @@ def write_manifest(path: str | Path, recordings: Iterable[Recording]) -> None:
             row[f"note_{name}" if column_name(name) in own else name] = text
         row |= {name: getattr(recording, name) for name in ("id", "label", "subject", "split", "camera")}
         for name, stream in recording.streams.items():
-            row |= {name: _relative(stream.path, folder), f"{name}_rate": stream.rate}
+            row |= {name: relative_cell(stream.path, folder), f"{name}_rate": stream.rate}
             start = (recording.span or [0])[0] if stream.offset else stream.start
             row[f"{name}_offset"] = stream.offset
             row |= {"start": start or (None if stream.end is None else 0), "end": stream.end}
@@ -77,13 +82,19 @@ def write_manifest(path: str | Path, recordings: Iterable[Recording]) -> None:
         if recording.segments is not None:
             file = folder / f"{path.stem}_annotations" / f"{safe_name(recording.id)}.csv"
             write_annotations(file, recording.segments, unit=recording.unit)
-            row["annotations"] = _relative(file, folder)
+            row["annotations"] = relative_cell(file, folder)
         elif recording.annotations:
-            row["annotations"] = _relative(recording.annotations, folder)
-        rows.append(row | {"eaf": recording.eaf and _relative(recording.eaf, folder)})
+            row["annotations"] = relative_cell(recording.annotations, folder)
+        rows.append(row | {"eaf": recording.eaf and relative_cell(recording.eaf, folder)})
     filled = dict.fromkeys(name for row in rows for name, value in row.items() if value is not None)
     header = [name for name in dict.fromkeys([*own, *filled]) if name in filled or name == "id"]
     write_table(path, header, ([row.get(name) for name in header] for row in rows))
+
+
+def _holds_only_results(folder: Path) -> bool:
+    """Tell a run, or a folder that has nothing but HDF5 files, from one that may hold recordings."""
+    shown = (each for each in folder.iterdir() if not each.name.startswith("."))
+    return (folder / "run.json").is_file() or all(each.suffix == ".h5" for each in shown)
 
 
 def _input_fault(text: str) -> str | None:
@@ -94,7 +105,8 @@ def _input_fault(text: str) -> str | None:
     return f"{text}: there is no such file or folder"
 
 
-def _relative(path: Path, folder: Path) -> str:
+def relative_cell(path: Path, folder: Path) -> str:
+    """Spell a path as a manifest in `folder` names it."""
     try:
         return as_text(os.path.relpath(path, folder)).replace(os.sep, "/")
     except ValueError:  # On Windows, another drive has no relative path.

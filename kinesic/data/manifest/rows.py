@@ -19,8 +19,18 @@ from kinesic.data.manifest.offsets import lined_up
 from kinesic.data.names import SPLITS, WINDOWS_DEVICE, class_faults, subject_faults, tier_faults
 from kinesic.data.signals.reader import ARRAY_SUFFIXES, clock_of, lacks_times
 from kinesic.data.tables.numbers import PLAIN
+from kinesic.data.tables.samples import is_number
 from kinesic.data.tables.table import read_table
-from kinesic.data.types import BACKGROUND, UNLABELLED, Manifest, Recording, Stream, Task
+from kinesic.data.types import (
+    BACKGROUND,
+    LABEL_SOURCE,
+    PROPOSAL,
+    UNLABELLED,
+    Manifest,
+    Recording,
+    Stream,
+    Task,
+)
 from kinesic.errors import KinesicError, file_line, listing, raise_faults
 
 log = logging.getLogger(__name__)
@@ -88,9 +98,14 @@ class RowReader:
         if not self.table.rows:
             raise KinesicError(f"{path} lists no recordings.")
         if not self.kinds and (self.sources or "id" not in header):
+            advice = ""
+            if {"start", "label"} <= set(header) or {"start_frame", "label"} <= set(header):
+                advice = " It looks like labels, which go in a manifest's column annotations."
+            elif all(is_number(cell) for cell in self.table.rows[-1] if cell):
+                advice = " It looks like a signal: list it in a manifest, or give the folder that holds it."
             raise KinesicError(
                 f"{path}: no column names videos, folders of frames or signals. Its columns are "
-                f"{listing(header)}, and paths count from {self.folder}."
+                f"{listing(header)}, and paths count from {self.folder}.{advice}"
             )
         for name in self.kinds:
             if len(name.encode()) > 100 or WINDOWS_DEVICE.fullmatch(name):
@@ -149,6 +164,7 @@ class RowReader:
             where=self.where,
             span=(start, end) if start or end else None,
             eaf=self._eaf(cells),
+            proposed=bool(label) and cells.get(LABEL_SOURCE) == PROPOSAL,
         )
         return self._annotated(recording, cells) if self.labels and cells.get("annotations") else recording
 
@@ -243,7 +259,8 @@ class RowReader:
                 unit = "seconds"
             else:
                 self._fault(f"{cell!r} counts frames of {first}, which this row lacks. Give its {first}_rate")
-        return replace(recording, segments=segments, annotations=file, unit=unit, segment_lines=found.lines)
+        recording = replace(recording, annotations=file, proposed=found.proposed)
+        return replace(recording, segments=segments, unit=unit, segment_lines=found.lines)
 
     def _with_distinct_ids(self, recordings: list[Recording]) -> list[Recording]:
         """Tell parts of one file apart by their ranges and people, and report the ids that still repeat."""

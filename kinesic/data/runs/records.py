@@ -45,7 +45,7 @@ class Split:
         return Split(*(tuple(id for id in side if id in ids) for side in self))
 
 
-@file_format("id subject extent truth predicted probabilities media fingerprints")
+@file_format("id subject extent truth predicted probabilities media fingerprints", added="media_rate")
 @dataclass(frozen=True)
 class RecordingResult:
     """The truth and the prediction for one held-out recording. A clip has one segment of each.
@@ -56,6 +56,7 @@ class RecordingResult:
         probabilities: For a clip, its likeliest classes, best first.
         media: The recording's first video or folder of frames, relative to the run.
         fingerprints: Of each stream that the prediction was made from.
+        media_rate: The frames per second that the manifest states for `media`.
     """
 
     id: str
@@ -66,6 +67,7 @@ class RecordingResult:
     probabilities: dict[str, float] = dataclasses.field(default_factory=dict)
     media: str | None = None
     fingerprints: tuple[str, ...] = ()
+    media_rate: float | None = None
 
 
 @file_format("rule epoch seed history outcomes validation rate scores recipes")
@@ -118,7 +120,7 @@ class FoldResult:
         return dataclasses.replace(folds[0], outcomes=outcomes, validation=validation)
 
 
-@file_format("kind task classes recipes widths splits config data", added="rates refit tiers")
+@file_format("kind task classes recipes widths splits config data", added="rates refit tiers proposed")
 @dataclass(frozen=True)
 class Run:
     """What all folds of a run share.
@@ -132,6 +134,7 @@ class Run:
         rates: By stream, the values that its rate column had.
         refit: The recordings that the final model learns from. Empty if the folds label new recordings.
         tiers: Those of the annotations. If there are several, each has a run of its own within this one.
+        proposed: The recordings whose labels began as a model's proposals.
     """
 
     kind: Literal["head", "pixels"]
@@ -145,6 +148,7 @@ class Run:
     rates: dict[str, tuple[float, ...]] = dataclasses.field(default_factory=dict)
     refit: tuple[str, ...] = ()
     tiers: tuple[str, ...] = ()
+    proposed: tuple[str, ...] = ()
 
     @property
     def ignore(self) -> list[str]:
@@ -194,7 +198,7 @@ def read_record(path: Path, kind: type[T]) -> T:
     try:
         fields = json.loads(path.read_bytes())
         check_version(path, fields.pop("format_version"))
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         raise KinesicError(f"{path} is damaged ({error}). Train again with --overwrite.") from error
     return build(kind, fields, str(path))
 
@@ -204,5 +208,5 @@ def read_card(encoder: str) -> dict[str, Any] | None:
     path = Path(encoder).expanduser() / ENCODER_CARD
     try:
         return dict(json.loads(path.read_bytes())) if path.is_file() else None
-    except (ValueError, TypeError) as error:
+    except (ValueError, TypeError, RecursionError) as error:
         raise KinesicError(f"{path} is damaged ({error}). Fine-tune again with --overwrite.") from error

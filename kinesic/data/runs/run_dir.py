@@ -14,7 +14,6 @@ import dataclasses
 import json
 import logging
 import shutil
-import sys
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -23,6 +22,8 @@ import safetensors
 import yaml
 
 from kinesic.data.files import atomic_write, write_text
+from kinesic.data.kinds import refuse_other_kind
+from kinesic.data.locks import locked
 from kinesic.data.names import safe_name
 from kinesic.data.outputs import Outputs
 from kinesic.data.recipe import Recipe
@@ -81,7 +82,10 @@ class RunDir:
     def read(self) -> Run:
         """Read a run whose training has finished."""
         if not (run := self.started()):
-            raise KinesicError(f"{self} is not a run: it has no run.json. Make one with `kinesic run`.")
+            refuse_other_kind(self.path, "a run")
+            cause = "it is a file" if self.path.is_file() else "it has no run.json"
+            cause = cause if self.path.exists() else "there is no such folder"
+            raise KinesicError(f"{self} is not a run: {cause}. Give a folder that `kinesic run` made.")
         if self.unfinished_folds(run):
             raise KinesicError(
                 f"{self} is not usable yet: its training did not finish. "
@@ -158,17 +162,11 @@ class RunDir:
 
     @contextlib.contextmanager
     def lock(self) -> Iterator[None]:
-        """Keep other trainings out. The lock dies with its process. Without locks, work goes on."""
+        """Keep other trainings out."""
         self.check_free()
         self.path.mkdir(parents=True, exist_ok=True)
-        with (self.path / ".lock").open("a") as file:
-            try:
-                _lock(file.fileno())
-            except (BlockingIOError, PermissionError):
-                fix = "Wait for it, stop it, or choose another folder."
-                raise KinesicError(f"Another training is writing to {self}. {fix}") from None
-            except OSError:
-                log.debug("%s cannot be locked.", self)
+        fix = "Wait for it, stop it, or choose another folder."
+        with locked(self.path / ".lock", f"Another training is writing to {self}. {fix}"):
             yield
 
     def start(self, run: Run, *, overwrite: bool) -> None:
@@ -228,14 +226,3 @@ def _changes(earlier: Run, config: Mapping[str, Any]) -> str:
         key for key in now if key in before and before[key] != now[key] and not key.startswith(INCIDENTAL)
     )
     return "; ".join(f"{key} {json.dumps(before[key])} → {json.dumps(now[key])}" for key in keys)
-
-
-def _lock(descriptor: int) -> None:
-    if sys.platform == "win32":
-        import msvcrt
-
-        msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
-    else:
-        import fcntl
-
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -162,7 +162,7 @@ def run_summary(folder: Path, run: Run) -> dict[str, Any]:
     if finished and scored.is_file():
         try:
             scores = headline(json.loads(scored.read_bytes()))
-        except (ValueError, KeyError, TypeError) as error:
+        except (ValueError, KeyError, TypeError, RecursionError) as error:
             raise KinesicError(f"{scored} is damaged. Write it again with `kinesic evaluate`.") from error
     modalities = {
         name: {"width": run.widths.get(name), "recipe": to_plain(each)} for name, each in run.recipes.items()
