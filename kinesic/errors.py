@@ -51,7 +51,12 @@ def unknown(what: str, name: object, known: Iterable[object]) -> KinesicError:
         return KinesicError(f"Unknown {what} {name!r}.{hint} Choose from: {', '.join(choices)}.")
     # Of a long list, only those that hold the name's words, or else are spelt like it, are of any use.
     holding = (each for each in choices if all(word in re.sub(r"[\W_]", "", each.lower()) for word in words))
-    alike = sorted(holding, key=len) if any(len(word) > 2 for word in words) else []
+    telling = any(len(word) > 2 for word in words)
+    alike = (
+        sorted(holding, key=lambda each: (not each.lower().startswith(words[0]), len(each)))
+        if telling
+        else []
+    )
     if not (alike := alike or nearest):
         return KinesicError(
             f"Unknown {what} {name!r}. None is like it: they are {listing(choices, limit=8)}."

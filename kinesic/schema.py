@@ -142,7 +142,9 @@ def _attempt(kind: Any, value: Any, key: str) -> Any:
         hints, prefix = _hints(kind), f"{key}." if key else ""
         names = {stored: field.name for stored, (field, _) in _format_of(kind).items()}
         for name in value.keys() - names.keys():
-            raise unknown("key", f"{prefix}{name}", list(_keys(kind, prefix)))
+            raise unknown(
+                "key", f"{prefix}{name}", [*(prefix + each for each in names), *_keys(kind, prefix)]
+            )
         return kind(**{names[k]: _convert(hints[names[k]], item, prefix + k) for k, item in value.items()})
     raise TypeError
 

@@ -2,9 +2,8 @@
 
 import contextlib
 import math
-import operator
 import re
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -20,7 +19,8 @@ from kinesic.data.tables.clocks import (
     usual_step,
 )
 from kinesic.data.tables.numbers import Numbers
-from kinesic.data.tables.samples import GAPS, TRUTHS, is_number, parse_cell, quick_parser
+from kinesic.data.tables.samples import GAPS, is_number, parse_cell, quick_parser
+from kinesic.data.tables.sheets import HEAD_ROWS
 from kinesic.data.tables.table import column_name
 
 # `ramp` rises as steadily as a clock, but has no name or date to prove that it is one.
@@ -36,7 +36,9 @@ MAYBE_COUNTERS = ("index", "sample", "id")
 _OWNER = r"((field|header|sys(tem)?|local|device|host|sensor|gps|utc|unix|sample|packet|frame|sub)_?)*"
 _NUMBER = r"(count|cnt|index|idx|id|no|nr|num|number)"
 _COUNTER = re.compile(rf"{_OWNER}(counter|packet|frame|n?_?seq(uence)?)(_?{_NUMBER})?")
-_MAYBE_COUNTER = re.compile(rf"{_OWNER}(samples?|rows?|n|{_NUMBER})")
+_PARTLY_COUNTER = re.compile(r"(^|_)(packets?|pkt|n?seq(uence)?|frames?)(_|\d|$)")
+_MAYBE_COUNTER = re.compile(rf"(^|_)(counter|samples?|rows?|{_NUMBER})(_n)?$|^(n|counter_.*)$")
+_DATE = re.compile(r"\d+([-./])\d+\1\d")
 _CLOCK = (
     r"(time_?)?stamps?|(date|up)?time|date|epoch|unix|utc|clock|elapsed|ts|ticks?|millis|micros"
     r"|zeit|temps|tiempo|tempo|tijd"
@@ -56,13 +58,13 @@ _MEASURED = re.compile(
 )
 
 
-@dataclass
+@dataclass(eq=False)
 class Column:
     """One column of a table.
 
     Attributes:
         typed: Its name as the file spells it, with any unit from the row below.
-        values: Its first numbers, without gaps, unless it is plainly a channel.
+        values: Its first numbers, without gaps.
         dated: Its cells are dates or times of day, and so its values are seconds.
     """
 
@@ -84,32 +86,38 @@ class Column:
         return any(each.fullmatch(self.name) for each in (COUNTERS, _COUNTER, _CLOCK_PART))
 
     @property
+    def is_doubtful(self) -> bool:
+        """Whether it is left out on the strength of its values, or is a clock that has yet to tick."""
+        if self.role in ("channel", "note") or self.is_named_time or self.is_named:
+            return False
+        return not ((self.dated or epoch_tick(self.values)) and usual_step(self.values))
+
+    @property
     def is_plain(self) -> bool:
         """Whether it has one of the few names that every release has left out of the channels."""
         return self.is_named_time or bool(COUNTERS.fullmatch(self.name)) or self.name in MAYBE_COUNTERS
 
 
-def columns_of(header: Header, samples: Sequence[list[str]], numbers: Numbers) -> list[Column]:
-    """Give each column its role. Most are seen to be channels from their first few values."""
+def columns_of(
+    header: Header, samples: Sequence[list[str]], numbers: Numbers, channels: Container[int] = ()
+) -> list[Column]:
+    """Give each column its role, but for those that are already known to be `channels`."""
     columns: list[Column] = []
-    numbered, leading = header.names[0] == "column 1", True
+    clocks: list[Column] = []
+    leading = True
     for index, typed in enumerate(header.names):
         unit = header.units.get(index, "").strip("()[]")
-        column = Column(
-            index, typed if numbered else column_name(typed), f"{typed} ({unit})" if unit else typed
-        )
-        cells = [row[index] for row in samples if index < len(row)]
-        column.role = _role(column, cells, numbers, columns, leading=leading)
+        name = typed if header.is_numbered else column_name(typed)
+        columns.append(column := Column(index, name, f"{typed} ({unit})" if unit else typed))
+        if index not in channels:
+            holds_numbers = _read_values(column, [row[index] for row in samples if index < len(row)], numbers)
+            column.role = _role(column, clocks, leading=leading and not clocks) if holds_numbers else "note"
+        clocks += [column] if column.role == "clock" else []
         leading &= column.role != "channel"
-        columns.append(column)
-    if leading:  # A table is there for its channels, so not all of it can be clocks and counters.
-        for column in columns:
-            if (
-                column.role in ("ramp", "counter")
-                and not column.is_named
-                and (column.index or len(columns) == 1)
-            ):
-                column.role = "channel"
+    # A table is there for its channels, so not all of it can be clocks and counters.
+    doubtful = [each for each in columns if each.role in ("ramp", "counter") and not each.is_named]
+    for column in ([c for c in doubtful if not _MAYBE_COUNTER.search(c.name)] or doubtful) if leading else ():
+        column.role = "channel"
     return columns
 
 
@@ -124,68 +132,62 @@ def counted(values: np.ndarray) -> np.ndarray | None:
     return np.r_[0, steps.cumsum()].astype(np.int64)
 
 
-def _role(column: Column, cells: list[str], numbers: Numbers, before: list[Column], *, leading: bool) -> Role:
-    name = column.name
+def _read_values(column: Column, cells: list[str], numbers: Numbers) -> bool:
+    """Fill in a column's values, and tell whether it holds numbers, and not words, dates or labels."""
     try:
         values = list(map(quick_parser(numbers), cells))
     except ValueError:
-        filled = [cell for cell in cells if cell.lower() not in GAPS]
-        if (
-            filled
-            and not column.is_named_time
-            and not any(is_number(c) or c.lower() in TRUTHS for c in filled)
-        ):
-            return "note"
+        filled, values = [cell for cell in cells if cell.lower() not in GAPS], []
         column.dated = any(":" in cell or DATE_TIME.fullmatch(cell) for cell in filled[:3])
-        values = []
         for cell in filled:
             with contextlib.suppress(ValueError):
                 values.append(parse_cell(cell, numbers, is_time=True))
         if filled and not values and not column.is_named_time:
-            return "note" if re.match(r"\d+([-./])\d+\1\d", filled[0]) else "channel"
-    if NOTES.fullmatch(name):
-        return "note"
-    values = list(filter(math.isfinite, values))
-    steps = max(1, len(values) - 1)
-    rises, falls = (sum(map(compare, values, values[1:])) / steps for compare in (operator.lt, operator.gt))
-    column.values = own = np.array(values)
+            # Numbers that cannot be parsed are a channel's, and are reported when it is read.
+            return any(is_number(cell) and not _DATE.match(cell) for cell in filled)
+    column.values = np.array(list(filter(math.isfinite, values)))
+    return not NOTES.fullmatch(column.name)
+
+
+def _role(column: Column, clocks: list[Column], *, leading: bool) -> Role:
+    """Go by the name where that is sure, and else by what the name and the values say together."""
+    name, values = column.name, column.values
     if column.is_named_time:
         return "clock"
     if column.is_named and not column.dated:
         return "counter"
+    steps = np.diff(values)
+    rises, falls = (np.count_nonzero(moves) / max(1, len(steps)) for moves in (steps > 0, steps < 0))
     if falls > 0.2:
         return "channel"
     if column.dated or (_WHOLLY_CLOCK.fullmatch(name) and (rises or name not in ("ts", "tempo"))):
         return "clock"
     words = column_name(re.sub(r"(?<=[a-z])(?=[A-Z])", "_", column.typed))
-    timelike, measured = (
-        _PARTLY_CLOCK.search(words) or _TIME_UNIT.search(column.typed),
-        _MEASURED.search(words),
-    )
-    if epoch_tick(own) and not falls and (timelike or (rises and not measured)):
+    timelike = _PARTLY_CLOCK.search(words) or _TIME_UNIT.search(column.typed)
+    measured = _MEASURED.search(words) or column.typed.endswith((")", "]"))
+    if not falls and epoch_tick(values) and (timelike or (rises and not measured)):
         return "clock"
-    if rises < 0.4:
-        return "channel"
-    if timelike and (np.diff(unwrapped(own)) < 0).mean() < 0.02:
+    if timelike and rises >= 0.4 and (np.diff(unwrapped(values)) < 0).mean() < 0.02:
         return "clock"
-    is_long, counts = len(own) >= MIN_RAMP_VALUES, counted(own) is not None
-    whole = not (own % 1).any()
-    if _MAYBE_COUNTER.fullmatch(name) and (
-        (counts and (is_long or own[0] < 2)) or (is_long and whole and rises == 1)
-    ):
+    whole, is_long = not (values % 1).any(), len(values) >= MIN_RAMP_VALUES
+    counts = counted(values) is not None and (np.ptp(values) >= 7 or (not falls and values[0] < 2))
+    if _PARTLY_COUNTER.search(words) and whole and is_long and rises > max(0.04, 5 * falls):
         return "counter"
-    if measured or not is_long or column.typed.endswith((")", "]")):
+    if _MAYBE_COUNTER.search(words) and (counts or (whole and is_long and rises == 1 and not measured)):
+        return "counter"
+    if measured or not is_long or rises < 0.8:
         return "channel"
     if counts:
         return "counter"
-    step = usual_step(own)
-    steady = np.diff(unwrapped(own)) / step
-    if (steady <= 0).any() or (abs(steady - 1) > 0.25).mean() > 0.1:
-        return "channel"
-    paces = (usual_step(each.values) / step for each in before if each.role == "clock")
+    paces = (usual_step(each.values) / usual_step(values) for each in clocks)
     keeps_time = any(abs(math.remainder(math.log10(pace), 3)) < 0.005 for pace in paces if pace)
-    return (
-        "ramp"
-        if whole or keeps_time or (leading and not any(c.role == "clock" for c in before))
-        else "channel"
-    )
+    return "ramp" if (whole or leading or keeps_time) and _is_steady(unwrapped(values)) else "channel"
+
+
+def _is_steady(values: np.ndarray) -> bool:
+    """Tell whether values rise as a clock does, which may jitter or drop out. A few must be all but exact."""
+    steps = np.diff(values) / usual_step(values)
+    if len(values) < HEAD_ROWS:
+        return bool((abs(steps - 1) < 0.05).all())
+    drift = abs((steps - steps.mean()).cumsum()).max()
+    return bool((steps > 0).all() and ((abs(steps - 1) < 0.1).mean() > 0.9 or drift < 2))

@@ -46,6 +46,10 @@ class Header:
     rate: float | None = None
     began: float | None = None
 
+    @property
+    def is_numbered(self) -> bool:
+        return self.names[0] == "column 1"
+
 
 def read_header(path: Path, rows: Iterator[Row], delimiter: str) -> tuple[Header, list[Row]]:
     """Take a table's first rows from `rows`, and return its header and the samples among them."""
@@ -74,7 +78,8 @@ def read_header(path: Path, rows: Iterator[Row], delimiter: str) -> tuple[Header
             "Name both columns, or use decimal points."
         )
     # The last line of a title may have a few cells too, as a list of markers does.
-    is_title = len(above) > 1 and len(names) != width and (len(names) < width - 1 or is_number(names[-1]))
+    is_setting = bool(names) and is_number(names[-1]) and (len(names) > width or width == 2)
+    is_title = len(list(filter(None, above))) > 1 and (len(names) < width or is_setting)
     if (len(names) > 1 or width == 1 == len(names)) and not is_title:
         names, title = _qualified(names, above[:-1]), above[:-1]
     else:
@@ -117,7 +122,10 @@ def _first_sample(path: Path, rows: list[list[str]]) -> int:
         index, cell = next(each for each in enumerate(row) if each[1].lower() not in GAPS)
         return not is_number(cell) and is_number("".join(usual[index : index + 1]))
 
-    first = next(index for index in steady if not is_labelled(rows[index]))
+    # Under a whole row of names, a row that starts with a word is a sample with a fault.
+    above = rows[steady[0] - 1] if steady[0] else []
+    named = len(above) == len(usual) and all(cell and not is_number(cell) for cell in above)
+    first = next(index for index in steady if named or not is_labelled(rows[index]))
     # Samples above a stray line of words are kept, so that it is reported and they are not lost.
     alike = (run[0] for run in runs if run[-1] == first - 2 and not is_labelled(rows[run[0]]))
     first = next((index for index in alike if len(trimmed(rows[index])) == len(trimmed(usual))), first)

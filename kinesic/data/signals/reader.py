@@ -152,7 +152,7 @@ def signal_layout(path: Path) -> tuple[bool, list[str]]:
     if path.suffix.lower() == ".npy":
         return False, []
     with open_table(path) as table:
-        return table.states_times, [each.name for each in table.channels if table.has_names]
+        return table.states_times, [each.name for each in table.channels if not table.header.is_numbered]
 
 
 def clock_of(stream: Stream) -> Clock | None:
@@ -185,6 +185,16 @@ def write_array(path: Path, values: np.ndarray) -> Path:
     with atomic_write(path) as temp:
         np.save(temp, np.ascontiguousarray(values))
     return path
+
+
+def is_newly_timed(path: Path) -> bool:
+    """Tell whether a table states its times otherwise than in a column that 1.0 took for a clock."""
+    with contextlib.suppress(KinesicError, OSError):
+        if path.suffix.lower() in TABLE_SUFFIXES:
+            with open_table(path) as table:
+                named = any(each.is_named_time for each in table.columns)
+                return table.states_times and (bool(table.header.units) or not named)
+    return False
 
 
 def lacks_times(path: Path) -> bool:

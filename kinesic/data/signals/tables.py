@@ -26,7 +26,7 @@ from kinesic.errors import KinesicError, listing, raise_faults
 from kinesic.guesses import report_guess
 
 # A column that only its values give away must keep that up for so many rows.
-PROOF_ROWS = 1000
+PROOF_ROWS, PROOF_CELLS = 1000, 200_000
 UNIT_NAMES = {1.0: "s", 1e-3: "ms", 1e-6: "µs", 1e-9: "ns"}
 
 
@@ -45,13 +45,16 @@ class SignalTable:
         self.rate = rate or self.header.rate
         self._numbers = Numbers(path, cells := [cells for _, cells in self._head], delimiter)
         self.columns = columns_of(self.header, cells, self._numbers)
-        if any(each.role in ("ramp", "counter") and not each.is_named for each in self.columns):
-            self._head += itertools.islice(rows, PROOF_ROWS)
-            self.columns = columns_of(self.header, [cells for _, cells in self._head], self._numbers)
+        if any(each.is_doubtful for each in self.columns):
+            self._head += itertools.islice(rows, min(PROOF_ROWS, PROOF_CELLS // len(self.columns)))
+            known = {each.index for each in self.channels}
+            self.columns = columns_of(self.header, [cells for _, cells in self._head], self._numbers, known)
         clocks = [
-            each for each in self.columns if each.role == "clock" and (len(each.values) or not self.rate)
+            each
+            for each in self.columns
+            if each.role == "clock"
+            and (usual_step(each.values) or (each.is_named_time and (len(each.values) or not self.rate)))
         ]
-        clocks = [each for each in clocks if each.is_named_time or len(each.values)]
         if not clocks and not self.rate:
             clocks = [each for each in self.columns if each.role == "ramp" and (each.values % 1).any()]
         ticks = ((c.index, 1.0 if c.dated else tick_seconds(c.typed, c.values, self.rate)) for c in clocks)
@@ -63,10 +66,6 @@ class SignalTable:
     @property
     def channels(self) -> list[Column]:
         return [each for each in self.columns if each.role == "channel"]
-
-    @property
-    def has_names(self) -> bool:
-        return self.header.names[0] != "column 1"
 
     @property
     def states_times(self) -> bool:
@@ -91,9 +90,11 @@ class SignalTable:
 
     def read(self, names: Sequence[str] | None) -> Samples:
         """Read the rest. Under a header, the values are those of `names`, in that order."""
-        path, timer, taken = self.path, self.timer, self._taken(names)
+        path, taken = self.path, self._taken(names)
+        # A run may have learnt from the clock as a channel, and so at a plain rate.
+        timer = None if self.timer in taken else self.timer
         if not timer and not self.rate:
-            for column in (each for each in self.columns if each.is_named_time):
+            for column in (each for each in self.columns if each.is_named_time and each not in taken):
                 raise doubtful_unit(path, column.name, column.values)
         counters = [] if timer else [c for c in self.columns if c.role == "counter" and c.name]
         counter = next((each for each in counters if counted(each.values) is not None), None)
@@ -120,15 +121,13 @@ class SignalTable:
                 times += (table[:, place[fraction.index]] - table[0, place[fraction.index]]) / 1e9
         values = table[:, [place[each.index] for each in taken]]
         for position, column in enumerate(taken):
-            if base := clocks.get(column.index):
-                values[:, position] += base
-            elif timer and (own := self._own_clocks.get(column.index)):
+            if timer and (own := self._own_clocks.get(column.index)):
                 _resample(values[:, position], table[:, place[own.index]], table[:, place[timer.index]])
             elif not timer and (rate := self.header.rates.get(column.index)) and rate != self.header.rate:
                 numbers = np.arange(len(values))
                 _resample(values[:, position], numbers / rate, numbers / max(self.header.rates.values()))
         frames = counted(table[:, place[counter.index]]) if counter else None
-        return Samples(values, times, self.clock(), frames, self.rate, lines)
+        return Samples(values, times, self.clock() if timer is self.timer else None, frames, self.rate, lines)
 
     def names_for(self, width: int) -> tuple[str, ...] | None:
         """Name the columns of a store or a run of this width, if it took counters or clocks for channels."""
@@ -178,7 +177,7 @@ class SignalTable:
 
     def _taken(self, names: Sequence[str] | None) -> list[Column]:
         present = [each.name for each in self.channels]
-        if not names or present == list(names) or not (self.has_names or names[0].startswith("column ")):
+        if not names or present == list(names) or (self.header.is_numbered and " " not in names[0]):
             return self.channels
         known = [each.name if each.role != "note" else None for each in self.columns]
         if any(known.count(name) != 1 or names.count(name) != 1 for name in names):
@@ -190,7 +189,7 @@ class SignalTable:
 
     def _report(self, samples: list[list[str]]) -> None:
         for column in self.columns:
-            called = column.name if column.name and self.has_names else column.index + 1
+            called = column.name if column.name and not self.header.is_numbered else column.index + 1
             if column is self.timer:
                 unit = UNIT_NAMES.get(tick := self.ticks[column.index], f"units of {tick:g} s")
                 report_guess(self.path, f"the column {called!r} is taken as the clock, in {unit}")

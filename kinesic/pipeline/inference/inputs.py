@@ -8,9 +8,9 @@ from pathlib import Path
 from kinesic.data.manifest.columns import RESERVED, USUAL_STREAMS
 from kinesic.data.manifest.reader import is_manifest_table, read_manifest
 from kinesic.data.runs.records import Run
-from kinesic.data.signals.reader import lacks_times
+from kinesic.data.signals.reader import is_newly_timed, lacks_times
 from kinesic.data.tables.table import read_table
-from kinesic.data.types import DEFAULT_RATE, Manifest, Stream, StreamKind
+from kinesic.data.types import DEFAULT_RATE, Manifest, Recording, Stream, StreamKind
 from kinesic.errors import KinesicError, listing
 from kinesic.pipeline.inference.proposals import wanting_labels
 
@@ -85,6 +85,14 @@ def read_inputs(
                 f"{manifest.path}: {column} holds {manifest.streams[column]}, "
                 f"but the run was trained on {wanted[column]} there."
             )
+    if (
+        run.revision == 1
+        and run.task == "classify"
+        and trained_rate(first := next(iter(wanted))) == DEFAULT_RATE
+    ):
+        manifest = dataclasses.replace(
+            manifest, recordings=tuple(_as_learnt(r, first) for r in manifest.recordings)
+        )
     usable = [each for each in manifest.recordings if each.streams.keys() & wanted.keys()]
     for column in wanted:
         if ids := [each.id for each in usable if column not in each.streams]:
@@ -111,6 +119,15 @@ def _renamed(manifest: Manifest, run: Run, rate: float | None, trained_rate: Rat
         for each in manifest.recordings
     )
     return dataclasses.replace(manifest, recordings=tuple(recordings), streams={column: kind})
+
+
+def _as_learnt(recording: Recording, column: str) -> Recording:
+    """Give a table the default rate, at which a run from 1.0 learnt its like for want of a known clock."""
+    stream = recording.streams.get(column)
+    if not stream or stream.rate or not is_newly_timed(stream.path):
+        return recording
+    stream = dataclasses.replace(stream, rate=DEFAULT_RATE)
+    return dataclasses.replace(recording, streams=recording.streams | {column: stream})
 
 
 def _clockless(stream: Stream, kind: StreamKind) -> bool:

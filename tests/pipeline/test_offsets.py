@@ -1,0 +1,185 @@
+"""Streams that start at different times, and stores and runs from before their clocks were read."""
+
+import dataclasses
+import json
+import shutil
+
+import h5py
+import numpy as np
+import pytest
+
+import kinesic
+from kinesic import KinesicError
+from kinesic.data.manifest.reader import read_manifest, write_manifest
+from kinesic.data.signals.reader import read_signal
+from kinesic.data.timeline import Timeline
+from kinesic.data.types import Stream
+from kinesic.data.video.reader import open_video
+from tests.signals import QUICK, found_and_false, gestures, read_csv, write_csv
+from tests.videos import number_in, numbered, write_frames, write_video
+
+UNIX = 1_700_000_000
+
+
+def stamped(path, first, count=40):
+    return write_csv(path, [("time", "x"), *((f"{first + n / 10:.3f}", n % 7) for n in range(count))]).name
+
+
+@pytest.mark.parametrize(
+    ("firsts", "offsets", "starts"),
+    [
+        ((UNIX, UNIX + 1.25), ("", ""), (0, 1.25)),
+        ((UNIX + 1, UNIX), ("", ""), (0, -1)),
+        ((UNIX, UNIX + 1), ("0:02", ""), (2, 3)),
+        ((UNIX, UNIX + 1), ("", "-0:00.5"), (0, -0.5)),
+        ((UNIX, UNIX + 3600), ("", ""), (0, 0)),
+        ((500, 501), ("", ""), (0, 1)),
+        ((0, 1), ("2", ""), (2, 1)),
+        ((0, UNIX), ("", ""), (0, 0)),
+    ],
+)
+def test_signals_line_up_by_their_stamps_or_their_offsets(tmp_path, firsts, offsets, starts):
+    files = [stamped(tmp_path / f"{n}.csv", first) for n, first in enumerate(firsts)]
+    manifest = write_csv(tmp_path / "m.csv", [("a", "b", "a_offset", "b_offset"), (*files, *offsets)])
+    (recording,) = read_manifest(manifest).recordings
+    for stream, start in zip(recording.streams.values(), starts, strict=True):
+        signal = read_signal(stream)
+        np.testing.assert_allclose(signal.times, start + signal.samples / 10, atol=1e-6)
+        assert [signal.extent.start, signal.extent.end] == pytest.approx([max(0, start), start + 4])
+    write_manifest(tmp_path / "copy.csv", [recording])
+    assert read_manifest(tmp_path / "copy.csv").recordings[0].streams == recording.streams
+
+
+@pytest.mark.parametrize("offset", [1.5, -0.5])
+@pytest.mark.parametrize("name", ["a.mp4", "frames"])
+def test_a_video_and_labels_in_its_frames_move_with_its_offset(tmp_path, name, offset):
+    (write_video if name == "a.mp4" else write_frames)(tmp_path / name, numbered(30))
+    write_csv(tmp_path / "a.csv", [("start_frame", "end_frame", "label"), (10, 20, "wave")])
+    header = "video", "video_rate", "video_offset", "end", "annotations"
+    (row,) = read_manifest(
+        write_csv(tmp_path / "m.csv", [header, (name, 10, offset, offset + 2.5, "a.csv")])
+    ).recordings
+    frames = [(number_in(load()), seconds) for _, seconds, load in open_video(row.first_stream)]
+    assert frames == [(n, pytest.approx(offset + n / 10)) for n in range(5 * (offset < 0), 25)]
+    assert number_in(next(open_video(row.first_stream).pictures_at([offset + 1.25]))) == 12
+    for timeline in Timeline.of_source(row.first_stream), Timeline.of_annotations(row):
+        assert [(s.start, s.end) for s in timeline.truth(row)] == [pytest.approx((offset + 1, offset + 2))]
+
+
+def test_a_videos_rows_are_the_same_but_later_and_a_new_offset_makes_them_stale(tmp_path):
+    write_video(tmp_path / "a.mp4", numbered(30))
+    rows = [("id", "video", "video_offset"), ("a", "a.mp4", ""), ("b", "a.mp4", 2.25)]
+    grid = {"modalities": {"picture": {"pooling": "grid"}}}
+    kinesic.extract(write_csv(tmp_path / "m.csv", rows), tmp_path / "f", config=grid)
+    with kinesic.open_store(tmp_path / "f" / "video.h5") as store:
+        np.testing.assert_array_equal(store["a"], store["b"])
+        np.testing.assert_allclose(store.times("b"), store.times("a") + 2.25)
+        assert dataclasses.astuple(store.extent("b"))[:2] == pytest.approx(
+            (2.25, 2.25 + store.extent("a").end)
+        )
+    write_csv(tmp_path / "m.csv", [*rows[:2], ("b", "a.mp4", 2)])
+    assert kinesic.inspect(tmp_path / "f", manifest=tmp_path / "m.csv").facts["coverage"]["video"][
+        "stale"
+    ] == ["b"]
+
+
+@pytest.mark.parametrize(
+    ("column", "cell", "message"),
+    [("a_offset", "soon", "not a number"), ("a_offset", UNIX, "outside"), ("a_offset_ms", 5, "seconds")],
+)
+def test_bad_offsets_are_named(tmp_path, column, cell, message):
+    with pytest.raises(KinesicError, match=f"{column} .*{message}"):
+        read_manifest(write_csv(tmp_path / "m.csv", [("a", column), (stamped(tmp_path / "a.csv", 0), cell)]))
+
+
+@pytest.fixture(scope="module")
+def late(tmp_path_factory):
+    """A run whose first stream is noise that starts late, and whose second shares its clock."""
+    folder, rng = tmp_path_factory.mktemp("late"), np.random.default_rng(0)
+    rows = [("id", "noise", "hand", "annotations", "subject")]
+    for row in read_csv(gestures(folder, subjects="abcd")):
+        id, values = row["id"], np.load(folder / row["hand"])
+        hand = [(UNIX + n / 10, n, *each) for n, each in enumerate(values)]
+        write_csv(folder / f"{id}_hand.csv", [("time", "seq", *"abcd"), *hand])
+        write_csv(
+            folder / f"{id}_noise.csv", [("time", "x"), *((each[0], rng.normal()) for each in hand[20:])]
+        )
+        rows.append((id, f"{id}_noise.csv", f"{id}_hand.csv", row["annotations"], row["subject"]))
+    write_csv(folder / "m.csv", [(*rows[0], "noise_offset"), *((*row, 2) for row in rows[1:])])
+    kinesic.run(folder / "m.csv", folder / "run", epochs=30, set=QUICK | {"train.members": 1})
+    return folder
+
+
+def test_gestures_before_the_first_stream_starts_are_learnt_and_found(late):
+    truth = read_manifest(late / "m.csv").recordings[0].segments
+    assert truth[0].start < 2
+    for features in (None, late / "run" / "features"):
+        found = kinesic.predict(late / "run", late / "m.csv", features=features).segments["a0"]
+        assert (found[0].start, found_and_false(truth, found)[0]) == (0, 3)
+
+
+def test_lined_up_stores_serve_where_the_sources_are_absent_unless_an_offset_is_edited(late, tmp_path):
+    text, features = (late / "m.csv").read_text(), late / "run" / "features"
+    (tmp_path / "m.csv").write_text(text.replace("a1.csv,a,2", "a1.csv,a,3"))
+    result = kinesic.predict(late / "run", tmp_path / "m.csv", features=features)
+    assert [(each.id, "offset" in each.reason) for each in result.failures] == [("a1", True)]
+
+
+def as_in_the_first_release(store):
+    with h5py.File(store, "r+") as file:
+        file["fingerprints"][:] = [each.removesuffix(b"_2") for each in file["fingerprints"]]
+        del file["channels"]
+
+
+@pytest.fixture(scope="module")
+def with_counter(tmp_path_factory):
+    """A run and a store that took a counter for a channel, and know only their width."""
+    folder, rng = tmp_path_factory.mktemp("counter"), np.random.default_rng(0)
+    rows = [("id", "imu", "imu_rate", "label")]
+    for n in range(8):
+        values = np.c_[np.arange(20), rng.normal(n % 2, 0.1, 20)]
+        write_csv(folder / f"{n}.csv", [("x", "a"), *values])
+        rows.append((n, f"{n}.csv", 10, "ab"[n % 2]))
+    kinesic.run(write_csv(folder / "m.csv", rows), folder / "run", epochs=1, set=QUICK | {"train.members": 1})
+    then = kinesic.predict(folder / "run", folder / "m.csv").probabilities
+    for file in folder.glob("?.csv"):
+        file.write_text(file.read_text().replace("x,a", "PacketCounter,a"))
+    as_in_the_first_release(folder / "run" / "features" / "imu.h5")
+    card = json.loads((folder / "run" / "run.json").read_text())
+    del card["recipes"]["imu"]["channels"]
+    (folder / "run" / "run.json").write_text(json.dumps(card))
+    return folder, then
+
+
+def test_a_run_that_learnt_from_a_counter_still_gets_it(with_counter, tmp_path):
+    folder, then = with_counter
+    for features in (None, tmp_path):
+        assert kinesic.predict(folder / "run", folder / "m.csv", features=features).probabilities == then
+
+
+def test_a_store_loses_its_counter_once_all_of_it_can_be_read_again(with_counter, tmp_path, caplog):
+    folder, _ = with_counter
+    part = write_csv(tmp_path / "part.csv", [("id", "imu", "imu_rate"), (0, folder / "0.csv", 10)])
+    shutil.copytree(folder / "run" / "features", tmp_path / "f")
+    assert not kinesic.extract(part, tmp_path / "f").failures
+    assert "keeps a counter" in caplog.text
+    with pytest.raises(KinesicError, match="an earlier release's reading of: 1, 2"):
+        kinesic.train(folder / "m.csv", tmp_path / "f", tmp_path / "run")
+    kinesic.extract(folder / "m.csv", tmp_path / "f")
+    with kinesic.open_store(tmp_path / "f" / "imu.h5") as store:
+        assert (len(store), store.recipe.channels) == (8, ("a",))
+
+
+def test_a_run_that_took_milliseconds_for_seconds_says_so(with_counter, tmp_path):
+    folder, _ = with_counter
+    write_csv(tmp_path / "s.csv", [("time_us", "x", "a"), *((100 * n, n % 3, 1) for n in range(20))])
+    (failure,) = kinesic.predict(
+        folder / "run", write_csv(tmp_path / "m.csv", [("imu",), ("s.csv",)])
+    ).failures
+    assert "10,000 samples a second, but the run learnt from 10" in failure.reason
+
+
+def test_an_array_has_an_offset_too(tmp_path):
+    np.save(tmp_path / "s.npy", np.arange(20))
+    signal = read_signal(Stream(tmp_path / "s.npy", 10, start=1, end=2, offset=0.5))
+    assert (signal.values.ravel().tolist(), signal.times[0]) == (list(range(5, 15)), 1)
