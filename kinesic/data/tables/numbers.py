@@ -28,8 +28,11 @@ class Numbers:
     @cached_property
     def decimal_marks(self) -> set[str]:
         """The marks that some cell uses in a way that cannot be a thousands separator."""
-        fractions = (FRACTION.fullmatch(cell.strip()) for row in self.rows for cell in row)
-        marks = {match[1] for match in fractions if match and not TWO_WAYS.fullmatch(match[0])}
+        marks = set()
+        for mark in ".,":
+            cells = (cell.strip() for row in self.rows for cell in row if mark in cell)
+            if any(FRACTION.fullmatch(cell) and not TWO_WAYS.fullmatch(cell) for cell in cells):
+                marks.add(mark)
         return marks | {"."} if self.delimiter == "," and not marks else marks
 
     def number(self, text: str) -> float:

@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 MAX_SIGNAL_TABLE_BYTES = 1 << 30
 MAX_VALUES = 500_000_000
 MAX_FAULTS = 200
-BATCH_ROWS = 256
+BATCH_CELLS = 2048
 GAPS = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "none", "-"})
 TRUTHS = {"true": 1.0, "false": 0.0}
 _NUMERIC = re.compile(rf"[-+−]?(inf|[.,]?[0-9][-+0-9.,:eETZ ]*)|{DATE_TIME.pattern}")
@@ -108,15 +108,21 @@ def parse_samples(
                 column.append(math.nan)
         return column
 
+    size = max(16, BATCH_CELLS // len(names))
     samples = _whole_rows(path, rows, len(names), faults, timed=bool(clocks))
-    while len(faults) <= MAX_FAULTS and (batch := list(itertools.islice(samples, BATCH_ROWS))):
+    while len(faults) <= MAX_FAULTS and (batch := list(itertools.islice(samples, size))):
         if len(values) > MAX_VALUES:
             raise KinesicError(f"{path} has over {MAX_VALUES:,} values, the limit. Split it up.")
         own_lines, cells = zip(*batch, strict=True)
+        lines.extend(own_lines)
+        if not any(clocks.values()):
+            with contextlib.suppress(ValueError):
+                named = itertools.compress(itertools.chain.from_iterable(cells), itertools.cycle(names))
+                values.fromlist(list(map(quick, named)))
+                continue
         columns = list(zip(*cells, strict=True))
         block = np.array([parsed(index, columns[index], own_lines) for index in wanted], float)
         values.frombytes(block.T.tobytes())
-        lines.extend(own_lines)
     described = [f"{path}, line {line}: {fault}" for line, fault in sorted(faults)]
     raise_faults(f"{path} is not a table of numbers", described)
     return np.frombuffer(values).reshape(len(lines), len(wanted)), np.frombuffer(lines, np.int64)
