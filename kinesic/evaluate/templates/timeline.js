@@ -5,7 +5,7 @@
 //   timeline.canvas.onclick = (event) => timeline.at(event);    // { time, lane, segment, edge }
 //
 // A lane is { name, height, segments }, with the segments in order and apart. A segment is { start, end, label,
-// colour, level, pattern }. It is filled up to `level`, from 0 to 1, and `pattern` is "dashed" or "hatched".
+// colour, level, pattern }. It is filled up to `level`, from 0 to 1, and `pattern` is "dashed", "hatched" or "bar".
 // The wheel zooms with Ctrl, or by itself if `wheelZooms` is set, and pans sideways or with Shift.
 "use strict";
 
@@ -176,15 +176,17 @@ class Timeline {
 
   #drawLane(pen, { segments, height }, top) {
     pen.fill(pen.ink, 0.07, 0, top, pen.width, height);
-    let painted = -1;
+    let [painted, tallest] = [-1, 0];
     for (let index = bisect(segments, ({ end }) => end > this.view[0]); index < segments.length; index++) {
       const segment = segments[index];
       if (segment.start >= this.view[1]) break;
       const [left, right] = [segment.start, segment.end].map((time) => clamp(this.#x(time, pen.width), -2, pen.width + 2));
-      // Of the segments that share a pixel, the first is drawn.
-      if (right <= painted) continue;
-      painted = Math.max(right, left + 1);
-      this.#drawSegment(pen, segment, left, top, Math.max(1, right - left - (right - left > 4)), height);
+      // Of the segments that share a pixel, the first is drawn, and any taller bar.
+      const { pattern, level, colour } = segment;
+      if (right <= painted && !(pattern === "bar" && level > tallest)) continue;
+      [painted, tallest] = [Math.max(right, left + 1), level];
+      if (pattern === "bar") pen.fill(colour, 1, left, top + height * (1 - level), painted - left, height * level);
+      else this.#drawSegment(pen, segment, left, top, Math.max(1, right - left - (right - left > 4)), height);
     }
   }
 

@@ -24,6 +24,8 @@ from kinesic.pipeline.label.workers import Worker
 from kinesic.pipeline.tools.search import Hit, search
 
 SEARCHED, SHOWN_HITS = 200, 12
+# A hit may be this many times as long, or as short, as the example.
+LENGTH_RATIO = 3
 TRACE_POINTS = 20_000
 
 
@@ -92,7 +94,8 @@ class Session:
             found = search(self.features, like=like, top=SEARCHED).hits
         for hit in found:
             taken = project.clips and hit.id in {id, *(each.id for each in hits)}
-            if len(hits) == SHOWN_HITS or hit.id not in project.progress or taken:
+            fits = project.clips or 1 / LENGTH_RATIO < (hit.end - hit.start) / (end - start) < LENGTH_RATIO
+            if len(hits) == SHOWN_HITS or hit.id not in project.progress or taken or not fits:
                 continue
             labels = project.labels(hit.id)
             span = (labels.start, labels.end) if project.clips else (hit.start, min(hit.end, labels.end))

@@ -110,6 +110,13 @@ export class Editor {
     this.select({ start: this.labels.span[0], end: this.labels.span[1], tier: this.tier, stretch: true });
   }
 
+  // Selects and plays a stretch, widened so that it cuts no gesture.
+  playAround(stretch) {
+    const gestures = within(this.pieces.get(this.tier), stretch).filter(isGesture);
+    const [start, end] = [Math.min(stretch.start, gestures[0]?.start ?? Infinity), Math.max(stretch.end, gestures.at(-1)?.end ?? 0)];
+    this.select({ start, end, tier: this.tier, stretch: true }, { play: true });
+  }
+
   // Selects and plays the next or the previous gesture or proposal.
   walk(direction) {
     const items = this.pieces.get(this.tier).filter((each) => each.proposed || isGesture(each));
@@ -145,7 +152,11 @@ export class Editor {
     const proposals = this.pieces.get(this.tier).filter((each) => each.proposed);
     if (!proposals.length) throw new Advice("There are no proposals here to accept.");
     if (!target) return this.select(proposals.find((each) => each.end > this.cursor) ?? proposals[0], { play: true });
-    await this.#paint(within(proposals, target).map((each) => cut(each, target)), "The selection holds no proposals.");
+    // A gesture that has only begun to play is left for later, since its halves would count as two.
+    const whole = (each) => this.selection || !isGesture(each) || (each.start > target.start - 0.1 && each.end < target.end + 0.1);
+    const chosen = within(proposals, target).filter(whole);
+    const parts = chosen.map((each) => (this.selection || !isGesture(each) ? cut(each, target) : each));
+    await this.#paint(parts, `There is no whole proposal in what ${this.selection ? "is selected" : "has just played"}.`);
     await this.#goOn(target);
   }
 
@@ -161,15 +172,14 @@ export class Editor {
     return this.#paint([{ ...(this.selection ?? this.#under()), label: UNCHECKED, cells: [] }]);
   }
 
-  // Splits a label in two. Of a proposal, it selects the first part, which stays a proposal.
+  // Splits a gesture in two, which accepts it if it is a proposal, and selects the second half.
   async split() {
     const { cursor } = this;
     const whole = at(this.pieces.get(this.tier), cursor);
-    if (this.clips || whole.start === cursor || whole.end === cursor || !(whole.proposed || isGesture(whole))) {
-      throw new Advice("To split a gesture or a proposal, put the cursor inside it.");
+    if (this.clips || whole.start === cursor || whole.end === cursor || !isGesture(whole)) {
+      throw new Advice("To split a gesture, put the cursor inside it.");
     }
-    if (whole.proposed) return this.select({ ...whole, end: cursor });
-    await this.#paint([{ ...whole, start: cursor }]);
+    await this.#paint([whole, { ...whole, start: cursor }]);
     this.select(at(this.saved.get(this.tier), cursor + 1e-5));
   }
 

@@ -20,7 +20,7 @@ export function withProposals(intervals, proposals) {
     if (gap.label !== UNCHECKED) return [gap];
     const pieces = [];
     let reached = gap.start;
-    for (const each of within(proposals, gap)) {
+    for (const each of withoutRemnants(within(proposals, gap), gap)) {
       const piece = cut(each, { start: reached, end: gap.end });
       if (piece.end - piece.start < SLIVER_SECONDS) continue;
       if (piece.start - reached < SLIVER_SECONDS) piece.start = reached;
@@ -31,6 +31,16 @@ export function withProposals(intervals, proposals) {
     }
     return reached < gap.end ? [...pieces, { ...gap, start: reached }] : pieces;
   });
+}
+
+// A proposed gesture that is mostly labelled already would count twice, so its neighbour takes what is left of it.
+function withoutRemnants(proposals, gap) {
+  const length = ({ start, end }) => end - start;
+  const isRemnant = (each) => isGesture(each) && 2 * length(cut(each, gap)) < length(each);
+  const kept = [...proposals];
+  if (kept.length > 1 && isRemnant(kept[0])) kept.splice(0, 2, { ...kept[1], start: gap.start });
+  if (kept.length > 1 && isRemnant(kept.at(-1))) kept.splice(-2, 2, { ...kept.at(-2), end: gap.end });
+  return kept;
 }
 
 // Keeps the old proposals that overlap some stretches, and takes the new ones everywhere else.

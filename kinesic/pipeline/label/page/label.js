@@ -121,9 +121,9 @@ async function update(state) {
     byId("lanes").dataset.change = proposals.change;
   }
   if (editor.labels && page.stretch) {
-    const { start, end } = page.stretch;
+    editor.playAround(page.stretch);
+    const { start, end } = editor.selection;
     lanes.timeline.show(start - (end - start), end + (end - start));
-    editor.select({ start, end, tier: editor.tier, stretch: true }, { play: true });
     page.stretch = null;
   }
   if (String(state.listing) !== page.listing && Date.now() > page.listed + LIST_MILLISECONDS) {
@@ -148,7 +148,7 @@ async function showVideo() {
   if ((await stage.show(labels)) && editor.selection && !editor.selection.open) editor.select(editor.selection, { play: true });
   if (labels.videos.length) return;
   const trace = await ask("movement", { id: labels.id }).catch(() => []);
-  if (labels.id === page.id) lanes.trace = trace.map(([start, end, level]) => ({ start, end, level, colour: "#4f86b5" }));
+  if (labels.id === page.id) lanes.trace = trace.map(([start, end, level]) => ({ start, end, level, pattern: "bar", colour: "#4f86b5" }));
   lanes.draw();
 }
 

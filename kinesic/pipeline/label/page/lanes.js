@@ -47,7 +47,7 @@ export class Lanes {
       return { start: each.start, end: each.end, label: rest ? "" : each.label, colour, pattern, level: each.confidence, source: each };
     };
     const lanes = [...editor.saved].flatMap(([tier, intervals]) => {
-      const doubts = (editor.doubts.get(tier) ?? []).map(([start, end, level]) => ({ start, end, level, colour: DOUBT_COLOUR }));
+      const doubts = (editor.doubts.get(tier) ?? []).map(([start, end, level]) => ({ start, end, level, pattern: "bar", colour: DOUBT_COLOUR }));
       const proposals = editor.pieces.get(tier).filter((each) => each.proposed);
       return [
         { name: tier || "labels", tier, height: 34, segments: intervals.map(drawn), describe },

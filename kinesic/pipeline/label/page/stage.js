@@ -15,7 +15,7 @@ export class Stage {
   changeSpeed(steps) {
     const speed = byId("speed");
     speed.selectedIndex = clamp(speed.selectedIndex + steps, 0, speed.length - 1);
-    this.player.video.playbackRate = this.player.video.defaultPlaybackRate = Number(speed.value);
+    this.player.video.playbackRate = this.player.video.defaultPlaybackRate = parseFloat(speed.value);
   }
 
   say(text) {
