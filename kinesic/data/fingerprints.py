@@ -14,6 +14,7 @@ from kinesic.data.files import version_of, write_text
 from kinesic.data.keypoints.openpose import openpose_files
 from kinesic.data.types import Stream
 from kinesic.data.video.frames import files_of
+from kinesic.data.video.probe import misread_by_first_release
 from kinesic.progress import progress
 
 # File times are coarse, so a file this fresh could change again and keep its stamp.
@@ -72,11 +73,16 @@ def content_digests(sources: Sequence[Path], memo: Path | None = None) -> dict[P
 
 
 def content_digest(files: Sequence[Path], known: dict[str, str]) -> str:
-    """Digest the bytes of `files`, reading them only if `known` lacks their sizes, inodes and times."""
+    """Digest the bytes of `files`, reading them only if `known` lacks their sizes, inodes and times.
+
+    A video that 1.0 misread gets another digest than it had then, which makes its old rows stale.
+    """
     versions = [version_of(file) for file in files]
-    stamp = _hash(*versions)
+    stamp, first_release_stamp = _hash(versions), _hash(*versions)
     settled = all(time.time_ns() - changed > SETTLING_NS for *_, changed in versions)
-    digest = known.get(stamp) or _digests_here.get(stamp) or _read_digest(files)
+    if not (digest := known.get(stamp) or _digests_here.get(stamp)):
+        digest = known.get(first_release_stamp) or _read_digest(files)
+        digest = _hash(digest) if len(files) == 1 and misread_by_first_release(files[0]) else digest
     if settled:
         known[stamp] = _digests_here[stamp] = digest
     return digest

@@ -9,7 +9,7 @@ import numpy as np
 
 from kinesic.data.gaps import unannotated
 from kinesic.data.keypoints.reader import is_openpose
-from kinesic.data.signals.reader import read_signal
+from kinesic.data.signals.reader import SIGNAL_SUFFIXES, read_signal
 from kinesic.data.store import Store
 from kinesic.data.types import (
     DEFAULT_RATE,
@@ -20,7 +20,6 @@ from kinesic.data.types import (
     Segment,
     Stream,
 )
-from kinesic.data.video.frames import PICTURE_SUFFIXES, VIDEO_SUFFIXES
 from kinesic.data.video.reader import open_video
 from kinesic.errors import KinesicError, file_line, raise_faults
 
@@ -43,8 +42,7 @@ class Timeline:
     @classmethod
     def of_source(cls, stream: Stream) -> "Timeline":
         """Read a stream through."""
-        pictures = stream.path.is_dir() or stream.path.suffix.lower() in VIDEO_SUFFIXES | PICTURE_SUFFIXES
-        if not pictures or is_openpose(stream.path):
+        if stream.path.suffix.lower() in SIGNAL_SUFFIXES or is_openpose(stream.path):
             return cls(read_signal(stream).extent)
         video = open_video(stream)
         try:

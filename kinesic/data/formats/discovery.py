@@ -9,7 +9,7 @@ from typing import Any
 
 from kinesic.data.text import open_text
 from kinesic.data.types import Stream
-from kinesic.data.video.frames import PICTURE_SUFFIXES, VIDEO_SUFFIXES, natural_key
+from kinesic.data.video.frames import PICTURE_SUFFIXES, RARE_SUFFIXES, VIDEO_SUFFIXES, natural_key
 from kinesic.errors import KinesicError, listing, raise_faults
 
 MAX_BYTES = 200_000_000
@@ -69,7 +69,8 @@ class FileTree:
 
     def video(self, *stems: str) -> Path | None:
         """Return the video that has one of these names, with any suffix."""
-        return self.find(*(stem + suffix for stem in stems for suffix in sorted(VIDEO_SUFFIXES)))
+        suffixes = [*sorted(VIDEO_SUFFIXES - RARE_SUFFIXES), *sorted(RARE_SUFFIXES)]
+        return self.find(*(stem + suffix for stem in stems for suffix in suffixes))
 
     def matching(self, pattern: str) -> list[tuple[Path, re.Match[str]]]:
         """Return, in natural order, the paths whose end matches a pattern written with forward slashes."""

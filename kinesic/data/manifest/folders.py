@@ -13,13 +13,19 @@ from kinesic.data.names import SPLITS, class_faults
 from kinesic.data.signals.reader import SIGNAL_SUFFIXES
 from kinesic.data.tables.sheets import TABLE_SUFFIXES
 from kinesic.data.types import UNLABELLED, Manifest, Recording, Stream, StreamKind
-from kinesic.data.video.frames import PICTURE_SUFFIXES, VIDEO_SUFFIXES, natural_key
+from kinesic.data.video.frames import PICTURE_SUFFIXES, RARE_SUFFIXES, VIDEO_SUFFIXES, natural_key
 from kinesic.errors import KinesicError, listing, raise_faults
 from kinesic.guesses import report_guess
 
 log = logging.getLogger(__name__)
 
 STREAM_NAMES: dict[StreamKind, str] = {"pictures": "video", "signal": "signal"}
+# Labels, notes, sound, and the indexes and small copies that cameras write beside a clip.
+SIDE_SUFFIXES = frozenset(
+    ".aae .bdm .bdmv .bim .boris .bup .clpi .cpi .db .doc .docx .eaf .html .ifo .ini .log .lrf .lrv .m4a "  # noqa: SIM905
+    ".md .modd .moff .moi .mp3 .mpl .mpls .pdf .pfsx .pgi .py .srt .thm .vtt .wav .xml .xmp "
+    ".yaml .yml".split()
+)
 
 Parts = tuple[str, ...]
 
@@ -81,12 +87,12 @@ def as_text(name: str) -> str:
 
 def _clips(folder: Path) -> tuple[StreamKind, list[Parts]]:
     """Find the clips under a folder. Among files of several sorts, the lesser ones are side files."""
-    found: dict[str, list[Parts]] = {"videos": [], "frames": [], "arrays": [], "tables": []}
+    found: dict[str, list[Parts]] = {"videos": [], "frames": [], "arrays": [], "tables": [], "unknown": []}
     try:
         _walk(str(folder), (), frozenset(), found)
     except OSError as error:
         raise KinesicError(f"{error.filename} cannot be read: {error.strerror}.") from None
-    videos, frames, arrays, tables = found.values()
+    videos, frames, arrays, tables, unknown = found.values()
     if any(len(parts) > 1 for parts in tables):
         tables = [parts for parts in tables if len(parts) > 1]
     # Pictures beside clips are thumbnails, and files beside frames are their metadata.
@@ -102,6 +108,9 @@ def _clips(folder: Path) -> tuple[StreamKind, list[Parts]]:
         clips, left = signals, frames + min(tables, arrays, key=len)
     else:
         kind, clips, left = "pictures", videos + frames, arrays
+    if strays := sorted("/".join(parts) for parts in unknown if parts[:-1] not in framed):
+        fix = "To read a video with such a suffix, name it in a manifest's column `video`"
+        log.warning("%s: left out %s, of no known kind. %s.", folder, listing(strays, limit=3), fix)
     if not clips:
         raise KinesicError(f"{folder} holds no videos, frames, signals or data_manifest.csv.")
     if left:
@@ -118,19 +127,24 @@ def _walk(folder: str, parts: Parts, above: frozenset[object], found: dict[str, 
     with os.scandir(folder) as scan:
         entries = [entry for entry in scan if not entry.name.startswith((".", "__MACOSX", "~$", "@eaDir"))]
     pictures = poses = False
+    common = VIDEO_SUFFIXES - RARE_SUFFIXES
+    copies = {each.name.rpartition(".")[0] for each in entries if suffix(each.name) in common}
     for entry in entries:
         ending = suffix(entry.name)
         if entry.is_dir():
             _walk(entry.path, (*parts, entry.name), above | {(state.st_dev, state.st_ino)}, found)
         elif ending in PICTURE_SUFFIXES:
             pictures = True
+        elif ending in RARE_SUFFIXES and entry.name.rpartition(".")[0] in copies:
+            report_guess(entry.path, "it is left out, as the original of the video that is named like it")
         elif ending in VIDEO_SUFFIXES:
             found["videos"].append((*parts, entry.name))
         elif ending == ".json":
             poses = poses or bool(FRAME_FILE.fullmatch(entry.name))
-        elif ending in HDF5_SUFFIXES and not holds_poses(Path(entry.path)):
+        elif ending in SIDE_SUFFIXES or (ending in HDF5_SUFFIXES and not holds_poses(Path(entry.path))):
             continue
-        elif ending in SIGNAL_SUFFIXES and not entry.name.lower().startswith(("readme", "licen")):
-            found["tables" if ending in TABLE_SUFFIXES else "arrays"].append((*parts, entry.name))
+        elif not entry.name.lower().startswith(("readme", "licen")):
+            signal = "tables" if ending in TABLE_SUFFIXES else "arrays"
+            found[signal if ending in SIGNAL_SUFFIXES else "unknown"].append((*parts, entry.name))
     if pictures or poses:
         found["frames" if pictures else "arrays"].append(parts)

@@ -14,6 +14,7 @@ from kinesic.data.names import safe_name
 from kinesic.data.tables.sheets import TABLE_SUFFIXES
 from kinesic.data.tables.table import column_name, write_table
 from kinesic.data.types import Manifest, Recording
+from kinesic.data.video.probe import is_video
 from kinesic.errors import KinesicError, raise_faults
 
 MANIFEST_NAME = "data_manifest.csv"
@@ -37,7 +38,7 @@ def read_manifest(*inputs: str | Path, sources: bool = True, labels: bool = True
             raise KinesicError(f"{tables[0]} is read as a manifest, so it must be the only input.")
     elif paths[0].is_dir():
         return read_folder(paths[0], labels=labels)
-    elif is_manifest_table(paths[0]) or paths[0].suffix.lower() not in KINDS:
+    elif is_manifest_table(paths[0]) or not (paths[0].suffix.lower() in KINDS or is_video(paths[0])):
         return RowReader(paths[0], sources=sources, labels=labels).read()
     return read_sources(paths)
 

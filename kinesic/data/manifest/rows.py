@@ -19,6 +19,7 @@ from kinesic.data.signals.reader import ARRAY_SUFFIXES, lacks_times
 from kinesic.data.tables.numbers import PLAIN
 from kinesic.data.tables.table import read_table
 from kinesic.data.types import BACKGROUND, UNLABELLED, Manifest, Recording, Stream, Task
+from kinesic.data.video.probe import lacks_rate
 from kinesic.errors import KinesicError, file_line, listing, raise_faults
 
 log = logging.getLogger(__name__)
@@ -167,7 +168,7 @@ class RowReader:
             stream = replace(stream, person=_person(cells))
         timed = self.needs_clock or start or end is not None
         is_signal = stat.S_ISREG(mode) and kind == "signal"
-        clockless = lacks_times(stream.path) if is_signal else stat.S_ISDIR(mode)
+        clockless = lacks_times(stream.path) if is_signal else bool(mode) and lacks_rate(stream.path)
         if clockless and timed and not cells.get(column):
             self._fault(f"{cell!r} carries no times. Give its samples per second in a column {column}")
         return stream

@@ -1,5 +1,6 @@
 """Turns a decoded frame into the picture that a player shows: upright, in square pixels and in SDR."""
 
+import math
 import threading
 from dataclasses import dataclass
 from fractions import Fraction
@@ -38,8 +39,8 @@ class Display:
     flip_y: bool
 
     @classmethod
-    def of(cls, frame: Any, sample_aspect: Fraction | None) -> Self:
-        """Go by a video's first frame, and the width of its pixels over their height."""
+    def of(cls, frame: Any, declared: tuple[int, int], sample_aspect: Fraction | None) -> Self:
+        """Go by a video's first frame, the size in its header, and a pixel's width over its height."""
         matrix = frame.side_data.get("DISPLAYMATRIX")
         # The stored pixel (x, y) is shown at (ax + cy, bx + dy).
         a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32)[:5].tolist() if matrix else (1, 0, 0, 0, 1)
@@ -48,7 +49,9 @@ class Display:
         # Scaling would invent depths. A ratio near 1 comes from rounding a size, and one past 4 is a slip.
         if frame.format.name in DEPTH_LAYOUTS or not 1.01 < max(aspect, 1 / aspect) <= 4:
             aspect = 1
-        size = round(frame.width * max(1, aspect)), round(frame.height / min(1, aspect))
+        # A recorded call starts with small frames, and the later ones should not be shrunk to those.
+        width, height = max(declared, (frame.width, frame.height), key=math.prod)
+        size = round(width * max(1, aspect)), round(height / min(1, aspect))
         return cls(size, transposed, *((c < 0, b < 0) if transposed else (a < 0, d < 0)))
 
     @property

@@ -10,15 +10,16 @@ from typing import Any, Self
 import av
 import numpy as np
 from av.codec.hwaccel import HWAccel
-from av.stream import Disposition
 
 from kinesic.data.files import version_of
 from kinesic.data.types import SLACK_SECONDS
-from kinesic.data.video.containers import flaw_in
+from kinesic.data.video.container import DECODER_OPTIONS, check_size, format_of, open_container, video_tracks
+from kinesic.data.video.damage import flaw_in
 from kinesic.data.video.display import Display
 from kinesic.errors import KinesicError
 
-MAX_PIXELS = 8192 * 8192
+# A raw stream that claims this many frames a second states the unit of its lost clock, and no rate.
+MAX_RAW_RATE = 1000
 
 # A frame's index, its time in seconds, and a function that converts it to a picture.
 Frame = tuple[int, float, Callable[[], np.ndarray]]
@@ -44,6 +45,9 @@ class VideoFile:
         rate: The frames per second that the header declares, or 0.
         declared_frames: The header's count, or what its duration implies. It can be wrong.
         read_error: Why the file could not be read to its end, or "".
+        corrupt: A packet or a frame that was read had pieces missing.
+        raw: It is a bare codec stream, with no container to give times.
+        joinable: Its format lets recordings be joined end to end, each with its own clock.
         origin: The time of the first frame on the file's own clock, which its sound shares.
     """
 
@@ -51,30 +55,50 @@ class VideoFile:
         if not path.is_file() or not path.stat().st_size:
             raise KinesicError("the file is empty" if path.is_file() else "there is no such file")
         self.path, self._threads, self._gpu = path, threads, gpu
-        self.read_error = ""
+        self.read_error, self.corrupt = "", False
+        self._last_packet: Any = None
         self._open()
         track, codec = self.track, self.codec
-        check_size(codec.width, codec.height)
-        # A raw stream has no container, so FFmpeg assumes 25 there; the codec's own header knows better.
-        raw = self.container.format.flags & av.format.Flags.no_timestamps.value
-        self.rate = float((raw and codec.framerate) or track.average_rate or track.guessed_rate or 0)
-        seconds = (self.container.duration or 0) / av.time_base
-        self.declared_frames: int = track.frames or round(seconds * self.rate)
+        self._declared_size = codec.width, codec.height
+        check_size(*self._declared_size)
+        self.format, flags = format_of(self.container), av.format.Flags(self.container.format.flags)
+        self.raw = av.format.Flags.no_timestamps in flags or self.format.endswith("_pipe")
+        self.joinable = av.format.Flags.ts_discont in flags
+        if self.raw:  # FFmpeg assumes 25 frames a second. Only the codec's own header may know better.
+            self.rate = float(codec.framerate) if 0 < (codec.framerate or 0) < MAX_RAW_RATE else 0.0
+        elif self.format == "dv":  # Its average is the rate of its clock.
+            self.rate = float(track.guessed_rate or 0)
+        else:
+            self.rate = float(track.average_rate or track.guessed_rate or 0)
         self._tick_seconds = float(track.time_base)
+        seconds = (track.duration or 0) * self._tick_seconds or (self.container.duration or 0) / av.time_base
+        self.declared_frames: int = track.frames or round(seconds * self.rate)
 
     def _open(self) -> None:
         # Frames stay on the GPU, so that only those that are sampled are copied back.
         nvdec = None if self._gpu is None else HWAccel("cuda", str(self._gpu), False, is_hw_owned=True)
-        self.container = _open_container(self.path, nvdec)
-        self.track: Any = _video_tracks(self.container)[0]
+        try:
+            # FFmpeg would take a relative path such as `http:a.mp4` for an address.
+            self.container = open_container(str(self.path.absolute()), nvdec)
+        except av.FFmpegError as error:
+            if nvdec:
+                raise
+            if flaw := not isinstance(error, PermissionError) and flaw_in(self.path):
+                raise KinesicError(f"the file is {flaw}. Copy it again") from error
+            raise KinesicError(f"it has no video track that can be read ({error.strerror})") from error
+        if not (tracks := video_tracks(self.container)):
+            self.container.close()
+            raise KinesicError("it has no video track that can be decoded")
+        self.track: Any = tracks[0]
         self.codec: Any = self.track.codec_context
         self.codec.thread_type, self.codec.thread_count = "AUTO", 1 if nvdec else self._threads
+        self.codec.options = dict(DECODER_OPTIONS)
 
     def first_frame(self, frames: Iterator[Any] | None = None) -> Any:
         """Decode the first frame, which sets `display`, `interlaced` and `origin`."""
         if (first := next(frames or self._decoded(), None)) is None:
             raise KinesicError("no frame of it can be decoded")
-        self.display = Display.of(first, self.track.sample_aspect_ratio)
+        self.display = Display.of(first, self._declared_size, self.track.sample_aspect_ratio)
         self.interlaced = first.interlaced_frame
         self.origin = ((self.track.start_time or 0) if first.pts is None else first.pts) * self._tick_seconds
         return first
@@ -88,15 +112,17 @@ class VideoFile:
         """
         frames = self._decoded()
         first = self.first_frame(frames)
-        origin, index, frame = _stamp(first), 0, first
-        if start and stamped and origin is not None and (keyframes := self._keyframes_before(start, origin)):
+        origin, index, frame = _stamp(first) if stamped and not self.raw else None, 0, first
+        if start and origin is not None and (keyframes := self._keyframes_before(start, origin)):
             frames.close()
             index, frame, frames = self._seek(keyframes, start, origin)
         seconds = -period
         while frame is not None:
-            # Raw streams, and the last frames of an AVI with B-frames, have no timestamp.
-            stamp = _stamp(frame) if stamped and origin is not None else None
+            # The last frames of an AVI with B-frames have no timestamp.
+            stamp = None if origin is None else _stamp(frame)
             own = None if stamp is None else (stamp - origin) * self._tick_seconds
+            if own is not None and self.joinable and clock_restarts(own - seconds):
+                origin, own = stamp - (seconds + period) / self._tick_seconds, None
             seconds = own if own is not None and own > seconds else seconds + period
             yield index, seconds, functools.partial(self.display.picture, frame)
             index, frame = index + 1, next(frames, None)
@@ -143,15 +169,34 @@ class VideoFile:
                     f"it is damaged: decoding broke off after {count} frames. Copy it again or re-encode it"
                 )
             count += len(frames)
+            self.corrupt |= any(frame.is_corrupt for frame in frames)
             yield from frames
 
     def packets(self) -> Iterator[Any]:
         """Yield the packets as far as they can be read, and then None, which drains the decoder."""
         try:
-            yield from (packet for packet in self.container.demux(self.track) if packet.size)
+            for packet in self.container.demux(self.track):
+                if packet.size:
+                    self.corrupt |= packet.is_corrupt
+                    self._last_packet = packet.dts, packet.pos
+                    yield packet
         except av.FFmpegError as error:
             self.read_error = error.strerror or "an unknown error"
         yield None
+
+    def promises_more_than(self, count: int) -> bool:
+        """Tell whether a higher `declared_frames` means lost frames, and not a trim or a longer sound."""
+        if self.format == "mov":
+            return sum(not entry.is_discard for entry in self.track.index_entries) > count
+        return self.format != "matroska"
+
+    def has_slipped(self) -> bool:
+        """Tell whether an AVI has lost frames so far. It has no timestamps, so the later ones move up."""
+        if self.format != "avi" or not self._last_packet or None in self._last_packet:
+            return False
+        (stamp, position), entries = self._last_packet, self.track.index_entries
+        place = entries.search_timestamp(stamp, any_frame=True)
+        return place >= 0 and position > entries[place].pos + entries[place].size + 16
 
     def __enter__(self) -> Self:
         return self
@@ -160,32 +205,12 @@ class VideoFile:
         self.container.close()
 
 
-def check_size(width: int, height: int) -> None:
-    """Refuse frames past the limit of size."""
-    if width * height > MAX_PIXELS:
-        raise KinesicError(f"its frames are {width} × {height}, past the limit of 8192 × 8192. Scale it down")
+def clock_restarts(step: Any) -> Any:
+    """Tell whether a step, in seconds, between two timestamps is where two MPEG recordings were joined.
 
-
-def _open_container(path: Path, nvdec: HWAccel | None = None) -> Any:
-    # FFmpeg would take a relative path such as `http:a.mp4` for an address. The timestamps that PyAV
-    # makes up by default are out of order where there are B-frames.
-    options: dict[str, Any] = {"container_options": {"fflags": "-genpts"}, "metadata_errors": "replace"}
-    try:
-        container = av.open(str(path.absolute()), hwaccel=nvdec, **options)
-    except av.FFmpegError:
-        if nvdec:
-            raise
-    else:
-        if _video_tracks(container):
-            return container
-        container.close()
-    flaw = flaw_in(path)
-    raise KinesicError(f"the file is {flaw}" if flaw else "it has no video track that can be decoded")
-
-
-def _video_tracks(container: Any) -> list[Any]:
-    stills = Disposition.attached_pic | Disposition.timed_thumbnails
-    return [each for each in container.streams.video if each.codec_context and not each.disposition & stills]
+    FFmpeg takes a step back of over a minute for a clock that has wrapped, and so adds a day.
+    """
+    return (step < -1) | (step > 3600)
 
 
 def packet_index(path: Path) -> PacketIndex:
@@ -200,7 +225,9 @@ def _packet_index(path: Path, _version: object) -> PacketIndex:
     shown, decoded, is_keyframe = np.array(packets, float).reshape(-1, 3).T
     stamps = decoded if np.isnan(shown).any() else shown
     keyframes = stamps[is_keyframe > 0]
-    if np.isnan(stamps).any() or len(np.unique(stamps)) < len(stamps) or (np.diff(keyframes) < 0).any():
+    joined = video.joinable and clock_restarts(np.diff(stamps) * video._tick_seconds).any()
+    unsound = np.isnan(stamps).any() or len(np.unique(stamps)) < len(stamps) or (np.diff(keyframes) < 0).any()
+    if video.raw or joined or unsound:
         stamps = keyframes = stamps[:0]
     return PacketIndex(np.sort(stamps).astype(np.int64), keyframes.astype(np.int64), video._tick_seconds)
 

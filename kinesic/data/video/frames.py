@@ -12,7 +12,14 @@ from kinesic.errors import KinesicError, listing
 from kinesic.guesses import report_guess
 
 PICTURE_SUFFIXES = frozenset(".bmp .jpeg .jpg .pgm .png .ppm .tif .tiff .webp".split())  # noqa: SIM905
-VIDEO_SUFFIXES = frozenset(
+# Bare codec streams, as a Raspberry Pi or a security camera writes them.
+RAW_SUFFIXES = frozenset(".264 .265 .avc .h264 .h265 .hevc .m1v .m2v .mjpeg .mjpg .obu".split())  # noqa: SIM905
+# Labs tend to convert these, and to keep the original beside the copy.
+RARE_SUFFIXES = RAW_SUFFIXES | frozenset(
+    ".3g2 .3gpp .cine .dav .dif .divx .dv .f4v .ivf .m2p .m2t .mj2 .mod .mpe .mpv .nut .ogm .qt .rm .rmvb "  # noqa: SIM905
+    ".ser .tod .vob .vro .wtv .y4m".split()
+)
+VIDEO_SUFFIXES = RARE_SUFFIXES | frozenset(
     ".3gp .asf .avi .flv .gif .m2ts .m4v .mkv .mov .mp4 .mpeg .mpg .mts .mxf .ogv .ts .webm .wmv".split()  # noqa: SIM905
 )
 

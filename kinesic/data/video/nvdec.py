@@ -39,7 +39,7 @@ def nvdec_frames(video: VideoFile, gpu: int, **timing: Any) -> Iterator[Frame]:
             raise NvdecError("its pictures differ from the CPU's")
         with VideoFile(video.path, gpu=gpu) as hardware:
             yield from hardware.frames(**timing)
-        video.read_error = hardware.read_error
+        video.read_error, video.corrupt = hardware.read_error, hardware.corrupt
     except (av.FFmpegError, RuntimeError, KinesicError) as error:
         raise NvdecError(getattr(error, "strerror", None) or str(error)) from error
 

@@ -1,23 +1,41 @@
 """Single pictures: (height, width, 3) uint8 in BGR order, upright; or (height, width) uint16 for depth."""
 
+import contextlib
 import functools
+import io
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
 import cv2
 import numpy as np
+from PIL import Image
 
-from kinesic.data.video.file import check_size
+from kinesic.data.video.container import check_size
 from kinesic.errors import KinesicError
+
+
+def check_header(name: str, data: bytes) -> bool:
+    """Refuse a picture file past the limit of size, without decoding it. Tell whether it holds several."""
+    try:
+        with warnings.catch_warnings(action="ignore"), Image.open(io.BytesIO(data)) as image:
+            check_size(image.width, image.height, f"{name} is")
+            return getattr(image, "is_animated", False) and image.format != "MPO"  # A photo with a preview.
+    except Image.DecompressionBombError as error:
+        raise KinesicError(f"{name} is past the limit of 8192 × 8192 pixels. Scale it down") from error
+    except (OSError, ValueError, SyntaxError):  # OpenCV may still read it.
+        return False
 
 
 def read_picture(path: Path) -> np.ndarray:
     """Read one picture file."""
-    data = np.fromfile(path, np.uint8)
-    picture = cv2.imdecode(data, cv2.IMREAD_ANYDEPTH | cv2.IMREAD_ANYCOLOR) if data.size else None
+    data, picture = path.read_bytes(), None
+    check_header(path.name, data)
+    with contextlib.suppress(cv2.error):
+        picture = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_ANYDEPTH | cv2.IMREAD_ANYCOLOR)
     if picture is None or picture.dtype not in (np.uint8, np.uint16):
         raise KinesicError(f"{path.name} is not a whole picture of 8 or 16 bits. Replace it")
-    check_size(picture.shape[1], picture.shape[0])
+    check_size(picture.shape[1], picture.shape[0], f"{path.name} is")
     if picture.dtype == np.uint16:
         return picture if picture.ndim == 2 else (picture // 256).astype(np.uint8)
     return picture if picture.ndim == 3 else cv2.cvtColor(picture, cv2.COLOR_GRAY2BGR)

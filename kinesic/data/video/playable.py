@@ -9,8 +9,9 @@ import cv2
 import numpy as np
 
 from kinesic.data.types import DEFAULT_RATE, SLACK_SECONDS, Stream
+from kinesic.data.video.damage import flaw_in
 from kinesic.data.video.display import colour_mapping
-from kinesic.data.video.file import VideoFile, packet_index
+from kinesic.data.video.file import VideoFile, clock_restarts, packet_index
 from kinesic.data.video.pictures import in_colour
 from kinesic.data.video.reader import FileReader, open_video
 from kinesic.data.video.writer import CODECS, clock_tick, encode_video, fitted, mux_with_sound, video_file
@@ -29,7 +30,7 @@ def plays_in_browsers(stream: Stream) -> bool:
     try:
         with VideoFile(stream.path, threads=1) as video:
             file, track = video.container, video.track
-            if "mp4" not in file.format.name or file.metadata.get("major_brand", "qt").startswith("qt"):
+            if video.format != "mov" or file.metadata.get("major_brand", "qt").startswith("qt"):
                 return False
             # Browsers differ over fragments and over edit lists that cut, and both show in the index.
             stamps = [entry.timestamp for entry in track.index_entries if not entry.is_discard]
@@ -104,6 +105,8 @@ def _remuxed(stream: Stream, target: Path, report: Callable[[float], None]) -> b
         shown = (shown if reordered or not np.isnan(shown).any() else decoded) * float(video.track.time_base)
     if not reordered and np.isnan(shown).all():  # A raw stream has no timestamps.
         shown = origin + np.arange(len(shown)) / rate
+    if (video.joinable and clock_restarts(np.diff(shown)).any()) or flaw_in(stream.path):
+        return False
     # Packets before the first frame are cut by an edit list, or cannot be decoded.
     if not (is_keyframe[0] and shown[0] == shown.min() and abs(shown[0] - origin) < SLACK_SECONDS):
         return False
@@ -123,7 +126,7 @@ def _remuxed(stream: Stream, target: Path, report: Callable[[float], None]) -> b
             report(place / len(ranks))
             yield packet
 
-    with VideoFile(stream.path) as video, video_file(target, MP4) as file:
+    with VideoFile(stream.path) as video, video_file(target, MP4, tick) as file:
         track = file.add_stream_from_template(video.track, opaque=True, time_base=tick)
         mux_with_sound(file, copies(video, track), stream, 0.0, MP4)
     return True

@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 
 from kinesic.data.types import DEFAULT_RATE, SLACK_SECONDS, Extent, Stream
-from kinesic.data.video.containers import flaw_in, packet_flaw_in
+from kinesic.data.video.damage import CHECKED_FORMATS, flaw_in
 from kinesic.data.video.file import Frame, VideoFile, packet_index
 from kinesic.data.video.frames import PICTURE_SUFFIXES, files_of, frame_indices
 from kinesic.data.video.nvdec import NvdecError, nvdec_frames, suits_nvdec
-from kinesic.data.video.pictures import read_picture
+from kinesic.data.video.pictures import check_header, read_picture
 from kinesic.errors import KinesicError
 
 
@@ -66,9 +66,6 @@ class VideoReader(abc.ABC):
             gap, last = seconds - last, seconds
             if stream.end is not None and seconds >= stream.end - SLACK_SECONDS:
                 end = seconds
-                # AVI has no timestamps, so frames lost before the end of the part would shift the rest.
-                if stream.path.suffix.lower() == ".avi" and flaw_in(stream.path) == "damaged":
-                    raise KinesicError("it is damaged: frames are lost. Copy it again")
                 break
             if seconds >= stream.start - SLACK_SECONDS:
                 first, count = first if count else seconds, count + 1
@@ -110,6 +107,8 @@ class FolderReader(VideoReader):
     def _frames(self) -> Iterator[Frame]:
         if not (files := files_of(self.stream.path)):
             raise KinesicError("the folder holds no pictures")
+        if len(files) == 1 and check_header(files[0].name, files[0].read_bytes()):
+            self.remarks.append("only the first of its pictures is read. Save them as a video or as frames")
         indices = frame_indices(files)
         if missing := indices[-1] + 1 - len(files):
             self.remarks.append(f"its numbering lacks {missing} frames; the others keep their times")
@@ -147,10 +146,15 @@ class FileReader(VideoReader):
     def _frames(self) -> Iterator[Frame]:
         with VideoFile(self.stream.path, threads=self.threads) as video:
             self._period = 1 / (self.stream.rate or video.rate or DEFAULT_RATE)
-            index, seconds = -1, 0.0
+            if not (self.stream.rate or video.rate):
+                fix = "If that is wrong, give its rate in a manifest"
+                self.remarks.append(f"it states no frame rate, and is read at {DEFAULT_RATE:g}. {fix}")
+            index, seconds, end = -1, 0.0, (self.stream.end or math.inf) - SLACK_SECONDS
             for frame in self._decoded(video):
                 if frame[0] > index:  # The CPU starts over where NVDEC has broken off.
                     index, seconds, _ = frame
+                    if seconds >= end and video.has_slipped() and flaw_in(video.path):
+                        raise KinesicError("it is damaged: frames are lost. Copy it again")
                     yield frame
             self._check_end(video, index + 1, seconds)
 
@@ -171,18 +175,18 @@ class FileReader(VideoReader):
     def _check_end(self, video: VideoFile, count: int, seconds: float) -> None:
         """FFmpeg stops at damage as it does at the end, and skips lost frames: tell them apart."""
         declared = video.declared_frames
-        if flaw := packet_flaw_in(self.stream.path):
-            self.remarks.append(f"the file is {flaw}; the {count} frames that it has keep their times")
-        elif count != declared and (flaw := flaw_in(self.stream.path)):
+        if video.format in CHECKED_FORMATS and count != declared and (flaw := flaw_in(self.stream.path)):
             of = f" of {declared}" if declared > count else ""
             raise KinesicError(
                 f"the file is {flaw}: {count}{of} frames decode. Copy it again or re-encode it"
             )
-        elif video.read_error and count != declared:
+        if video.read_error and count != declared:
             raise KinesicError(
                 f"it is damaged: reading stopped after {count} frames ({video.read_error}). Copy it again"
             )
-        elif declared > max(count, seconds / self._period + 2):
+        if video.corrupt:
+            self.remarks.append("some of its frames are damaged or missing; the others keep their times")
+        elif declared > max(count, seconds / self._period + 2) and video.promises_more_than(count):
             self.remarks.append(f"its header says {declared} frames; the {count} that it has are used")
 
 

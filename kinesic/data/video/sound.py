@@ -8,7 +8,7 @@ import av
 import numpy as np
 
 from kinesic.data.types import Stream
-from kinesic.data.video.file import VideoFile
+from kinesic.data.video.file import VideoFile, clock_restarts
 
 SAMPLE_RATE = 48_000
 # Sound that strays from its timestamps by less than this runs on unbroken, since a mend would click.
@@ -24,9 +24,9 @@ def sound_of(stream: Stream, start: float) -> Generator[np.ndarray]:
         video.first_frame()
     speed = stream.rate / video.rate if stream.rate and video.rate else 1.0
     with VideoFile(stream.path) as source:
-        done, zero, latest = 0, video.origin + start * speed, -np.inf
+        done, zero, latest = 0, video.origin + start * speed, np.nan
         for seconds, samples in _resampled(source.container, speed, zero):
-            if seconds is not None and seconds < latest - 1:  # The clock starts again in a joined file.
+            if seconds is not None and source.joinable and clock_restarts(seconds - latest):
                 zero = seconds - done / SAMPLE_RATE * speed
             latest = latest if seconds is None else seconds
             gap = 0 if seconds is None else round((seconds - zero) / speed * SAMPLE_RATE) - done

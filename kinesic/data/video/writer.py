@@ -44,15 +44,15 @@ CODECS = {
 }
 
 
-def fitted(width: int, height: int, long_side: int, short_side: int) -> tuple[int, int]:
+def fitted(width: float, height: float, long_side: int, short_side: int) -> tuple[int, int]:
     """Shrink a size into a box that is turned as it is, and round it to the even sides that codecs need."""
     scale = min(1, long_side / max(width, height), short_side / min(width, height))
     return 2 * max(1, round(width * scale / 2)), 2 * max(1, round(height * scale / 2))
 
 
 def clock_tick(rate: float) -> Fraction:
-    """Return MPEG's usual unit of time, or a finer one for a high-speed camera."""
-    return Fraction(1, 90_000 * math.ceil(rate / 9000))
+    """Return MPEG's usual unit of time, or one that suits a high-speed camera or a time lapse."""
+    return Fraction(1, 90_000 * math.ceil(rate / 9000) if rate > 0.01 else 1000)
 
 
 def encode_video(
@@ -64,10 +64,10 @@ def encode_video(
         draw: Takes a frame's time and picture, and gives what to write: 8-bit BGR, always of one even size.
     """
     reader = open_video(stream)
-    rate = reader.declared().rate
-    # AVI has a slot for each frame in place of timestamps, so it needs the rate itself as its clock.
-    slots = codecs.container == "avi"
-    tick = 1 / Fraction(rate).limit_denominator(10_000) if slots else clock_tick(rate)
+    # Only MP4 and MOV have a clock for over 1000 frames a second. AVI's has one tick for each frame.
+    fine, jpeg, declared = codecs.container in ("mp4", "mov"), codecs.video == "mjpeg", reader.declared().rate
+    rate = Fraction(min(declared, 1000)).limit_denominator(1_000_000)
+    tick = clock_tick(declared) if fine else 1 / rate if codecs.container == "avi" else Fraction(1, 1000)
 
     def drawn() -> Iterator[tuple[float, np.ndarray]]:
         for _, seconds, load in reader:
@@ -80,10 +80,10 @@ def encode_video(
 
     def packets(track: Any, frames: Iterable[tuple[float, np.ndarray]]) -> Iterator[av.Packet]:
         converter, stamp, keyframe = VideoReformatter(), -1, -math.inf
-        colours: dict[str, Any] = {"dst_colorspace": "ITU601" if slots else "ITU709", "threads": 1}
-        colours["dst_color_range"] = "JPEG" if slots else "MPEG"
+        colours: dict[str, Any] = {"dst_colorspace": "ITU601" if jpeg else "ITU709", "threads": 1}
+        colours["dst_color_range"] = "JPEG" if jpeg else "MPEG"
         for seconds, picture in frames:
-            if (own := round((seconds - start) / tick)) <= stamp and slots:
+            if (own := round((seconds - start) / tick)) <= stamp and not fine:
                 continue
             frame = av.VideoFrame.from_ndarray(picture, "bgr24")
             frame = converter.reformat(frame, format="yuv420p", **colours)
@@ -102,24 +102,25 @@ def encode_video(
 
     frames = drawn()
     start, picture = first = next(frames)
-    with video_file(path, codecs) as file:
-        track = file.add_stream(codecs.video, Fraction(rate).limit_denominator(10_000), codecs.options)
+    with video_file(path, codecs, tick) as file:
+        track = file.add_stream(codecs.video, rate, dict(codecs.options))
         codec = track.codec_context
         (codec.height, codec.width), codec.thread_type = picture.shape[:2], "AUTO"
         track.time_base = codec.time_base = tick
-        codec.color_range = 2 if slots else 1
-        if not slots:
+        codec.color_range = 2 if jpeg else 1
+        if not jpeg:
             codec.colorspace = codec.color_primaries = codec.color_trc = 1  # BT.709
-            # The encoder would declare a level for the true rate, and hardware decoders refuse high ones.
-            codec.framerate = min(max(codec.framerate, Fraction(1)), Fraction(60))
+        if codecs.video == "libx264" and rate > 60:  # Hardware decoders refuse the higher levels.
+            codec.options["level"] = "5.1"
         mux_with_sound(file, timed(packets(track, itertools.chain([first], frames))), stream, start, codecs)
 
 
 @contextlib.contextmanager
-def video_file(path: Path, codecs: Codecs) -> Iterator[Any]:
+def video_file(path: Path, codecs: Codecs, tick: Fraction) -> Iterator[Any]:
     """Open a container that takes the place of `path` once it is whole, with its index at the front."""
     with atomic_write(path) as temp:
-        options = {"movflags": "faststart"} if codecs.container in ("mp4", "mov") else {}
+        # In its usual milliseconds, an MP4's edit list would cut off the last frames of a fast video.
+        options = {"movflags": "faststart", "movie_timescale": str(tick.denominator)}
         try:
             with av.open(str(temp.absolute()), "w", codecs.container, container_options=options) as file:
                 yield file

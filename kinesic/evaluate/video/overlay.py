@@ -9,19 +9,17 @@ import cv2
 import numpy as np
 from PIL import Image, ImageColor, ImageDraw, ImageFont
 
-from kinesic.data.files import atomic_write
 from kinesic.data.skeleton import with_skeleton
-from kinesic.data.timeline import Timeline
 from kinesic.data.types import BACKGROUND, Segment, Stream, segment_at
 from kinesic.data.video.pictures import in_colour
 from kinesic.data.video.reader import open_video
+from kinesic.data.video.writer import CODECS, encode_video, fitted
 from kinesic.errors import KinesicError
 
 log = logging.getLogger(__name__)
 
-# OpenCV's wheels have no H.264 encoder.
-CODECS = {".mp4": "mp4v", ".mov": "mp4v", ".mkv": "mp4v", ".avi": "MJPG", ".webm": "VP80"}
-MIN_SIDE = 480
+# The picture's longer side is at least this, for the caption's sake, and it fits in full HD.
+MIN_SIDE, MAX_SIDES = 480, (1920, 1080)
 INK, PAPER = (255, 255, 255), (32, 32, 32)
 
 # Is shown every frame in order, with its time, and gives the row of landmarks to draw on it.
@@ -39,7 +37,7 @@ class Overlay:
         from kinesic.evaluate.figures import colours_of  # It imports matplotlib, which is slow.
 
         scale = max(1, MIN_SIDE / max(shape[:2]))
-        width, self._height = (max(2, 2 * round(side * scale / 2)) for side in shape[1::-1])
+        width, self._height = fitted(shape[1] * scale, shape[0] * scale, *MAX_SIDES)
         self._line = 2 * max(16, width // 40)
         self.size = width, self._height + 2 * self._line
         self._colours = {name: ImageColor.getrgb(code)[::-1] for name, code in colours_of(classes).items()}
@@ -62,7 +60,8 @@ class Overlay:
         """Return a BGR frame, with the timeline's cursor at `place`, from 0 to 1."""
         (width, height), top, line = self.size, self._height, self._line
         frame = np.full((height, width, 3), PAPER, np.uint8)
-        frame[:top] = cv2.resize(in_colour(picture), (width, top))
+        way = cv2.INTER_AREA if picture.shape[1] > width + 1 else cv2.INTER_LINEAR
+        frame[:top] = cv2.resize(in_colour(picture), (width, top), interpolation=way)
         if landmarks is not None:
             frame[:top, :, ::-1] = with_skeleton(frame[:top, :, ::-1], landmarks)
         if now and now.label != BACKGROUND:
@@ -117,45 +116,22 @@ def write_video(
     classes: Sequence[str],
     landmarks_at: LandmarksAt | None = None,
 ) -> None:
-    """Write a stream with its labels, without sound. A variable frame rate becomes its mean."""
-    extent, written = Timeline.of_source(stream).extent, 0
-    codec = cv2.VideoWriter.fourcc(*CODECS[path.suffix.lower()])
-    with atomic_write(path) as temp:
-        writer, overlay, frame = cv2.VideoWriter(), None, np.empty(0)
-        starts = np.array([segment.start for segment in segments])
+    """Write a stream with its labels and its sound. A frame shows the label of the middle of its time."""
+    reader = open_video(stream)
+    try:
+        times = np.array([seconds for _, seconds, _ in reader])
+    except KinesicError as error:
+        raise KinesicError(f"{stream.path}: {error}.") from error
+    extent, overlay, timeline = reader.extent, None, np.empty(0)
+    shown = iter(segment_at(segments, (times + np.r_[times[1:], extent.end]) / 2))
 
-        def hold_until(seconds: float) -> None:
-            nonlocal written
-            while written < round((seconds - extent.start) * extent.rate):
-                writer.write(frame)
-                written += 1
+    def draw(seconds: float, picture: np.ndarray) -> np.ndarray:
+        nonlocal overlay, timeline
+        if overlay is None:
+            overlay = Overlay(classes, picture.shape)
+            timeline = overlay.timeline(segments, extent.start, extent.end)
+        now = segments[index] if (index := next(shown, -1)) >= 0 else None
+        landmarks = landmarks_at(seconds, picture) if landmarks_at else None
+        return overlay.draw(picture, now, timeline, (seconds - extent.start) / extent.duration, landmarks)
 
-        try:
-            for _, seconds, load in open_video(stream):
-                picture = load()
-                if overlay is None:
-                    overlay = Overlay(classes, picture.shape)
-                    timeline = overlay.timeline(segments, extent.start, extent.end)
-                    writer.open(str(temp.absolute()), cv2.CAP_FFMPEG, codec, extent.rate, overlay.size)
-                hold_until(seconds)
-                middle = seconds + 0.5 / extent.rate
-                now = segments[max(0, int(starts.searchsorted(middle, "right")) - 1)]
-                place = (seconds - extent.start) / extent.duration
-                landmarks = landmarks_at(seconds, picture) if landmarks_at else None
-                frame = overlay.draw(picture, now if middle < now.end else None, timeline, place, landmarks)
-            hold_until(extent.end)
-        finally:
-            writer.release()
-        _check_written(temp, path, written)
-
-
-def _check_written(temp: Path, path: Path, frames: int) -> None:
-    """OpenCV reports neither a file that it could not open nor a full disk, so count what is there."""
-    capture = cv2.VideoCapture(str(temp.absolute()), cv2.CAP_FFMPEG, [cv2.CAP_PROP_FORMAT, -1])
-    found = sum(iter(capture.grab, False))
-    capture.release()
-    if found < frames:
-        raise KinesicError(
-            f"{path} could not be written: {found} of {frames} frames. "
-            "Check the folder's permissions and free space, or try .avi."
-        )
+    encode_video(path, stream, draw, CODECS[path.suffix.lower()])

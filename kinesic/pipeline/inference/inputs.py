@@ -11,6 +11,7 @@ from kinesic.data.runs.records import Run
 from kinesic.data.signals.reader import lacks_times
 from kinesic.data.tables.table import read_table
 from kinesic.data.types import DEFAULT_RATE, Manifest, Stream, StreamKind
+from kinesic.data.video.probe import lacks_rate
 from kinesic.errors import KinesicError, listing
 from kinesic.pipeline.inference.proposals import wanting_labels
 
@@ -114,7 +115,7 @@ def _renamed(manifest: Manifest, run: Run, rate: float | None, trained_rate: Rat
 
 
 def _clockless(stream: Stream, kind: StreamKind) -> bool:
-    return lacks_times(stream.path) if kind == "signal" else stream.path.is_dir()
+    return lacks_times(stream.path) if kind == "signal" else lacks_rate(stream.path)
 
 
 def input_files(manifest: Manifest) -> Iterator[Path]:

@@ -21,8 +21,9 @@ from kinesic.data.runs.run_dir import RunDir
 from kinesic.data.store import Store
 from kinesic.data.tiers import overlaid
 from kinesic.data.types import Manifest, Recording, RecordingLabels, Segment, Stream
+from kinesic.data.video.writer import CODECS
 from kinesic.errors import Failure, KinesicError, command, counted, listing
-from kinesic.evaluate.video.overlay import CODECS, write_video
+from kinesic.evaluate.video.overlay import write_video
 from kinesic.extract.engine import Engine
 from kinesic.extract.settings import ExtractSettings
 from kinesic.machine import devices

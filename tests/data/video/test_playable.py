@@ -90,3 +90,8 @@ def test_a_bad_source_leaves_no_file(tmp_path):
         write_playable(Stream(tmp_path / "a"), tmp_path / "b.mp4")
     assert [each.name for each in tmp_path.iterdir()] == ["a"]
     assert not plays_in_browsers(Stream(tmp_path / "b.mp4"))
+    path = write_video(tmp_path / "c.mp4", numbered(90), options={"movflags": "faststart"})
+    path.write_bytes(path.read_bytes()[:-500])
+    assert not plays_in_browsers(Stream(path))
+    with pytest.raises(KinesicError, match="cut short"):
+        write_playable(Stream(path), tmp_path / "b.mp4")

@@ -2,6 +2,7 @@ import itertools
 import os
 import struct
 import sys
+from fractions import Fraction
 from types import SimpleNamespace
 
 import av
@@ -10,12 +11,14 @@ import numpy as np
 import pytest
 
 from kinesic import KinesicError
+from kinesic.data.manifest.reader import read_manifest
 from kinesic.data.timeline import Timeline
 from kinesic.data.types import Stream
+from kinesic.data.video import container, nvdec
 from kinesic.data.video import file as video_file
-from kinesic.data.video import nvdec
-from kinesic.data.video.containers import flaw_in
+from kinesic.data.video.damage import flaw_in
 from kinesic.data.video.pictures import in_colour
+from kinesic.data.video.probe import misread_by_first_release, picture_delay
 from kinesic.data.video.reader import open_video
 from tests.videos import QUIET, number_in, numbered, textured, write_frames, write_sound, write_video
 
@@ -77,25 +80,42 @@ def test_times_are_exact_at_a_variable_rate_and_count_from_the_first_frame(tmp_p
     assert pictures.extent.end == pytest.approx(2, abs=0.05)
 
 
-@pytest.mark.parametrize("degrees", [90, 180, 270])
-def test_rotation_is_applied(tmp_path, degrees):
-    upright = np.zeros((32, 64, 3), np.uint8)
-    upright[:16, :16] = 255
-    stored = np.ascontiguousarray(np.rot90(upright, -degrees // 90))
-    path = write_video(tmp_path / "a.mp4", [stored] * 2, rotation=degrees)
-    for _, _, load in open_video(Stream(path)):
-        assert cv2.absdiff(load(), upright).mean() < 2
-
-
 @pytest.mark.parametrize("degrees", [0, 90, 180, 270])
-def test_a_mirrored_video_is_shown_as_ffmpeg_shows_it(tmp_path, degrees):
+@pytest.mark.parametrize("mirror", [False, True])
+@pytest.mark.parametrize("name", ["a.mov", "a.mkv"])
+def test_all_eight_display_matrices_are_shown_as_ffmpeg_shows_them(tmp_path, name, mirror, degrees):
     stored = next(textured(1, size=(64, 32)))
-    with av.open(str(path := tmp_path / "a.mov"), "w") as file:
-        stream = file.add_stream("png", rate=30, width=64, height=32, pix_fmt="rgb24")
-        stream.set_display_rotation(degrees, hflip=True)
-        file.mux([*stream.encode(av.VideoFrame.from_ndarray(stored, "bgr24")), *stream.encode()])
+    lossless = {"codec": "png", "pixels": "rgb24"} if name == "a.mov" else {"codec": "ffv1"}
+    path = write_video(tmp_path / name, [stored], rotation=degrees, mirror=mirror, **lossless)
     ((_, _, load),) = open_video(Stream(path))
-    assert np.array_equal(load(), np.rot90(stored, degrees // 90)[:, ::-1])
+    assert np.array_equal(load(), np.rot90(stored, degrees // 90)[:, :: -1 if mirror else 1])
+    assert misread_by_first_release(path) == mirror
+
+
+@pytest.mark.parametrize(
+    ("aspect", "rotation", "shape"),
+    [((4, 3), 0, (48, 96)), ((8, 9), 0, (54, 72)), ((4, 3), 90, (96, 48)), ((201, 200), 0, (48, 72))],
+)
+def test_pixels_are_made_square(tmp_path, aspect, rotation, shape):
+    options = {"aspect": Fraction(*aspect), "rotation": rotation}
+    ((_, _, load),) = open_video(
+        Stream(write_video(tmp_path / "a.mp4", numbered(1, size=(72, 48)), **options))
+    )
+    assert load().shape[:2] == shape
+
+
+def test_a_cover_picture_is_not_the_video(tmp_path):
+    with av.open(str(path := tmp_path / "a.mp4"), "w") as file:
+        cover = file.add_stream("png", width=8, height=8, pix_fmt="rgb24")
+        cover.disposition = av.stream.Disposition.attached_pic.value
+        sound = file.add_stream("aac", rate=8000, layout="mono")
+        silence = av.AudioFrame.from_ndarray(np.zeros((1, 4096), np.float32), "fltp", "mono")
+        silence.rate = 8000
+        file.mux([*cover.encode(av.VideoFrame(8, 8, "rgb24")), *cover.encode(), *sound.encode(silence)])
+    with av.open(str(path)) as file:
+        assert len(file.streams.video) == 1
+    with pytest.raises(KinesicError, match="no video track"):
+        read(path)
 
 
 def test_a_long_still_stretch_with_sound_is_no_damage(tmp_path):
@@ -112,9 +132,69 @@ def test_a_long_still_stretch_with_sound_is_no_damage(tmp_path):
     assert (numbers, pictures.extent.end) == (list(range(10)), pytest.approx(102))
 
 
-def test_a_raw_stream_has_the_rate_that_its_codec_states(tmp_path):
-    _, times, numbers, _ = read(write_video(tmp_path / "a.h264", numbered(20), rate=10))
-    assert (numbers, times) == (list(range(20)), pytest.approx(np.arange(20) / 10))
+@pytest.mark.parametrize("name", ["a.mkv", "a.ts", "a.mov"])
+def test_a_still_stretch_and_a_longer_sound_draw_no_remark(tmp_path, name):
+    wanted = np.r_[0:5, 75:80] / 5
+    path = write_video(tmp_path / name, numbered(10), rate=5, times=1.2 + wanted, sound=("mp2", 0.2, 20, 0))
+    _, times, numbers, pictures = read(path)
+    assert (numbers, times, pictures.remarks) == (list(range(10)), pytest.approx(wanted), [])
+    assert picture_delay(path) == pytest.approx(1, abs=0.02)
+
+
+@pytest.mark.parametrize(
+    ("name", "codec"), [("a.h264", "libx264"), ("a.265", "libx265"), ("a.m2v", "mpeg2video")]
+)
+def test_a_raw_stream_has_the_rate_that_its_codec_states(tmp_path, name, codec):
+    _, times, numbers, pictures = read(write_video(tmp_path / name, numbered(20), codec=codec, rate=50))
+    assert (numbers, times, pictures.remarks) == (list(range(20)), pytest.approx(np.arange(20) / 50), [])
+    assert misread_by_first_release(tmp_path / name)
+
+
+@pytest.mark.parametrize("name", ["a.hevc", "a.mjpeg"])
+def test_a_raw_stream_that_states_no_rate_is_like_a_folder_of_frames(tmp_path, name):
+    silent = {"codec": "libx265", "tuning": {"x265-params": "log-level=none:pools=none:vui-timing-info=0"}}
+    path = write_video(tmp_path / name, numbered(20), **silent if "hevc" in name else {"codec": "mjpeg"})
+    _, times, _, pictures = read(path)
+    assert times == pytest.approx(np.arange(20) / 30)
+    assert "states no frame rate" in pictures.remarks[0]
+    _, times, numbers, pictures = read(path, rate=10, start=1)
+    assert (numbers, times[0], pictures.remarks) == (list(range(10, 20)), pytest.approx(1), [])
+    (tmp_path / "m.csv").write_text(f"video,end\n{name},1\n")
+    with pytest.raises(KinesicError, match=r"carries no times.*video_rate"):
+        read_manifest(tmp_path / "m.csv")
+
+
+@pytest.mark.parametrize("starts", [(10, 0), (200, 0), (0, 9000), (2**33 / 90_000 - 2, 2**33 / 90_000)])
+def test_times_run_on_where_a_camcorders_clock_restarts_or_wraps(tmp_path, starts):
+    times = np.r_[0:20, 20:30:2] / 10
+    halves = [(starts[0] + times[:20], 0), (starts[1] + times[20:] - 2, 20)]
+    clips = (
+        write_video(tmp_path / "a.ts", numbered(len(own), first=first), rate=10, times=1 + own).read_bytes()
+        for own, first in halves
+    )
+    (path := tmp_path / "joined.MTS").write_bytes(b"".join(clips))
+    _, seen, numbers, _ = read(path)
+    assert (numbers, seen) == (list(range(25)), pytest.approx(times, abs=0.04))
+    assert read(path, start=2.3)[2] == [22, 23, 24]
+
+
+@pytest.mark.parametrize(
+    ("name", "codec", "size", "pixels"),
+    [
+        ("a.vob", "mpeg2video", (64, 64), None),
+        ("a.mxf", "mpeg2video", (64, 64), None),
+        ("a.dv", "dvvideo", (720, 576), "yuv420p"),
+        ("a.m2ts", "libx264", (64, 64), None),
+    ],
+)
+def test_interlaced_camcorder_files_are_read_whole_and_in_part(tmp_path, name, codec, size, pixels):
+    options = {"codec": codec, "pixels": pixels, "rate": 25, "tuning": {"flags": "+ildct+ilme", "bf": "2"}}
+    path = write_video(tmp_path / name, numbered(30, size=size), **options)
+    _, times, numbers, pictures = read(path)
+    assert (numbers, times) == (list(range(30)), pytest.approx(np.arange(30) / 25))
+    assert (pictures.interlaced, pictures.remarks) == (True, [])
+    indices, _, numbers, pictures = read(path, start=1.08)
+    assert (indices, numbers, pictures.remarks) == ([27, 28, 29], [27, 28, 29], [])
 
 
 def test_the_cpu_decodes_and_says_so_where_nvdec_does_not_start(tmp_path):
@@ -216,7 +296,8 @@ def test_damage_is_an_error(tmp_path, name, damage):
 def test_a_hole_does_not_shift_a_part_of_an_avi(tmp_path):
     punch(path := tmp_path / "a.avi", noisy(path, codec="mjpeg"))
     with pytest.raises(KinesicError, match="damaged"):
-        read(path, start=1.8, end=2.2)
+        read(path, start=1.0, end=2.2)
+    assert read(path, end=0.5)[0] == list(range(15))
 
 
 def test_a_damaged_transport_stream_keeps_its_times_and_says_so(tmp_path):
@@ -237,7 +318,7 @@ def test_an_mp4_cut_off_its_keyframe_has_the_length_of_what_is_shown(tmp_path):
                 cut.mux(packet)
     _, times, numbers, pictures = read(tmp_path / "cut.mp4")
     assert (numbers, times[0]) == (list(range(15, 60)), 0)
-    assert pictures.remarks == ["its header says 60 frames; the 45 that it has are used"]
+    assert not pictures.remarks
 
 
 def test_a_header_that_counts_too_many_leaves_no_filler(tmp_path):
@@ -259,6 +340,13 @@ def test_files_that_are_no_videos_are_named_with_a_reason(tmp_path):
             Timeline.of_source(Stream(tmp_path / f"{name}.mp4"))
 
 
+def test_an_mp4_that_lost_its_index_is_cut_short(tmp_path):
+    data = noisy(path := tmp_path / "a.mp4")
+    path.write_bytes(data[: len(data) // 2])
+    with pytest.raises(KinesicError, match="the file is cut short"):
+        read(path)
+
+
 def test_a_name_and_tags_that_are_not_utf_8_are_read(tmp_path):
     data = write_video(tmp_path / "a.avi", numbered(2)).read_bytes()
     (path := tmp_path / os.fsdecode(b"\xd6l.avi")).write_bytes(data.replace(b"Lavf", b"L\xe4vf"))
@@ -266,7 +354,7 @@ def test_a_name_and_tags_that_are_not_utf_8_are_read(tmp_path):
 
 
 def test_frames_past_the_size_limit_are_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(video_file, "MAX_PIXELS", 1000)
+    monkeypatch.setattr(container, "MAX_PIXELS", 1000)
     for path in (write_video(tmp_path / "a.mp4", numbered(1)), write_frames(tmp_path / "b", numbered(1))):
         with pytest.raises(KinesicError, match="64 × 64, past the limit"):
             read(path)

@@ -1,0 +1,51 @@
+"""Asks FFmpeg what is wrong with a video file, since its demuxers pass over damage without an error."""
+
+import contextlib
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, Literal
+
+import av
+
+from kinesic.data.video.container import format_of, open_by_content, video_tracks
+
+# These formats state their own length. The others are made to be cut anywhere, and to survive a hole.
+CHECKED_FORMATS = "avi", "mov", "matroska"
+
+_log_lock = threading.Lock()
+
+
+def flaw_in(path: Path) -> Literal["cut short", "damaged"] | None:
+    """Read all packets of an AVI, MP4 or Matroska file, and say what is wrong with them."""
+    cut = lost = False
+    kind = ""
+    with _logged_errors() as errors, contextlib.suppress(av.FFmpegError), open_by_content(path) as container:
+        kind = format_of(container)
+        for track in video_tracks(container)[:1]:
+            ends, count = [entry.pos + entry.size for entry in track.index_entries], 0
+            cut = max(ends, default=0) > container.size
+            for packet in container.demux():
+                cut |= packet.is_corrupt
+                count += packet.stream is track and packet.size > 0
+            lost = kind == "avi" and count < len(ends)
+    # Matroska's demuxer tells only the log. MP4's also logs harmless slips, so it counts only if it gave up.
+    demuxers = "matroska" if kind else ("matroska", "mov")
+    said = " ".join(text for _, name, text in errors if name.startswith(demuxers))
+    if cut or "ended prematurely" in said or "moov atom not found" in said:
+        return "cut short"
+    return "damaged" if lost or said else None
+
+
+@contextlib.contextmanager
+def _logged_errors() -> Iterator[list[Any]]:
+    """Collect this thread's errors from FFmpeg's log, which PyAV otherwise leaves off."""
+    with _log_lock, av.logging.Capture() as errors:
+        level, skips = av.logging.get_level(), av.logging.get_skip_repeated()
+        av.logging.set_level(av.logging.ERROR)
+        av.logging.set_skip_repeated(False)
+        try:
+            yield errors
+        finally:
+            av.logging.set_level(level)
+            av.logging.set_skip_repeated(skips)

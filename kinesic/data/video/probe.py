@@ -1,0 +1,71 @@
+"""Answers questions about a video file from its headers and its first frame."""
+
+import contextlib
+import functools
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+
+import av
+
+from kinesic.data.files import version_of
+from kinesic.data.types import Segment
+from kinesic.data.video.container import open_by_content, video_tracks
+from kinesic.data.video.file import VideoFile
+from kinesic.data.video.frames import RAW_SUFFIXES, VIDEO_SUFFIXES
+from kinesic.errors import KinesicError
+
+
+def is_video(path: Path) -> bool:
+    """Tell a video file by its suffix, or else by its content."""
+    if path.suffix.lower() in VIDEO_SUFFIXES:
+        return True
+    with contextlib.suppress(OSError, av.FFmpegError), open_by_content(path) as container:
+        return any(track.width for track in video_tracks(container))
+    return False
+
+
+def lacks_rate(path: Path) -> bool:
+    """Tell whether a source has no clock: a folder of frames, or a raw stream that states no rate."""
+    if path.suffix.lower() in RAW_SUFFIXES:
+        with contextlib.suppress(KinesicError), VideoFile(path, threads=1) as video:
+            return not video.rate
+    return path.is_dir()
+
+
+def picture_delay(path: Path | None) -> float:
+    """Return the time that a player shows at a video's first frame, or 0 if the file cannot be read.
+
+    Players, and so ELAN and BORIS, count from the earliest track, which may be the sound.
+    """
+    return _picture_delay(path, version_of(path)) if path and path.is_file() else 0.0
+
+
+@functools.lru_cache(4096)
+def _picture_delay(path: Path, _version: object) -> float:
+    with contextlib.suppress(KinesicError), VideoFile(path, threads=1) as video:
+        if video.container.start_time is not None:
+            start = video.container.start_time / av.time_base
+            video.first_frame()
+            # An audio codec's lead-in lies just before 0, and is not played.
+            return max(0.0, round(video.origin - (0 if -0.1 < start < 0 else start), 3))
+    return 0.0
+
+
+def misread_by_first_release(path: Path) -> bool:
+    """Tell whether a file is mirrored, is raw at another rate than 25, or has a cover as its first track."""
+    if path.suffix.lower() in VIDEO_SUFFIXES - {".avi"}:
+        with contextlib.suppress(KinesicError), VideoFile(path, threads=1) as video:
+            if video.raw or video.track is not video.container.streams.video[0]:
+                return not video.raw or video.rate != 25
+            video.first_frame()
+            return video.display.mirrored
+    return False
+
+
+def shifted(segments: Iterable[Segment], seconds: float) -> list[Segment]:
+    """Move segments between a player's clock and the picture's, and cut off what then lies before 0."""
+    if not seconds:
+        return list(segments)
+    moved = ((each, round(each.start + seconds, 6), round(each.end + seconds, 6)) for each in segments)
+    return [replace(each, start=max(0.0, start), end=end) for each, start, end in moved if end > 0]
