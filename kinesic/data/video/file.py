@@ -97,7 +97,8 @@ class VideoFile:
     def first_frame(self, frames: Iterator[Any] | None = None) -> Any:
         """Decode the first frame, which sets `display`, `interlaced` and `origin`."""
         if (first := next(frames or self._decoded(), None)) is None:
-            raise KinesicError("no frame of it can be decoded")
+            cause = "" if all(self._declared_size) else ": they are damaged, or past the limit of 8192 × 8192"
+            raise KinesicError(f"no frame of it can be decoded{cause}")
         self.display = Display.of(first, self._declared_size, self.track.sample_aspect_ratio)
         self.interlaced = first.interlaced_frame
         self.origin = ((self.track.start_time or 0) if first.pts is None else first.pts) * self._tick_seconds

@@ -100,14 +100,18 @@ def _remuxed(stream: Stream, target: Path, report: Callable[[float], None]) -> b
             video.codec.has_b_frames,
         )
     with VideoFile(stream.path) as video:
-        packets = [(each.pts, each.dts, each.is_keyframe) for each in video.packets() if each is not None]
-        shown, decoded, is_keyframe = np.array(packets, float).T
+        packets = [
+            (each.pts, each.dts, each.is_keyframe, each.is_discard)
+            for each in video.packets()
+            if each is not None
+        ]
+        shown, decoded, is_keyframe, is_cut = np.array(packets, float).T
         shown = (shown if reordered or not np.isnan(shown).any() else decoded) * float(video.track.time_base)
     if not reordered and np.isnan(shown).all():  # A raw stream has no timestamps.
         shown = origin + np.arange(len(shown)) / rate
-    if (video.joinable and clock_restarts(np.diff(shown)).any()) or flaw_in(stream.path):
+    if is_cut.any() or (video.joinable and clock_restarts(np.diff(shown)).any()) or flaw_in(stream.path):
         return False
-    # Packets before the first frame are cut by an edit list, or cannot be decoded.
+    # Packets before the first frame cannot be decoded.
     if not (is_keyframe[0] and shown[0] == shown.min() and abs(shown[0] - origin) < SLACK_SECONDS):
         return False
     ranks, tick = shown.argsort().argsort(), clock_tick(rate)
