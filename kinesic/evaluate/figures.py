@@ -3,9 +3,8 @@
 No figure holds a user's text. Names go in the page around it, where the browser has a font for every script.
 """
 
-import colorsys
 import io
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, cast
 
 import numpy as np
@@ -15,28 +14,10 @@ from matplotlib.image import imsave
 from matplotlib.ticker import MaxNLocator
 
 from kinesic.data.runs.records import FoldResult
-from kinesic.data.types import BACKGROUND, UNLABELLED
 from kinesic.evaluate.pages import data_url
 
-BLUE, ORANGE, MUTED, RULE = "#33688f", "#d98a3d", "#66707a", "#e2e5e8"
-PALETTE = (
-    *("#4f86b5", "#e8a04c", "#5fa879", "#d1686a", "#9580bd", "#5bbcc0"),
-    *("#d9c34f", "#df93ba", "#99735a", "#a3c26a", "#34516e", "#a8c6e8"),
-)
-FIXED_COLOURS = {BACKGROUND: "#dde1e5", UNLABELLED: "#ffffff"}
-
-
-def colours_of(names: Iterable[str]) -> dict[str, str]:
-    """Give each name a colour. Past the palette, hues step by the golden angle, so that neighbours differ."""
-
-    def colour(index: int) -> str:
-        red_green_blue = colorsys.hls_to_rgb(index * 0.382 % 1, 0.45 + 0.1 * (index % 3), 0.45)
-        return "#" + bytes(round(255 * part) for part in red_green_blue).hex()
-
-    present = set(names)
-    ordered = sorted(present - FIXED_COLOURS.keys())
-    chosen = {name: PALETTE[i] if i < len(PALETTE) else colour(i) for i, name in enumerate(ordered)}
-    return chosen | {name: fixed for name, fixed in FIXED_COLOURS.items() if name in present}
+# These read on a light page and on a dark one.
+BLUE, ORANGE, MUTED = "#3f7fb0", "#d98a3d", "#717b85"
 
 
 def learning_curve(results: Sequence[FoldResult], measure: str) -> str:
@@ -98,7 +79,7 @@ def _axes(xlabel: str, ylabel: str) -> Axes:
     axes.set_xlabel(xlabel, color=MUTED, fontsize=9)
     axes.set_ylabel(ylabel, color=MUTED, fontsize=9)
     axes.tick_params(length=0, labelcolor=MUTED, labelsize=8.5)
-    axes.grid(color=RULE, linewidth=0.6)
+    axes.grid(color=MUTED, alpha=0.25, linewidth=0.6)
     axes.spines[:].set_visible(False)
     return axes
 

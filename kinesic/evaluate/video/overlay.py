@@ -15,6 +15,7 @@ from kinesic.data.video.pictures import in_colour
 from kinesic.data.video.reader import open_video
 from kinesic.data.video.writer import CODECS, encode_video, fitted
 from kinesic.errors import KinesicError
+from kinesic.evaluate.colours import colours_of
 
 log = logging.getLogger(__name__)
 
@@ -34,8 +35,6 @@ class Overlay:
     """
 
     def __init__(self, classes: Sequence[str], shape: tuple[int, ...]) -> None:
-        from kinesic.evaluate.figures import colours_of  # It imports matplotlib, which is slow.
-
         scale = max(1, MIN_SIDE / max(shape[:2]))
         width, self._height = fitted(shape[1] * scale, shape[0] * scale, *MAX_SIDES)
         self._line = 2 * max(16, width // 40)
