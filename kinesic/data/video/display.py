@@ -31,8 +31,9 @@ _reformatters = _Reformatters()
 
 @dataclass(frozen=True)
 class Display:
-    """How a video's frames are shown. They are scaled to `size`, transposed and then flipped."""
+    """How a video's frames are shown. They go from `stored_size` to `size`, and are transposed and flipped."""
 
+    stored_size: tuple[int, int]
     size: tuple[int, int]
     transposed: bool
     flip_x: bool
@@ -52,7 +53,7 @@ class Display:
         # A recorded call starts with small frames, and the later ones should not be shrunk to those.
         width, height = max(declared, (frame.width, frame.height), key=math.prod)
         size = round(width * max(1, aspect)), round(height / min(1, aspect))
-        return cls(size, transposed, *((c < 0, b < 0) if transposed else (a < 0, d < 0)))
+        return cls((width, height), size, transposed, *((c < 0, b < 0) if transposed else (a < 0, d < 0)))
 
     @property
     def mirrored(self) -> bool:
@@ -66,12 +67,16 @@ class Display:
                 frame = _reformatters.downloader.reformat(frame, format="yuv420p", threads=1)
             layout = "gray16le" if frame.format.name in DEPTH_LAYOUTS else "bgr24"
             options = {"interpolation": "BICUBIC", "threads": 1, **colour_mapping(frame)}
-            picture = _reformatters.converter.reformat(frame, *self.size, layout, **options).to_ndarray()
+            frame = _reformatters.converter.reformat(frame, *self.stored_size, layout, **options)
         except av.FFmpegError as error:
             raise KinesicError("one of its frames cannot be converted to a picture") from error
+        picture = frame.to_ndarray()
+        if self.size != self.stored_size:  # FFmpeg's own scaling would change the colours a little.
+            picture = cv2.resize(picture, self.size, interpolation=cv2.INTER_CUBIC)
         picture = cv2.transpose(picture) if self.transposed else picture
-        picture = cv2.flip(picture, 1) if self.flip_x else picture
-        return np.ascontiguousarray(cv2.flip(picture, 0) if self.flip_y else picture)
+        if self.flip_x or self.flip_y:
+            picture = cv2.flip(picture, -1 if self.flip_x and self.flip_y else int(self.flip_x))
+        return np.ascontiguousarray(picture)
 
 
 def colour_mapping(frame: av.VideoFrame) -> dict[str, Any]:
