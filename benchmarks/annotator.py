@@ -42,6 +42,8 @@ def annotated_runs(segments):
 
 
 class Annotator:
+    """Works a `LabelPage`, and counts its actions."""
+
     def __init__(self, page, tolerance):
         self.page, self.tolerance, self.actions, self.classes = page, tolerance, 0, []
 
@@ -132,6 +134,7 @@ def label_all(manifest, features, browser, tolerance, *, proposals):
 
 
 def main():
+    """Label a manifest both ways, and print the counts."""
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("manifest", type=Path)
     parser.add_argument("features", type=Path)

@@ -6,6 +6,8 @@ from typing import Any
 
 import click
 
+from kinesic.schema import check_nesting
+
 PATH = click.Path(path_type=Path)
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
@@ -24,8 +26,11 @@ def parse_settings(
             raise click.BadParameter(f"{pair!r} must be key=value, as in train.learning_rate=0.001")
         try:
             settings[key.strip()] = yaml.safe_load(value)
+        except RecursionError:
+            raise click.BadParameter(f"the value of {key!r} is nested too deeply") from None
         except (yaml.YAMLError, ValueError) as error:
             raise click.BadParameter(f"the value in {pair!r} is not valid YAML") from error
+    check_nesting(settings, "A setting")
     return settings
 
 

@@ -14,6 +14,7 @@ from kinesic.data.files import version_of, write_text
 from kinesic.data.keypoints.openpose import openpose_files
 from kinesic.data.types import Stream
 from kinesic.data.video.frames import files_of
+from kinesic.data.video.probe import misread_by_first_release
 from kinesic.progress import progress
 
 # File times are coarse, so a file this fresh could change again and keep its stamp.
@@ -29,9 +30,11 @@ def fingerprints(streams: Sequence[Stream], memo: Path | None = None) -> list[st
 
 
 def fingerprint_of(content: str, stream: Stream) -> str:
-    """Return a stream's fingerprint, given the digest of its bytes."""
+    """Return a stream's fingerprint, given the digest of its bytes. Other streams decide any second part."""
     focus = (stream.crop, stream.person) if stream.crop or stream.person else ()
-    return _hash(content, stream.rate, stream.start, stream.end, *focus)
+    offset = () if stream.offset is None else (stream.offset,)
+    own = _hash(content, stream.rate, stream.start, stream.end, *focus, *offset)
+    return own if stream.lined_up is None else f"{own}-{_hash(stream.lined_up)[:8]}"
 
 
 def content_digests(sources: Sequence[Path], memo: Path | None = None) -> dict[Path, str | None]:
@@ -43,7 +46,7 @@ def content_digests(sources: Sequence[Path], memo: Path | None = None) -> dict[P
     notes = memo / ".digests.json" if memo else None
     known: dict[str, str] = {}
     if notes:
-        with contextlib.suppress(OSError, ValueError):
+        with contextlib.suppress(OSError, ValueError, RecursionError):
             known = json.loads(notes.read_bytes())
     remembered, stopping = len(known), threading.Event()
 
@@ -72,11 +75,16 @@ def content_digests(sources: Sequence[Path], memo: Path | None = None) -> dict[P
 
 
 def content_digest(files: Sequence[Path], known: dict[str, str]) -> str:
-    """Digest the bytes of `files`, reading them only if `known` lacks their sizes, inodes and times."""
+    """Digest the bytes of `files`, reading them only if `known` lacks their sizes, inodes and times.
+
+    A video that 1.0 misread gets another digest than it had then, which makes its old rows stale.
+    """
     versions = [version_of(file) for file in files]
-    stamp = _hash(*versions)
+    stamp, first_release_stamp = _hash(versions), _hash(*versions)
     settled = all(time.time_ns() - changed > SETTLING_NS for *_, changed in versions)
-    digest = known.get(stamp) or _digests_here.get(stamp) or _read_digest(files)
+    if not (digest := known.get(stamp) or _digests_here.get(stamp)):
+        digest = known.get(first_release_stamp) or _read_digest(files)
+        digest = _hash(digest) if len(files) == 1 and misread_by_first_release(files[0]) else digest
     if settled:
         known[stamp] = _digests_here[stamp] = digest
     return digest

@@ -120,10 +120,12 @@ class Outputs:
             entries = self._ledgers[path.parent] = defaultdict(set)
             ledger = path.parent / LEDGER
             for line in ledger.read_bytes().splitlines() if ledger.is_file() else ():
-                with contextlib.suppress(ValueError, TypeError):  # A full disk can cut a line short.
+                with contextlib.suppress(
+                    ValueError, TypeError, RecursionError
+                ):  # A full disk can cut a line short.
                     writer, digest, name = json.loads(line)
                     entries[name].add((writer, digest))
-            with contextlib.suppress(OSError, ValueError):
+            with contextlib.suppress(OSError, ValueError, RecursionError):
                 for name, digest in json.loads((path.parent / REVIEW_LEDGER).read_bytes()).items():
                     entries[name].add(("evaluate", digest))
         return self._ledgers[path.parent][path.name]

@@ -22,6 +22,7 @@ import safetensors
 import yaml
 
 from kinesic.data.files import atomic_write, write_text
+from kinesic.data.kinds import refuse_other_kind
 from kinesic.data.locks import locked
 from kinesic.data.names import safe_name
 from kinesic.data.outputs import Outputs
@@ -81,7 +82,10 @@ class RunDir:
     def read(self) -> Run:
         """Read a run whose training has finished."""
         if not (run := self.started()):
-            raise KinesicError(f"{self} is not a run: it has no run.json. Make one with `kinesic run`.")
+            refuse_other_kind(self.path, "a run")
+            cause = "it is a file" if self.path.is_file() else "it has no run.json"
+            cause = cause if self.path.exists() else "there is no such folder"
+            raise KinesicError(f"{self} is not a run: {cause}. Give a folder that `kinesic run` made.")
         if self.unfinished_folds(run):
             raise KinesicError(
                 f"{self} is not usable yet: its training did not finish. "

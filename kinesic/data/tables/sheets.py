@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+from kinesic.data.kinds import refuse_other_kind
 from kinesic.data.text import open_text
 from kinesic.errors import KinesicError
 from kinesic.guesses import report_guess
@@ -22,6 +23,8 @@ TABLE_SUFFIXES = frozenset({".csv", ".tsv", ".txt", ".xlsx"})
 # For any other suffix it is the comma.
 USUAL_DELIMITERS = {".tsv": "\t", ".txt": "\t "}
 HEAD_ROWS = 50
+# Some devices describe each channel on a line of its own, above the table.
+MAX_TITLE_ROWS = 400
 MAX_WORKBOOK_CELLS = 20_000_000
 
 Row = tuple[int, list[str]]
@@ -45,16 +48,18 @@ def open_rows(
         sample_bytes: As for `open_text`.
     """
     try:
+        if path.suffix.lower() not in TABLE_SUFFIXES:
+            refuse_other_kind(path, "a table")
         if not path.is_file():
             raise KinesicError(f"{path} {'is not a file' if path.exists() else 'does not exist'}.")
-        if path.suffix.lower() in {".xls", ".xlsb", ".ods", ".numbers"}:
-            raise KinesicError(f"{path} is in a format that kinesic does not read. Save it as .xlsx or CSV.")
         _check_size(path, path.stat().st_size, max_bytes)
         if path.suffix.lower() == ".xlsx":
             yield ",", iter(_workbook_rows(path, max_bytes))
             return
         with open_text(path, newline="", sample_bytes=sample_bytes) as file:
             head = list(itertools.islice(file, HEAD_ROWS))
+            if not any(line[0].isdigit() for line in head):
+                head += itertools.islice(file, MAX_TITLE_ROWS)
             if head and (declared := re.fullmatch(r'"?sep=([^\w\r\n"])"?[,;\t]*\s*', head[0], re.I)):
                 head[0], delimiter = "\n", declared[1]
             else:

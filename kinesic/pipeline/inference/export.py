@@ -11,11 +11,12 @@ from kinesic.data.dataframe import write_parquet
 from kinesic.data.files import atomic_write, write_text
 from kinesic.data.formats import mstcn
 from kinesic.data.formats.writers import write_labels
+from kinesic.data.kinds import is_store
 from kinesic.data.manifest.reader import read_manifest
 from kinesic.data.outputs import Outputs
 from kinesic.data.recipe import Recipe
 from kinesic.data.runs.run_dir import RunDir
-from kinesic.data.store import Store, open_stores
+from kinesic.data.store import Store, open_stores, store_paths
 from kinesic.data.types import Manifest
 from kinesic.errors import KinesicError, command, listing, require, unknown
 from kinesic.schema import FORMAT_VERSION, to_plain
@@ -64,7 +65,7 @@ def export(
     """
     source, path = Path(source), Path(output) if output else None
     ending = path.suffix.lower() if path else ""
-    format = format or next((name for name, suffix in SUFFIXES.items() if suffix == ending), "onnx")
+    format = format or _format_for(source, path)
     if format not in (*SUFFIXES, "mstcn"):
         raise unknown("format", format, [*SUFFIXES, "mstcn"])
     if (fold is not None and format != "onnx") or (manifest and format not in ("mstcn", "parquet")):
@@ -79,6 +80,24 @@ def export(
     if format == "onnx":
         return _onnx(source, path or source / "model.onnx", fold, outputs)
     return _predictions(source, path or source / f"predictions{SUFFIXES[format]}", outputs)
+
+
+def _format_for(source: Path, path: Path | None) -> str:
+    """Go by the output's suffix. Where that names no format, list those that suit the source."""
+    is_run = RunDir(source).exists
+    for name, suffix in SUFFIXES.items():
+        if path and path.suffix.lower() == suffix:
+            return name
+    if not path and (is_run or not (is_store(source) or store_paths(source))):
+        return "onnx"
+    features = "-o FILE.parquet, or --format mstcn -o DIR"
+    ways = f"Features are written with {features}. For CSV, use kinesic.to_dataframe(STORE).to_csv(FILE)."
+    if is_run:
+        ways = (
+            "A run's head is written as .onnx, its predictions as .eaf or .boris, and its features with "
+            f"{features}. {source / 'predictions.csv'} has its predictions as a table."
+        )
+    raise KinesicError(f"{path}: its suffix names no format to export. {ways}" if path else ways)
 
 
 def _onnx(folder: Path, path: Path, fold: int | None, outputs: Outputs) -> Export:

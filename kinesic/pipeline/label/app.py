@@ -1,6 +1,5 @@
 """The page's web application: who may ask, and what each address answers."""
 
-import contextlib
 import hmac
 import math
 from pathlib import Path
@@ -17,7 +16,7 @@ from kinesic.evaluate import pages
 from kinesic.evaluate.colours import colour_of
 from kinesic.pipeline.label.files import OWN_COLUMNS
 from kinesic.pipeline.label.labels import Interval
-from kinesic.pipeline.label.media import NotReadyError
+from kinesic.pipeline.label.media import WAIT_SECONDS, NotReadyError
 from kinesic.pipeline.label.project import ConflictError, Edit
 from kinesic.pipeline.label.session import Session
 from kinesic.schema import build
@@ -38,8 +37,6 @@ HEADERS = {
     "Cache-Control": "no-store",
 }
 MAX_REQUEST_BYTES = 64 << 20
-# A request waits this long for a video's copy, so that a short one needs no second request.
-WAIT_SECONDS = 0.5
 
 
 def make_app(session: Session, token: str) -> flask.Flask:
@@ -99,9 +96,7 @@ def _routes(session: Session) -> flask.Blueprint:
         try:
             project.refresh()
             if id:
-                if videos := session.videos(project.recording(id)):
-                    with contextlib.suppress(KinesicError):  # Asking for the video says what is wrong.
-                        session.media.playable(next(iter(videos.values())), wait=WAIT_SECONDS)
+                session.prepare_videos(id)
                 found["version"] = project.labels(id).version
         except NotReadyError as error:
             found["copying"] = error.share

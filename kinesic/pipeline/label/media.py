@@ -21,11 +21,13 @@ from kinesic.errors import KinesicError
 
 # A third copy stops the one that was asked for longest ago.
 MAX_COPIES = 2
+# A request waits this long for a copy, so that a short one needs no second request.
+WAIT_SECONDS = 0.3
 CLIP_SIZE, MAX_CLIP_SECONDS = (426, 240), 30.0
 
 
 class Playable(NamedTuple):
-    """A file that browsers play, and the time of each of its frames."""
+    """A file that browsers play, and the time in the recording of each of its frames."""
 
     path: Path
     frames: np.ndarray
@@ -48,7 +50,7 @@ class Media:
 
     def __init__(self, folder: Path) -> None:
         self._folder, self._lock, self._clipping = folder, threading.Lock(), threading.Semaphore(MAX_COPIES)
-        self._done: dict[str, Playable | KinesicError] = {}
+        self._done: dict[str, Playable | str] = {}
         # The share that is done of each copy that is being made, in the order that they were last asked for.
         self._shares: dict[str, float] = {}
         self._threads: dict[str, threading.Thread] = {}
@@ -66,15 +68,23 @@ class Media:
                     self._threads[key] = threading.Thread(target=self._make, args=[key, whole], daemon=True)
                     self._threads[key].start()
         self._threads[key].join(wait)
-        if isinstance(
-            found := self._done.get(key) or NotReadyError(self._shares.get(key, 0.0)), KinesicError
-        ):
-            raise found
-        return found
+        if not (found := self._done.get(key)):
+            raise NotReadyError(self._shares.get(key, 0.0))
+        if isinstance(found, str):
+            raise KinesicError(found)
+        return found._replace(frames=found.frames + stream.offset) if stream.offset else found
+
+    def prefetch(self, stream: Stream) -> None:
+        """Begin a copy that will be wanted soon, unless another is being made."""
+        with contextlib.suppress(KinesicError):
+            if not self._shares:
+                self.playable(stream)
 
     def clip(self, stream: Stream, start: float, end: float) -> bytes:
         """Return a small MP4 of a stretch. Many of these can play at once, which whole videos cannot."""
-        part = dataclasses.replace(stream, start=start, end=min(end, start + MAX_CLIP_SECONDS))
+        part = dataclasses.replace(
+            stream, start=max(start, stream.start), end=min(end, start + MAX_CLIP_SECONDS)
+        )
 
         def draw(_: float, picture: np.ndarray) -> np.ndarray:
             size = fitted(picture.shape[1], picture.shape[0], *CLIP_SIZE)
@@ -104,7 +114,7 @@ class Media:
                     write_playable(stream, path, report)
                 self._done[key] = Playable(path, frame_times(path))
         except (KinesicError, OSError, av.FFmpegError) as error:
-            self._done[key] = KinesicError(f"{stream.path} cannot be played: {str(error).rstrip('.')}.")
+            self._done[key] = f"{stream.path} cannot be played: {str(error).rstrip('.')}."
         finally:
             with self._lock:
                 self._shares.pop(key, None)

@@ -1,6 +1,7 @@
 """All that is behind one labelling page: the project, its videos, its workers and their proposals."""
 
 import contextlib
+import itertools
 import math
 import threading
 from collections.abc import Container, Sequence
@@ -17,7 +18,7 @@ from kinesic.data.types import DEFAULT_RATE, SLACK_SECONDS, Extent, Manifest, Re
 from kinesic.errors import KinesicError
 from kinesic.pipeline.config import Config
 from kinesic.pipeline.inference.proposals import Candidate
-from kinesic.pipeline.label.media import Media
+from kinesic.pipeline.label.media import WAIT_SECONDS, Media
 from kinesic.pipeline.label.project import Project
 from kinesic.pipeline.label.proposals import Proposals
 from kinesic.pipeline.label.workers import Worker
@@ -74,6 +75,16 @@ class Session:
             if kinds[pair[0]] == "pictures" and pair[1].path.exists()
         ]
         return dict(sorted(own, key=lambda pair: "depth" in pair[0]))
+
+    def prepare_videos(self, id: str) -> None:
+        """Have a recording's video ready if that is quick, and then begin on the next unfinished one's."""
+        with contextlib.suppress(KinesicError):  # Asking for the video says what is wrong.
+            for stream in list(self.videos(self.project.recording(id)).values())[:1]:
+                self.media.playable(stream, wait=WAIT_SECONDS)
+            later = itertools.dropwhile(lambda pair: pair[0] != id, list(self.project.progress.items()))
+            if due := next((each for each, progress in later if each != id and progress != "all"), None):
+                for stream in list(self.videos(self.project.recording(due)).values())[:1]:
+                    self.media.prefetch(stream)
 
     def most_doubtful(self, seen: Container[tuple[str, float]]) -> Candidate | None:
         """Return the stretch that is most worth labelling, but for ids and starts that are `seen`."""
@@ -152,9 +163,8 @@ class Session:
         if manifest.streams[column] == "signal":
             return Timeline.of_source(stream)
         frames = self.media.playable(stream).frames
-        edges = np.r_[
-            frames, frames[-1] + (frames[-1] / (len(frames) - 1) if len(frames) > 1 else 1 / DEFAULT_RATE)
-        ]
+        period = np.median(np.diff(frames)) if len(frames) > 1 else 1 / DEFAULT_RATE
+        edges = np.r_[frames, frames[-1] + period]
         first, stop = np.searchsorted(
             frames, np.array([stream.start, stream.end or math.inf]) - SLACK_SECONDS
         )
