@@ -17,7 +17,8 @@ from kinesic.data.video.reader import FileReader, open_video
 from kinesic.data.video.writer import CODECS, clock_tick, encode_video, fitted, mux_with_sound, video_file
 from kinesic.errors import KinesicError
 
-MP4 = CODECS[".mp4"]
+# Someone is waiting to watch a copy, and this preset takes a third less time than the usual one.
+MP4 = CODECS[".mp4"]._replace(options=CODECS[".mp4"].options | {"preset": "superfast", "crf": "24"})
 PROFILES = "Constrained Baseline", "Baseline", "Main", "High"
 # The most that the H.264 decoders of Windows and of phones take.
 MAX_LONG_SIDE, MAX_SHORT_SIDE = 4096, 2304

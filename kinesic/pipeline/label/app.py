@@ -19,6 +19,7 @@ from kinesic.pipeline.label.labels import Interval
 from kinesic.pipeline.label.media import WAIT_SECONDS, NotReadyError
 from kinesic.pipeline.label.project import ConflictError, Edit
 from kinesic.pipeline.label.session import Session
+from kinesic.pipeline.label.sources import movement
 from kinesic.schema import build
 
 PAGE = Path(__file__).with_name("page")
@@ -183,8 +184,8 @@ def _routes(session: Session) -> flask.Blueprint:
         ]
 
     @routes.get("/api/movement")
-    def movement() -> list[object]:
-        return session.movement(row()).round(3).tolist()
+    def trace() -> list[object]:
+        return movement(project.manifest, row()).round(3).tolist()
 
     @routes.get("/api/frames")
     def frames() -> Response:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from kinesic.data.files import version_of
+from kinesic.data.files import temp_files_of, version_of
 from kinesic.data.manifest.columns import RESERVED, USUAL_STREAMS
 from kinesic.data.manifest.reader import read_manifest, relative_cell
 from kinesic.data.names import class_faults, folded, tier_faults
@@ -66,6 +66,7 @@ class Project:
         )
         self._lock, self._outputs = threading.RLock(), Outputs("label", overwrite=True)
         self._timelines: dict[tuple[object, ...], Timeline] = {}
+        self._swept: set[Path] = set()  # Of what a killed server has left.
         self.loads = self.edits = 0
         self.classes = read_table(classes_file).column("label") if classes_file.exists() else []
         self._load()
@@ -202,6 +203,9 @@ class Project:
     @contextlib.contextmanager
     def _writing(self, file: Path) -> Iterator[None]:
         """Replace a file atomically. Unless it is this page's own unchanged work, a backup is kept."""
+        for temp in temp_files_of(file) if file not in self._swept else ():
+            temp.unlink()
+        self._swept.add(file)
         with self._outputs.writing():
             yield
         self._versions[file] = _version(file)

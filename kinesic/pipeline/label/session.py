@@ -2,32 +2,27 @@
 
 import contextlib
 import itertools
-import math
 import threading
 from collections.abc import Container, Sequence
 from pathlib import Path
 
-import numpy as np
-
-from kinesic.data.fingerprints import fingerprints
 from kinesic.data.locks import locked
-from kinesic.data.signals.reader import read_signal
-from kinesic.data.store import Store, store_paths
+from kinesic.data.store import store_paths
 from kinesic.data.timeline import Timeline
-from kinesic.data.types import DEFAULT_RATE, SLACK_SECONDS, Extent, Manifest, Recording, Stream
+from kinesic.data.types import SLACK_SECONDS, Manifest, Recording, Stream
 from kinesic.errors import KinesicError
 from kinesic.pipeline.config import Config
 from kinesic.pipeline.inference.proposals import Candidate
 from kinesic.pipeline.label.media import WAIT_SECONDS, Media
 from kinesic.pipeline.label.project import Project
 from kinesic.pipeline.label.proposals import Proposals
+from kinesic.pipeline.label.sources import timeline_of
 from kinesic.pipeline.label.workers import Worker
 from kinesic.pipeline.tools.search import Hit, search
 
 SEARCHED, SHOWN_HITS = 200, 12
 # A hit may be this many times as long, or as short, as the example.
 LENGTH_RATIO = 3
-TRACE_POINTS = 20_000
 
 
 class Session:
@@ -69,12 +64,12 @@ class Session:
     def videos(self, recording: Recording) -> dict[str, Stream]:
         """Return a row's videos that are on this machine, with depth last."""
         kinds = self.project.manifest.streams
-        own = [
-            pair
-            for pair in recording.streams.items()
-            if kinds[pair[0]] == "pictures" and pair[1].path.exists()
+        names = [
+            name
+            for name, each in recording.streams.items()
+            if kinds[name] == "pictures" and each.path.exists()
         ]
-        return dict(sorted(own, key=lambda pair: "depth" in pair[0]))
+        return {name: recording.streams[name] for name in sorted(names, key=lambda name: "depth" in name)}
 
     def prepare_videos(self, id: str) -> None:
         """Have a recording's video ready if that is quick, and then begin on the next unfinished one's."""
@@ -108,28 +103,19 @@ class Session:
             fits = project.clips or 1 / LENGTH_RATIO < (hit.end - hit.start) / (end - start) < LENGTH_RATIO
             if len(hits) == SHOWN_HITS or hit.id not in project.progress or taken or not fits:
                 continue
-            labels = project.labels(hit.id)
-            span = (labels.start, labels.end) if project.clips else (hit.start, min(hit.end, labels.end))
+            try:
+                labels = project.labels(hit.id)
+            except KinesicError:  # Opening the recording says what is wrong.
+                continue
+            span = (
+                (labels.start, labels.end)
+                if project.clips
+                else (max(hit.start, labels.start), min(hit.end, labels.end))
+            )
             fresh = span[0] < span[1] and labels.unchecked(*span, tier) > 1 - SLACK_SECONDS
             if fresh and project.recording(hit.id).split != "test":
                 hits.append(Hit(hit.id, *span, hit.score))
         return hits
-
-    def movement(self, recording: Recording) -> np.ndarray:
-        """Return (n, 3): starts, ends, and from 0 to 1 how far a row's first signal is from its median."""
-        kinds = self.project.manifest.streams
-        streams = [each for name, each in recording.streams.items() if kinds[name] == "signal"]
-        if not (streams and streams[0].path.exists()):
-            return np.empty((0, 3))
-        signal = read_signal(streams[0])
-        values = np.nan_to_num(signal.values.astype(np.float32))
-        power = (((values - np.median(values, axis=0)) / (values.std(axis=0) + 1e-12)) ** 2).mean(axis=1)
-        firsts = np.arange(0, len(power), 1 + len(power) // TRACE_POINTS)
-        levels = np.sqrt(np.add.reduceat(power, firsts) / np.diff(np.r_[firsts, len(power)]))
-        edges = np.r_[signal.times[firsts], signal.extent.end]
-        return np.column_stack(
-            [edges[:-1], edges[1:], (levels / (np.quantile(levels, 0.99) or 1)).clip(max=1)]
-        )
 
     def _unchecked(self, id: str, start: float, end: float) -> float:
         """The labels of a recording that has not been opened are as the learner found them."""
@@ -147,38 +133,4 @@ class Session:
         self.notify()
 
     def _timeline(self, manifest: Manifest, recording: Recording) -> Timeline:
-        """Go by the stores, as training does, or else by the first stream. No header is trusted."""
-        column, stream = next(iter(recording.streams), ""), recording.first_stream
-        with contextlib.ExitStack() as stack:
-            stores = (stack.enter_context(Store(path)) for path in store_paths(self.features).values())
-            held = [
-                each for each in stores if recording.id in each and _serves(each, recording, self.features)
-            ]
-            if held and (not stream.path.exists() or any(each.recipe.stream == column for each in held)):
-                return Timeline.of_stores(recording, held, next(iter(manifest.streams), None))
-        if not stream.path.exists() or not recording.streams:
-            raise KinesicError(
-                f"{recording.where}: {stream.path} is not here, and {self.features} lacks it too."
-            )
-        if manifest.streams[column] == "signal":
-            return Timeline.of_source(stream)
-        frames = self.media.playable(stream).frames
-        period = np.median(np.diff(frames)) if len(frames) > 1 else 1 / DEFAULT_RATE
-        edges = np.r_[frames, frames[-1] + period]
-        first, stop = np.searchsorted(
-            frames, np.array([stream.start, stream.end or math.inf]) - SLACK_SECONDS
-        )
-        if first == stop:
-            raise KinesicError(
-                f"{recording.where}: it starts at {stream.start:g} s, after its video has ended."
-            )
-        start, end = float(edges[first]), float(edges[stop])
-        return Timeline(Extent(start, end, float(stop - first) / (end - start)), edges)
-
-
-def _serves(store: Store, recording: Recording, features: Path) -> bool:
-    """Tell whether a store's rows are of this very recording, as far as that can be known."""
-    stream = recording.streams.get(store.recipe.stream)
-    if not stream:
-        return not recording.streams
-    return fingerprints([stream], features)[0] in (None, store.fingerprint(recording.id))
+        return timeline_of(manifest, recording, self.features, self.media)

@@ -12,7 +12,8 @@ from tests.videos import numbered, write_video
 
 # Reads the bars of `numbered` from the picture that the browser shows.
 SHOWN = """(() => {
-  const video = document.querySelector('video'), context = new OffscreenCanvas(64, 64).getContext('2d');
+  const video = document.querySelector('video'), canvas = new OffscreenCanvas(64, 64);
+  const context = canvas.getContext('2d', { willReadFrequently: true });
   if (video.seeking || video.readyState < 2) return -1;
   context.drawImage(video, 0, 0);
   const bits = [4, 12, 20, 28, 36, 44, 52, 60].map((x) => +(context.getImageData(x, 32, 1, 1).data[0] > 127));
