@@ -9,14 +9,16 @@ import cv2
 import numpy as np
 
 from kinesic.data.types import DEFAULT_RATE, SLACK_SECONDS, Stream
+from kinesic.data.video.damage import flaw_in
 from kinesic.data.video.display import colour_mapping
-from kinesic.data.video.file import VideoFile, packet_index
+from kinesic.data.video.file import VideoFile, clock_restarts, packet_index
 from kinesic.data.video.pictures import in_colour
 from kinesic.data.video.reader import FileReader, open_video
 from kinesic.data.video.writer import CODECS, clock_tick, encode_video, fitted, mux_with_sound, video_file
 from kinesic.errors import KinesicError
 
-MP4 = CODECS[".mp4"]
+# Someone is waiting to watch a copy, and this preset takes a third less time than the usual one.
+MP4 = CODECS[".mp4"]._replace(options=CODECS[".mp4"].options | {"preset": "superfast", "crf": "24"})
 PROFILES = "Constrained Baseline", "Baseline", "Main", "High"
 # The most that the H.264 decoders of Windows and of phones take.
 MAX_LONG_SIDE, MAX_SHORT_SIDE = 4096, 2304
@@ -29,7 +31,7 @@ def plays_in_browsers(stream: Stream) -> bool:
     try:
         with VideoFile(stream.path, threads=1) as video:
             file, track = video.container, video.track
-            if "mp4" not in file.format.name or file.metadata.get("major_brand", "qt").startswith("qt"):
+            if video.format != "mov" or file.metadata.get("major_brand", "qt").startswith("qt"):
                 return False
             # Browsers differ over fragments and over edit lists that cut, and both show in the index.
             stamps = [entry.timestamp for entry in track.index_entries if not entry.is_discard]
@@ -99,12 +101,18 @@ def _remuxed(stream: Stream, target: Path, report: Callable[[float], None]) -> b
             video.codec.has_b_frames,
         )
     with VideoFile(stream.path) as video:
-        packets = [(each.pts, each.dts, each.is_keyframe) for each in video.packets() if each is not None]
-        shown, decoded, is_keyframe = np.array(packets, float).T
+        packets = [
+            (each.pts, each.dts, each.is_keyframe, each.is_discard)
+            for each in video.packets()
+            if each is not None
+        ]
+        shown, decoded, is_keyframe, is_cut = np.array(packets, float).T
         shown = (shown if reordered or not np.isnan(shown).any() else decoded) * float(video.track.time_base)
     if not reordered and np.isnan(shown).all():  # A raw stream has no timestamps.
         shown = origin + np.arange(len(shown)) / rate
-    # Packets before the first frame are cut by an edit list, or cannot be decoded.
+    if is_cut.any() or (video.joinable and clock_restarts(np.diff(shown)).any()) or flaw_in(stream.path):
+        return False
+    # Packets before the first frame cannot be decoded.
     if not (is_keyframe[0] and shown[0] == shown.min() and abs(shown[0] - origin) < SLACK_SECONDS):
         return False
     ranks, tick = shown.argsort().argsort(), clock_tick(rate)
@@ -123,7 +131,7 @@ def _remuxed(stream: Stream, target: Path, report: Callable[[float], None]) -> b
             report(place / len(ranks))
             yield packet
 
-    with VideoFile(stream.path) as video, video_file(target, MP4) as file:
+    with VideoFile(stream.path) as video, video_file(target, MP4, tick) as file:
         track = file.add_stream_from_template(video.track, opaque=True, time_base=tick)
         mux_with_sound(file, copies(video, track), stream, 0.0, MP4)
     return True

@@ -172,6 +172,8 @@ def test_the_least_certain_comes_first_but_no_sliver_and_no_time_without_data():
     )
     clips = Ranking.of(predicted, clips=True)
     assert (clips.recordings[0].id, clips.stretches) == ("sliver", ())
+    unknown = {"no class": [Segment(0, 2, "background", 0.0)]}
+    assert Ranking.of(predicted | unknown, clips=True).recordings[0].id == "no class"
 
 
 @given(st.lists(st.tuples(st.integers(0, 9), st.integers(1, 40), st.floats(0.01, 1)), min_size=1, max_size=8))
