@@ -196,11 +196,8 @@ class ShiftedReader(VideoReader):
 
     def __init__(self, stream: Stream, *, threads: int = 0, gpu: int | None = None) -> None:
         super().__init__(stream, threads=threads, gpu=gpu)
-        self._source, self._offset = (
-            open_video(stream.unshifted(), threads=threads, gpu=gpu),
-            stream.offset or 0,
-        )
-        self.remarks = self._source.remarks
+        self._source = open_video(stream.unshifted(), threads=threads, gpu=gpu)
+        self._offset, self.remarks = stream.offset or 0, self._source.remarks
 
     def declared(self) -> Extent:
         own = self._source.declared()
@@ -213,11 +210,8 @@ class ShiftedReader(VideoReader):
     def _frames(self) -> Iterator[Frame]:
         source = self._source
         for index, seconds, load in source._frames():
-            self._period, self.decoder_note, self.interlaced = (
-                source._period,
-                source.decoder_note,
-                source.interlaced,
-            )
+            self._period, self.decoder_note = source._period, source.decoder_note
+            self.interlaced = source.interlaced
             yield index, seconds + self._offset, load
 
 
