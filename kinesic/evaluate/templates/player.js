@@ -20,6 +20,7 @@ class Player {
   #loads = 0;
   #ready = false;
   #following = 0;
+  #unreached = false;
 
   constructor(parent, { controls = false, muted = false, onTime = null } = {}) {
     const properties = { controls, muted, playsInline: true, preload: "auto" };
@@ -28,7 +29,13 @@ class Player {
     parent.append(this.video);
     // Animation frames stop in a hidden tab, where timeupdate goes on.
     for (const type of ["play", "timeupdate"]) this.video.addEventListener(type, () => this.#follow());
-    this.video.addEventListener("ended", () => this.#stretch && this.#finish());
+    this.video.addEventListener("ended", () => this.#stretch && !this.#unreached && this.#finish());
+    // Chromium takes an MP4 that starts late to end that much too soon, and learns better as it reads on.
+    this.video.addEventListener("durationchange", () => {
+      if (!this.#unreached) return;
+      const stretch = this.#stretch;
+      stretch ? this.play(stretch.start, stretch.end, stretch) : this.#go(this.#time);
+    });
   }
 
   get time() {
@@ -58,7 +65,7 @@ class Player {
 
   unload() {
     this.#loads++;
-    [this.#ready, this.#stretch, this.frames] = [false, null, null];
+    [this.#ready, this.#unreached, this.#stretch, this.frames] = [false, false, null, null];
     if (this.video.src.startsWith("blob:")) URL.revokeObjectURL(this.video.src);
     this.video.removeAttribute("src");
     this.video.load();
@@ -84,6 +91,8 @@ class Player {
   play(start = null, end = Infinity, { loop = false } = {}) {
     if (start != null) this.#go(start);
     this.#stretch = start == null ? null : { start, end, loop };
+    if (start == null) this.#unreached = false;
+    if (this.#unreached) return this.video.pause();
     // The promise fails if a pause comes first, or if the browser wants a click before it plays sound.
     if (this.#ready) this.video.play().catch(() => {});
   }
@@ -120,12 +129,15 @@ class Player {
 
   #go(time) {
     this.#time = this.snap(time);
-    if (this.#ready) this.video.currentTime = this.#origin + this.#time + INTO_FRAME_SECONDS;
+    const target = this.#origin + this.#time + INTO_FRAME_SECONDS;
+    this.#unreached = this.#ready && target > this.video.duration;
+    if (this.#ready) this.video.currentTime = target;
     this.onTime?.(this.#time);
   }
 
   #follow() {
-    if (!this.#ready) return;
+    if (this.playing) this.#unreached = false;
+    if (!this.#ready || this.#unreached) return;
     const { video } = this;
     const time = video.currentTime - this.#origin - INTO_FRAME_SECONDS;
     if (this.playing && time >= this.#stretch?.end - LOOKAHEAD_SECONDS * video.playbackRate) return this.#finish();
