@@ -13,7 +13,7 @@ from kinesic.data.runs.records import RecordingResult
 from kinesic.data.types import Stream
 from kinesic.data.video.reader import open_video
 from kinesic.errors import KinesicError, counted
-from kinesic.evaluate.report.moments import Moment
+from kinesic.evaluate.report.moments import Stretch
 from kinesic.evaluate.report.thumbnails import thumbnails
 
 log = logging.getLogger(__name__)
@@ -24,8 +24,8 @@ PLAYABLE = {".m4v", ".mkv", ".mov", ".mp4", ".ogv", ".webm"}
 def media_of(
     folder: Path,
     results: Mapping[int, RecordingResult],
-    listed: Iterable[Moment],
-    others: Iterable[Moment],
+    listed: Iterable[Stretch],
+    others: Iterable[Stretch],
     earlier: Sequence[Path],
 ) -> tuple[dict[int, dict[str, Any]], str]:
     """Return each row's `file`, `frames` and `video`, and a sentence on the videos that are absent.

@@ -17,7 +17,7 @@ from kinesic.data.video.pictures import in_colour
 from kinesic.data.video.reader import open_video
 from kinesic.errors import KinesicError
 from kinesic.evaluate.pages import data_url
-from kinesic.evaluate.report.moments import Moment
+from kinesic.evaluate.report.moments import Stretch
 from kinesic.progress import progress
 
 log = logging.getLogger(__name__)
@@ -28,10 +28,10 @@ MAX_SPARE_FRAMES, MAX_SPARE_SECONDS = 1000, 4
 HEIGHT = 120
 
 # A moment, and how far through it a frame is wanted, from 0 to 1.
-Shot = tuple[Moment, float]
+Shot = tuple[Stretch, float]
 
 
-def in_turns(lists: Iterable[Sequence[Moment]]) -> list[Moment]:
+def in_turns(lists: Iterable[Sequence[Stretch]]) -> list[Stretch]:
     """Return each list's first example of each confusion, then the second ones, and so on."""
     seen, ranked = Counter[tuple[int, str, str]](), []
     for number, moments in enumerate(lists):
@@ -42,7 +42,7 @@ def in_turns(lists: Iterable[Sequence[Moment]]) -> list[Moment]:
 
 
 def thumbnails(
-    folder: Path, results: Mapping[int, RecordingResult], listed: Iterable[Moment], others: Iterable[Moment]
+    folder: Path, results: Mapping[int, RecordingResult], listed: Iterable[Stretch], others: Iterable[Stretch]
 ) -> dict[int, list[tuple[float, str]]]:
     """Return (time, picture) pairs by row, in time order.
 

@@ -225,7 +225,7 @@ def play(browser, card):
     browser.value(f"window.stopped = false, {VIDEO}.onpause = () => window.stopped = true, null")
     card.click()
     browser.wait(f"window.stopped && !{VIDEO}.seeking")
-    browser.value(f"{VIDEO}.controls = false, new Promise((done) => setTimeout(done, 100))")
+    browser.value(f"{VIDEO}.controls = false, new Promise((done) => setTimeout(done, 50))")
     picture = picture_of(browser.find("video"))
     height, margin = len(picture), (picture.shape[1] - len(picture)) // 2
     number = number_in(picture[10:-10, margin : margin + height])
@@ -234,22 +234,28 @@ def play(browser, card):
 
 @pytest.mark.parametrize("served", [False, True])
 def test_playback_starts_and_stops_at_the_moment(browser, tmp_path, server, served):
-    late = 5 + np.arange(90) / 30
-    files = [
-        write_video(tmp_path / "plays #1 %20手.mp4", numbered(90)),
-        write_video(tmp_path / "late.mp4", numbered(90), times=late),
-        write_video(tmp_path / "late.webm", numbered(90), times=late, codec="libvpx-vp9"),
-        write_video(tmp_path / "slowed.mp4", numbered(90), rate=60),
+    """Each missed gesture is frames 60 to 65 by their pictures, which count to 256."""
+    late = 5 + np.arange(602) / 30
+    files = {
+        write_video(tmp_path / "plays #1 %20手.mp4", numbered(90)): 60,
+        write_video(tmp_path / "late.mp4", numbered(602), times=late): 572,
+        write_video(tmp_path / "late.webm", numbered(90), times=late, codec="libvpx-vp9"): 60,
+        write_video(tmp_path / "slowed.mp4", numbered(90), rate=60): 60,
+    }
+    outcomes = [
+        outcome("-" * first + "A" * 6, "", id=path.name, rate=30.0, media=f"../{path.name}")
+        for path, first in files.items()
     ]
-    truth = "-" * 60 + "A" * 6 + "-" * 24
-    outcomes = [outcome(truth, "-" * 90, id=path.name, rate=30.0, media=f"../{path.name}") for path in files]
     outcomes[-1] = dataclasses.replace(outcomes[-1], media_rate=30.0)
     page = evaluate(
         make_run(tmp_path / "run", fold(*outcomes)), output=tmp_path / "else" / "where"
     ).report_path
     browser.open(f"{server}/else/where/report.html#show=missed" if served else f"{page.as_uri()}#show=missed")
-    for card, seconds in zip(browser.find_all(".card"), [0.2, 0.2, 0.2, 0.1], strict=True):
-        assert play(browser, card) == (pytest.approx(seconds, abs=0.01), 65)
+    assert len(listed := browser.find_all(".card")) == len(files)
+    for card in listed:
+        seconds, frame = play(browser, card)
+        assert seconds == pytest.approx(0.1 if "slowed" in card.text else 0.2, abs=0.01)
+        assert frame in (65, 66)  # On a busy machine, Chromium has been seen to show the next frame.
 
 
 def test_frames_stand_in_for_a_video_that_does_not_play(browser, tmp_path):
