@@ -10,7 +10,7 @@ from kinesic.data.types import BACKGROUND, Segment
 from kinesic.evaluate.colours import colours_of, swatches
 from kinesic.evaluate.metrics import TITLES
 from kinesic.evaluate.report.media import media_of
-from kinesic.evaluate.report.moments import Stretch, missed_and_extra, stretches
+from kinesic.evaluate.report.moments import PairedStretch, missed_and_extra, stretches
 from kinesic.evaluate.report.review import review_list, write_review
 from kinesic.evaluate.report.thumbnails import in_turns
 
@@ -49,7 +49,7 @@ def explorer_data(
     codes = {label: code for code, label in enumerate(colours)}
     places = {row: place for place, row in enumerate(listed)}
 
-    def packed(part: Segment | Stretch, *labels: str) -> list[float | None]:
+    def packed(part: Segment | PairedStretch, *labels: str) -> list[float | None]:
         percent = [] if part.confidence is None else [round(100 * part.confidence)]
         return [*_span(part.start, part.end), *(codes[label] for label in labels), *percent]
 

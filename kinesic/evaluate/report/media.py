@@ -10,11 +10,9 @@ from typing import Any
 from urllib.parse import quote
 
 from kinesic.data.runs.records import RecordingResult
-from kinesic.data.types import Stream
-from kinesic.data.video.reader import open_video
 from kinesic.errors import KinesicError, counted
-from kinesic.evaluate.report.moments import Stretch
-from kinesic.evaluate.report.thumbnails import thumbnails
+from kinesic.evaluate.report.moments import PairedStretch
+from kinesic.evaluate.report.thumbnails import open_media, thumbnails
 
 log = logging.getLogger(__name__)
 
@@ -24,8 +22,8 @@ PLAYABLE = {".m4v", ".mkv", ".mov", ".mp4", ".ogv", ".webm"}
 def media_of(
     folder: Path,
     results: Mapping[int, RecordingResult],
-    listed: Iterable[Stretch],
-    others: Iterable[Stretch],
+    listed: Iterable[PairedStretch],
+    others: Iterable[PairedStretch],
     earlier: Sequence[Path],
 ) -> tuple[dict[int, dict[str, Any]], str]:
     """Return each row's `file`, `frames` and `video`, and a sentence on the videos that are absent.
@@ -41,26 +39,21 @@ def media_of(
     if absent:
         stored = [entry for path in earlier for entry in _entries(path) if entry.get("frames")]
         kept = {(entry["id"], entry.get("file")): entry["frames"] for entry in stored}
-        for row in absent:  # A report from 1.0 names no files.
-            frames[row] = kept.get((results[row].id, paths[row].name)) or kept.get(
-                (results[row].id, None), []
-            )
+        for row in absent:
+            id = results[row].id  # A report from 1.0 names no files.
+            frames[row] = kept.get((id, paths[row].name)) or kept.get((id, None), [])
         count, example = sum(bool(frames[row]) for row in absent), results[absent[0]].media
         note = f"The video is not in its place for {counted(len(absent), 'recording')}, as at {example}. "
         note += f"The earlier report's frames are kept for {count:,}." if count else "No frames are shown."
         log.warning("%s", note)
-    media = {row: {"file": path.name, "frames": frames.get(row, [])} for row, path in paths.items()}
-    for row, result in present.items():
-        if paths[row].suffix.lower() in PLAYABLE and paths[row].is_file():
+    media: dict[int, dict[str, Any]] = {}
+    for row, path in paths.items():
+        media[row] = {"file": path.name, "frames": frames.get(row, [])}
+        if path.suffix.lower() in PLAYABLE and path.is_file():
+            url = "./" + quote(os.fsencode(Path(os.path.relpath(path, folder)).as_posix()))
             with contextlib.suppress(KinesicError):
-                media[row]["video"] = _video(folder, paths[row], result.media_rate)
+                media[row]["video"] = {"url": url, "pace": open_media(folder, results[row])[1]}
     return media, note
-
-
-def _video(folder: Path, path: Path, rate: float | None) -> dict[str, Any]:
-    """Return a video's address, and its own seconds in one of the recording, which a stated rate changes."""
-    url = "./" + quote(os.fsencode(Path(os.path.relpath(path, folder)).as_posix()))
-    return {"url": url, "pace": rate / open_video(Stream(path)).declared().rate if rate else 1}
 
 
 def _entries(report: Path) -> list[dict[str, Any]]:

@@ -12,8 +12,8 @@ from kinesic.evaluate.agreement import unmatched
 from kinesic.evaluate.metrics import labels_of
 
 
-class Stretch(NamedTuple):
-    """A part of recording number `row`. A clip whose length was never read ends at infinity."""
+class PairedStretch(NamedTuple):
+    """A moment of recording number `row`, with both sides. A clip of unread length ends at infinity."""
 
     row: int
     start: float
@@ -32,30 +32,30 @@ class Stretch(NamedTuple):
         return "disputed" if self.wrong else "uncertain"
 
 
-def stretches(row: int, result: RecordingResult, *, clip: bool) -> list[Stretch]:
+def stretches(row: int, result: RecordingResult, *, clip: bool) -> list[PairedStretch]:
     """Cut a recording into runs of frames over which neither the truth nor the prediction changes."""
     extent, truths = result.extent, labels_of(result.truth)
     guesses = [(each.label, each.confidence) for each in result.predicted] + [(BACKGROUND, None)]
     if clip:
-        return [Stretch(row, extent.start, extent.end, truths[0], *guesses[0])]
+        return [PairedStretch(row, extent.start, extent.end, truths[0], *guesses[0])]
     times, half = extent.centres(), 0.5 / extent.rate
     true, predicted = segment_at(result.truth, times), segment_at(result.predicted, times)
     firsts, stops = runs_of(true * len(guesses) + predicted)
     spans = np.clip([times[firsts] - half, times[stops - 1] + half], 0, None).tolist()
     runs = zip(*spans, true[firsts].tolist(), predicted[firsts].tolist(), strict=True)
-    return [Stretch(row, start, end, truths[one], *guesses[other]) for start, end, one, other in runs]
+    return [PairedStretch(row, start, end, truths[one], *guesses[other]) for start, end, one, other in runs]
 
 
 def missed_and_extra(
-    result: RecordingResult, own: Sequence[Stretch], ignore: Sequence[str]
-) -> tuple[list[Stretch], list[Stretch]]:
+    result: RecordingResult, own: Sequence[PairedStretch], ignore: Sequence[str]
+) -> tuple[list[PairedStretch], list[PairedStretch]]:
     """Return the true and the predicted gestures that have no match, given the recording's `stretches`.
 
     For the other side, each has what is in its longest stretch.
     """
     starts = [each.start for each in own]
 
-    def moment(gesture: Segment) -> Stretch:
+    def moment(gesture: Segment) -> PairedStretch:
         start, end = max(gesture.start, result.extent.start), min(gesture.end, result.extent.end)
         inside = own[max(0, bisect_right(starts, start) - 1) : bisect_left(starts, end)]
         longest = max(inside, key=lambda s: (s.truth != UNLABELLED, min(s.end, end) - max(s.start, start)))

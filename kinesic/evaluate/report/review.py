@@ -11,7 +11,7 @@ from kinesic.data.outputs import Outputs
 from kinesic.data.runs.records import RecordingResult
 from kinesic.data.types import BACKGROUND, Segment
 from kinesic.errors import listing
-from kinesic.evaluate.report.moments import Stretch, stretches
+from kinesic.evaluate.report.moments import PairedStretch, stretches
 
 log = logging.getLogger(__name__)
 
@@ -19,7 +19,7 @@ MAX_OF_A_KIND = 25
 CERTAIN = 0.9
 
 
-def review_list(results: Sequence[RecordingResult], *, clips: bool) -> list[Stretch]:
+def review_list(results: Sequence[RecordingResult], *, clips: bool) -> list[PairedStretch]:
     """Return the most disputed stretches, by seconds × confidence, then the least certain of the others."""
     disputed, uncertain = [], []
     for row, result in enumerate(results):
@@ -33,7 +33,9 @@ def review_list(results: Sequence[RecordingResult], *, clips: bool) -> list[Stre
     return [item for kind in firsts for _, item in kind]
 
 
-def write_review(folder: Path, results: Sequence[RecordingResult], items: list[Stretch]) -> dict[int, str]:
+def write_review(
+    folder: Path, results: Sequence[RecordingResult], items: list[PairedStretch]
+) -> dict[int, str]:
     """Write `review/<id>.eaf` for each item's recording, unless the user has changed it; name them by row."""
     names = {item.row: f"{safe_name(results[item.row].id)}.eaf" for item in items}
     outputs, kept = Outputs("evaluate"), []

@@ -14,10 +14,10 @@ import numpy as np
 from kinesic.data.runs.records import RecordingResult
 from kinesic.data.types import Stream
 from kinesic.data.video.pictures import in_colour
-from kinesic.data.video.reader import open_video
+from kinesic.data.video.reader import VideoReader, open_video
 from kinesic.errors import KinesicError
 from kinesic.evaluate.pages import data_url
-from kinesic.evaluate.report.moments import Stretch
+from kinesic.evaluate.report.moments import PairedStretch
 from kinesic.progress import progress
 
 log = logging.getLogger(__name__)
@@ -28,10 +28,10 @@ MAX_SPARE_FRAMES, MAX_SPARE_SECONDS = 1000, 4
 HEIGHT = 120
 
 # A moment, and how far through it a frame is wanted, from 0 to 1.
-Shot = tuple[Stretch, float]
+Shot = tuple[PairedStretch, float]
 
 
-def in_turns(lists: Iterable[Sequence[Stretch]]) -> list[Stretch]:
+def in_turns(lists: Iterable[Sequence[PairedStretch]]) -> list[PairedStretch]:
     """Return each list's first example of each confusion, then the second ones, and so on."""
     seen, ranked = Counter[tuple[int, str, str]](), []
     for number, moments in enumerate(lists):
@@ -42,7 +42,10 @@ def in_turns(lists: Iterable[Sequence[Stretch]]) -> list[Stretch]:
 
 
 def thumbnails(
-    folder: Path, results: Mapping[int, RecordingResult], listed: Iterable[Stretch], others: Iterable[Stretch]
+    folder: Path,
+    results: Mapping[int, RecordingResult],
+    listed: Iterable[PairedStretch],
+    others: Iterable[PairedStretch],
 ) -> dict[int, list[tuple[float, str]]]:
     """Return (time, picture) pairs by row, in time order.
 
@@ -58,12 +61,8 @@ def thumbnails(
     spare = [*itertools.islice(sides, room // 2)]
     spare += itertools.islice(middles, room - len(spare))
     found: dict[int, dict[float, str]] = defaultdict(dict)
-    failed, rest = set(), needed[ASSURED_FRAMES:]
-    for shots, allowed in (
-        (needed[:ASSURED_FRAMES], math.inf),
-        (rest, MAX_SECONDS),
-        (spare, MAX_SPARE_SECONDS),
-    ):
+    failed, first, rest = set(), needed[:ASSURED_FRAMES], needed[ASSURED_FRAMES:]
+    for shots, allowed in (first, math.inf), (rest, MAX_SECONDS), (spare, MAX_SPARE_SECONDS):
         by_row, deadline = defaultdict(list), time.monotonic() + allowed
         for shot in shots:
             by_row[shot[0].row].append(shot)
@@ -81,14 +80,21 @@ def thumbnails(
     return {row: sorted(frames.items()) for row, frames in found.items()}
 
 
+def open_media(folder: Path, result: RecordingResult) -> tuple[VideoReader, float]:
+    """Return a recording's video, and its own seconds in one of the recording's, if a rate is stated."""
+    path, rate = folder / str(result.media), result.media_rate
+    if path.is_dir():
+        return open_video(Stream(path, rate or result.extent.rate)), 1
+    video = open_video(Stream(path))  # At a stated rate, it could not seek.
+    return video, rate / video.declared().rate if rate else 1
+
+
 def _read(folder: Path, result: RecordingResult, shots: Sequence[Shot]) -> Iterator[tuple[float, str]]:
-    path = folder / str(result.media)
-    video = open_video(Stream(path, result.media_rate or (result.extent.rate if path.is_dir() else None)))
-    last = (
-        result.extent.end if result.extent.end < math.inf else max(result.extent.start, video.declared().end)
-    )
+    (video, pace), last = open_media(folder, result), result.extent.end
+    if last == math.inf:
+        last = max(result.extent.start, video.declared().end / pace)
     times = sorted({round(each.start + (min(each.end, last) - each.start) * at, 4) for each, at in shots})
-    return zip(times, map(_thumbnail, video.pictures_at(times)), strict=True)
+    return zip(times, map(_thumbnail, video.pictures_at([pace * each for each in times])), strict=True)
 
 
 def _thumbnail(picture: np.ndarray) -> str:

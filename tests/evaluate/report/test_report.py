@@ -251,8 +251,8 @@ def test_playback_starts_and_stops_at_the_moment(browser, tmp_path, server, serv
         make_run(tmp_path / "run", fold(*outcomes)), output=tmp_path / "else" / "where"
     ).report_path
     browser.open(f"{server}/else/where/report.html#show=missed" if served else f"{page.as_uri()}#show=missed")
-    assert len(listed := browser.find_all(".card")) == len(files)
-    for card in listed:
+    assert len(cards(browser)) == len(files)
+    for card in browser.find_all(".card"):
         seconds, frame = play(browser, card)
         assert seconds == pytest.approx(0.1 if "slowed" in card.text else 0.2, abs=0.01)
         assert frame in (65, 66)  # On a busy machine, Chromium has been seen to show the next frame.
