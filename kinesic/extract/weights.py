@@ -3,14 +3,13 @@
 import dataclasses
 import functools
 import hashlib
-import json
 import os
 import re
 from pathlib import Path
 
 from kinesic.data.files import version_of
 from kinesic.data.recipe import Recipe
-from kinesic.data.runs.records import ENCODER_CARD, ENCODER_WEIGHTS
+from kinesic.data.runs.records import ENCODER_CARD, ENCODER_WEIGHTS, read_card
 from kinesic.errors import KinesicError, command, unknown
 from kinesic.machine import cache_folder
 from kinesic.models.encoders.sources import CUSTOM_ENCODERS, SHORT_NAMES, WeightsSource
@@ -33,7 +32,7 @@ def locate(encoder: str) -> WeightsSource:
     if name in CUSTOM_ENCODERS:
         return WeightsSource(name)
     if (path / ENCODER_CARD).is_file():
-        return WeightsSource(name, path / ENCODER_WEIGHTS, json.loads((path / ENCODER_CARD).read_bytes()))
+        return WeightsSource(name, path / ENCODER_WEIGHTS, read_card(name))
     if path.is_file():
         return WeightsSource(None, path)
     if path.is_absolute() or path.suffix in WEIGHT_SUFFIXES or path.is_dir():

@@ -8,6 +8,7 @@ from typing import Any
 
 from kinesic.data.files import write_text
 from kinesic.data.formats.annotations import write_predictions
+from kinesic.data.kinds import refuse_other_kind
 from kinesic.data.manifest.reader import read_manifest
 from kinesic.data.outputs import Outputs, refuse_inputs
 from kinesic.data.provenance import proposal_notes
@@ -111,6 +112,7 @@ def refuse_run(folder: Path) -> None:
 
 def _evaluate_run(target: Path, folder: Path, ignore: Sequence[str] | None, overwrite: bool) -> Evaluation:
     if target.is_file():
+        refuse_other_kind(target, "a run")
         example = command("evaluate", target, "--predictions", "CSV", "-o", "DIR")
         raise KinesicError(f"{target} is not a run. To score predictions against a manifest, use: {example}")
     run = RunDir(target).read()

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from kinesic.data.formats.annotations import write_annotations
 from kinesic.data.keypoints.tables import table_header
+from kinesic.data.kinds import is_store, refuse_other_kind
 from kinesic.data.manifest.columns import KINDS, RESERVED, URL
 from kinesic.data.manifest.folders import as_text, read_folder, read_sources
 from kinesic.data.manifest.rows import RowReader
@@ -14,6 +15,7 @@ from kinesic.data.names import safe_name
 from kinesic.data.tables.sheets import TABLE_SUFFIXES
 from kinesic.data.tables.table import column_name, write_table
 from kinesic.data.types import Manifest, Recording
+from kinesic.data.video.probe import is_video
 from kinesic.errors import KinesicError, raise_faults
 
 MANIFEST_NAME = "data_manifest.csv"
@@ -32,12 +34,16 @@ def read_manifest(*inputs: str | Path, sources: bool = True, labels: bool = True
         raise KinesicError("Give a manifest, a folder or a video.")
     raise_faults("Nothing can be read from", [fault for each in inputs if (fault := _input_fault(str(each)))])
     paths = [path / MANIFEST_NAME if (path / MANIFEST_NAME).is_file() else path for path in map(Path, inputs)]
+    for path in paths:
+        is_stream = path.suffix.lower() in KINDS and not is_store(path)
+        if not is_stream and (path.is_file() or _holds_only_results(path)):
+            refuse_other_kind(path, "a manifest or a recording")
     if len(paths) > 1:
         if tables := [path for path in paths if is_manifest_table(path)]:
             raise KinesicError(f"{tables[0]} is read as a manifest, so it must be the only input.")
     elif paths[0].is_dir():
         return read_folder(paths[0], labels=labels)
-    elif is_manifest_table(paths[0]) or paths[0].suffix.lower() not in KINDS:
+    elif is_manifest_table(paths[0]) or not (paths[0].suffix.lower() in KINDS or is_video(paths[0])):
         return RowReader(paths[0], sources=sources, labels=labels).read()
     return read_sources(paths)
 
@@ -60,7 +66,7 @@ def write_manifest(path: str | Path, recordings: Iterable[Recording]) -> None:
     # The fullest recordings show the order of the streams, and the first stream sets the clock.
     fullest = sorted(recordings, key=lambda recording: -len(recording.streams))
     streams = list(dict.fromkeys(name for recording in fullest for name in recording.streams))
-    own = ["id", *(column for name in streams for column in (name, f"{name}_rate")), *RESERVED[1:]]
+    own = ["id", *(name + what for name in streams for what in ("", "_rate", "_offset")), *RESERVED[1:]]
     rows = []
     for recording in recordings:
         row: dict[str, object] = {}
@@ -69,7 +75,9 @@ def write_manifest(path: str | Path, recordings: Iterable[Recording]) -> None:
         row |= {name: getattr(recording, name) for name in ("id", "label", "subject", "split", "camera")}
         for name, stream in recording.streams.items():
             row |= {name: relative_cell(stream.path, folder), f"{name}_rate": stream.rate}
-            row |= {"start": stream.start or (None if stream.end is None else 0), "end": stream.end}
+            start = (recording.span or [0])[0] if stream.offset else stream.start
+            row[f"{name}_offset"] = stream.offset
+            row |= {"start": start or (None if stream.end is None else 0), "end": stream.end}
             row |= {"crop": " ".join(map(str, stream.crop))} if stream.crop else {}
             row |= {"person": stream.person} if stream.person else {}
         if recording.segments is not None:
@@ -82,6 +90,12 @@ def write_manifest(path: str | Path, recordings: Iterable[Recording]) -> None:
     filled = dict.fromkeys(name for row in rows for name, value in row.items() if value is not None)
     header = [name for name in dict.fromkeys([*own, *filled]) if name in filled or name == "id"]
     write_table(path, header, ([row.get(name) for name in header] for row in rows))
+
+
+def _holds_only_results(folder: Path) -> bool:
+    """Tell a run, or a folder that has nothing but HDF5 files, from one that may hold recordings."""
+    shown = (each for each in folder.iterdir() if not each.name.startswith("."))
+    return (folder / "run.json").is_file() or all(each.suffix == ".h5" for each in shown)
 
 
 def _input_fault(text: str) -> str | None:

@@ -198,7 +198,7 @@ def read_record(path: Path, kind: type[T]) -> T:
     try:
         fields = json.loads(path.read_bytes())
         check_version(path, fields.pop("format_version"))
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         raise KinesicError(f"{path} is damaged ({error}). Train again with --overwrite.") from error
     return build(kind, fields, str(path))
 
@@ -208,5 +208,5 @@ def read_card(encoder: str) -> dict[str, Any] | None:
     path = Path(encoder).expanduser() / ENCODER_CARD
     try:
         return dict(json.loads(path.read_bytes())) if path.is_file() else None
-    except (ValueError, TypeError) as error:
+    except (ValueError, TypeError, RecursionError) as error:
         raise KinesicError(f"{path} is damaged ({error}). Fine-tune again with --overwrite.") from error

@@ -3,7 +3,7 @@
 //   const player = new Player(parent, { controls: true, muted: true, onTime: (seconds) => {} });
 //   if (await player.load(url, { frames })) player.play(start, end);    // false if this browser cannot show it
 //
-// `frames` holds each frame's time, and makes `time`, `seek` and `step` exact. A later `load` or `unload` makes an
+// `frames` holds each frame's time in the recording, and makes `time`, `seek` and `step` exact. A later `load` or `unload` makes an
 // earlier `load` give null. With no video, the player only keeps the time. It needs timeline.js, for `bisect`.
 "use strict";
 
@@ -59,6 +59,7 @@ class Player {
     }
     if (load !== this.#loads) return null;
     [this.#ready, this.frames] = [shown, frames];
+    this.#origin -= frames?.[0] ?? 0;
     if (shown) this.seek(this.#time);
     return shown;
   }

@@ -51,7 +51,8 @@ def is_editable(recording: Recording) -> bool:
     if not table or table.path.suffix.lower() != ".csv" or table.title:
         return False
     start, end = recording.span or (0, None)
-    if any(each.start < start or each.end > (end or math.inf) for each in recording.segments or ()):
+    known = (each for each in recording.segments or () if each.label != UNLABELLED)
+    if any(each.start < start or each.end > (end or math.inf) for each in known):
         return False
     return OWN_COLUMNS.intersection(table.header) - {"tier"} == set(HEADERS["seconds"])
 
@@ -63,9 +64,11 @@ def write_labels(path: Path, labels: Labels) -> None:
         alone = len(labels.tiers[each.tier]) == 1
         return each.label != BACKGROUND or bool(each.cells) or alone or each.end - each.start >= MIN_SECONDS
 
+    # Another stream may turn out to start sooner, and nobody has checked that time.
+    before = [Interval(0.0, labels.start, UNLABELLED, tier) for tier in labels.tiers if labels.start > 0]
     rows = [
         {"start": each.start, "end": each.end, "label": each.label, "tier": each.tier, **dict(each.cells)}
-        for each in filter(needed, labels.intervals)
+        for each in (*before, *filter(needed, labels.intervals))
     ]
     header = [*HEADERS["seconds"], *(name for row in rows for name in row if row[name] != "")]
     header = list(dict.fromkeys(header))

@@ -1,6 +1,7 @@
 """All that is behind one labelling page: the project, its videos, its workers and their proposals."""
 
 import contextlib
+import itertools
 import math
 import threading
 from collections.abc import Container, Sequence
@@ -17,13 +18,15 @@ from kinesic.data.types import DEFAULT_RATE, SLACK_SECONDS, Extent, Manifest, Re
 from kinesic.errors import KinesicError
 from kinesic.pipeline.config import Config
 from kinesic.pipeline.inference.proposals import Candidate
-from kinesic.pipeline.label.media import Media
+from kinesic.pipeline.label.media import WAIT_SECONDS, Media
 from kinesic.pipeline.label.project import Project
 from kinesic.pipeline.label.proposals import Proposals
 from kinesic.pipeline.label.workers import Worker
 from kinesic.pipeline.tools.search import Hit, search
 
 SEARCHED, SHOWN_HITS = 200, 12
+# A hit may be this many times as long, or as short, as the example.
+LENGTH_RATIO = 3
 TRACE_POINTS = 20_000
 
 
@@ -73,6 +76,16 @@ class Session:
         ]
         return dict(sorted(own, key=lambda pair: "depth" in pair[0]))
 
+    def prepare_videos(self, id: str) -> None:
+        """Have a recording's video ready if that is quick, and then begin on the next unfinished one's."""
+        with contextlib.suppress(KinesicError):  # Asking for the video says what is wrong.
+            for stream in list(self.videos(self.project.recording(id)).values())[:1]:
+                self.media.playable(stream, wait=WAIT_SECONDS)
+            later = itertools.dropwhile(lambda pair: pair[0] != id, list(self.project.progress.items()))
+            if due := next((each for each, progress in later if each != id and progress != "all"), None):
+                for stream in list(self.videos(self.project.recording(due)).values())[:1]:
+                    self.media.prefetch(stream)
+
     def most_doubtful(self, seen: Container[tuple[str, float]]) -> Candidate | None:
         """Return the stretch that is most worth labelling, but for ids and starts that are `seen`."""
         candidates = (each for own in list(self.proposals.values()) for each in own.candidates)
@@ -92,7 +105,8 @@ class Session:
             found = search(self.features, like=like, top=SEARCHED).hits
         for hit in found:
             taken = project.clips and hit.id in {id, *(each.id for each in hits)}
-            if len(hits) == SHOWN_HITS or hit.id not in project.progress or taken:
+            fits = project.clips or 1 / LENGTH_RATIO < (hit.end - hit.start) / (end - start) < LENGTH_RATIO
+            if len(hits) == SHOWN_HITS or hit.id not in project.progress or taken or not fits:
                 continue
             labels = project.labels(hit.id)
             span = (labels.start, labels.end) if project.clips else (hit.start, min(hit.end, labels.end))
@@ -149,9 +163,8 @@ class Session:
         if manifest.streams[column] == "signal":
             return Timeline.of_source(stream)
         frames = self.media.playable(stream).frames
-        edges = np.r_[
-            frames, frames[-1] + (frames[-1] / (len(frames) - 1) if len(frames) > 1 else 1 / DEFAULT_RATE)
-        ]
+        period = np.median(np.diff(frames)) if len(frames) > 1 else 1 / DEFAULT_RATE
+        edges = np.r_[frames, frames[-1] + period]
         first, stop = np.searchsorted(
             frames, np.array([stream.start, stream.end or math.inf]) - SLACK_SECONDS
         )
