@@ -95,7 +95,8 @@ def with_media(result: RecordingResult, video: Stream | None, folder: Path) -> R
     """Name a result's video, relative to `folder`."""
     if video is None:
         return result
-    return replace(result, media=os.path.relpath(video.path.resolve(), folder), media_rate=video.rate)
+    media = os.path.relpath(video.path.resolve(), folder)
+    return replace(result, media=media, media_rate=video.rate, media_offset=video.offset)
 
 
 def check_seconds(recording: Recording, extent: Extent, predicted: Sequence[Segment]) -> None:

@@ -37,7 +37,7 @@ class Example:
         extent: That of its first stream, on whose frames it is scored. It is longer if the labels are.
         modalities: The stores that have it.
         media: Its first video, relative to the run.
-        media_rate: The frames per second that the manifest states for that.
+        video: That video's stream.
     """
 
     id: str
@@ -47,7 +47,7 @@ class Example:
     modalities: tuple[str, ...]
     fingerprints: tuple[str, ...]
     media: str | None
-    media_rate: float | None = None
+    video: Stream | None = None
 
     def sources(self, stores: Mapping[str, Store]) -> dict[str, Store]:
         """Return the stores that have this recording."""
@@ -56,7 +56,8 @@ class Example:
     def result(self, labels: RecordingLabels) -> RecordingResult:
         """Pair the truth with a prediction."""
         truth = self.id, self.subject, self.extent, self.truth
-        return RecordingResult(*truth, *labels, self.media, self.fingerprints, self.media_rate)
+        clock = (self.video.rate, self.video.offset) if self.video else (None, None)
+        return RecordingResult(*truth, *labels, self.media, self.fingerprints, *clock)
 
 
 def examples_of(manifest: Manifest, stores: dict[str, Store], run: Path) -> dict[str, Example]:
@@ -90,9 +91,8 @@ def examples_of(manifest: Manifest, stores: dict[str, Store], run: Path) -> dict
         lengths += [each for each in own if recording.label or labelled < AGREEING_RATIO * each.seconds]
         videos = [each for name, each in recording.streams.items() if manifest.streams[name] == "pictures"]
         id, media = recording.id, os.path.relpath(videos[0].path, home) if videos else None
-        rate = videos[0].rate if videos else None
         digests = tuple(dict.fromkeys(store.fingerprint(id) for store in held.values()))
-        examples[id] = Example(id, recording.subject, extent, truth, tuple(held), digests, media, rate)
+        examples[id] = Example(id, recording.subject, extent, truth, tuple(held), digests, media, *videos[:1])
     raise_faults(
         "Streams differ in length as if a rate were mistyped",
         [f"{each.recording.where or each.recording.id}: {each}" for each in mistyped(lengths)],

@@ -45,7 +45,9 @@ class Split:
         return Split(*(tuple(id for id in side if id in ids) for side in self))
 
 
-@file_format("id subject extent truth predicted probabilities media fingerprints", added="media_rate")
+@file_format(
+    "id subject extent truth predicted probabilities media fingerprints", added="media_rate media_offset"
+)
 @dataclass(frozen=True)
 class RecordingResult:
     """The truth and the prediction for one held-out recording. A clip has one segment of each.
@@ -57,6 +59,7 @@ class RecordingResult:
         media: The recording's first video or folder of frames, relative to the run.
         fingerprints: Of each stream that the prediction was made from.
         media_rate: The frames per second that the manifest states for `media`.
+        media_offset: The second of the recording at which `media` starts, if the manifest states one.
     """
 
     id: str
@@ -68,6 +71,7 @@ class RecordingResult:
     media: str | None = None
     fingerprints: tuple[str, ...] = ()
     media_rate: float | None = None
+    media_offset: float | None = None
 
 
 @file_format("rule epoch seed history outcomes validation rate scores recipes")

@@ -52,7 +52,8 @@ def media_of(
         if path.suffix.lower() in PLAYABLE and path.is_file():
             url = "./" + quote(os.fsencode(Path(os.path.relpath(path, folder)).as_posix()))
             with contextlib.suppress(KinesicError):
-                media[row]["video"] = {"url": url, "pace": open_media(folder, results[row])[1]}
+                pace, offset = open_media(folder, results[row])[1], results[row].media_offset or 0
+                media[row]["video"] = {"url": url, "pace": pace, "offset": offset}
     return media, note
 
 

@@ -90,11 +90,13 @@ def open_media(folder: Path, result: RecordingResult) -> tuple[VideoReader, floa
 
 
 def _read(folder: Path, result: RecordingResult, shots: Sequence[Shot]) -> Iterator[tuple[float, str]]:
-    (video, pace), last = open_media(folder, result), result.extent.end
+    (video, pace), last, offset = open_media(folder, result), result.extent.end, result.media_offset or 0
     if last == math.inf:
-        last = max(result.extent.start, video.declared().end / pace)
-    times = sorted({round(each.start + (min(each.end, last) - each.start) * at, 4) for each, at in shots})
-    return zip(times, map(_thumbnail, video.pictures_at([pace * each for each in times])), strict=True)
+        last = max(result.extent.start, offset + video.declared().end / pace)
+    spans = ((max(each.start, offset), min(each.end, last), at) for each, at in shots if each.end > offset)
+    times = sorted({round(start + (end - start) * at, 4) for start, end, at in spans})
+    pictures = video.pictures_at([pace * (each - offset) for each in times])
+    return zip(times, map(_thumbnail, pictures), strict=True)
 
 
 def _thumbnail(picture: np.ndarray) -> str:

@@ -17,7 +17,10 @@ class MomentPanel {
     const options = { name: "Around this moment", ruler: true };
     this.detail = new RecordingTimeline(byId("detail"), options, (moment) => onPick(moment, this.anchor, true));
     byId("detail").prepend(this.detail.canvas);
-    const onTime = (time) => this.#update({ cursor: time / (this.moment?.recording.video?.pace ?? 1) });
+    const onTime = (time) => {
+      const { pace, offset } = this.moment?.recording.video ?? {};
+      if (pace) this.#update({ cursor: offset + time / pace });
+    };
     this.player = new Player(byId("stage"), { controls: true, muted: true, onTime });
     const zoom = (factor) => this.detail.zoom(factor, (this.moment.start + this.moment.end) / 2);
     byId("zoom-in").onclick = () => zoom(2);
@@ -109,8 +112,10 @@ class MomentPanel {
 
   async #play() {
     const { moment, player } = this;
-    const { url = null, pace } = moment.recording.video ?? {};
-    const show = (video) => ([player.video.hidden, byId("replay").hidden, byId("frames").hidden] = [!video, !video, video]);
+    const { video } = moment.recording;
+    // A video may start after its recording does.
+    const { url = null, pace, offset } = moment.end > video?.offset ? video : {};
+    const show = (plays) => ([player.video.hidden, byId("replay").hidden, byId("frames").hidden] = [!plays, !plays, plays]);
     if (url !== this.#url || !url) {
       [this.#url, this.#loading] = [url, url ? player.load(url) : player.unload()];
       show(Boolean(url));
@@ -118,6 +123,6 @@ class MomentPanel {
     const playable = Boolean(await this.#loading);
     if (moment !== this.moment) return;
     show(playable);
-    if (playable) player.play(moment.start * pace, moment.end * pace);
+    if (playable) player.play(Math.max(0, moment.start - offset) * pace, (moment.end - offset) * pace);
   }
 }

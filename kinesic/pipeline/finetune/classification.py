@@ -76,7 +76,7 @@ class FrameTask(FinetuneTask):
                     (column,),
                     sources,
                     media,
-                    each.streams[column].rate,
+                    each.streams[column],
                 )
                 data[each.id] = LabelledFrames(example, own)
             except KinesicError as error:

@@ -68,14 +68,14 @@ def test_a_rare_confusion_gets_its_frame_before_the_limit(tmp_path, monkeypatch)
     assert len(data["recordings"][0]["frames"]) <= 30
 
 
-def test_another_tools_report_times_frames_by_the_stated_rate(tmp_path):
+def test_another_tools_report_times_frames_by_the_stated_rate_and_offset(tmp_path):
     write_video(tmp_path / "a.mp4", numbered(90), rate=10)
     (tmp_path / "a.csv").write_text("start,end,label\n2,2.1,A\n")
-    (tmp_path / "m.csv").write_text("id,video,video_rate,annotations\na,a.mp4,30,a.csv\n")
+    (tmp_path / "m.csv").write_text("id,video,video_rate,video_offset,annotations\na,a.mp4,30,1,a.csv\n")
     (tmp_path / "p.csv").write_text("id,start,end,label\na,0,3,background\n")
     data = data_of(evaluate(tmp_path / "m.csv", predictions=tmp_path / "p.csv", output=tmp_path).report_path)
-    assert [*frames_shown(data, "missed").values()] == [[61]]
-    assert data["recordings"][0]["video"] == {"url": "./a.mp4", "pace": 3}
+    assert [*frames_shown(data, "missed").values()] == [[31]]
+    assert data["recordings"][0]["video"] == {"url": "./a.mp4", "pace": 3, "offset": 1}
 
 
 def test_a_moved_run_keeps_its_frames_and_says_so(tmp_path, caplog):

@@ -240,13 +240,13 @@ def test_playback_starts_and_stops_at_the_moment(browser, tmp_path, server, serv
         write_video(tmp_path / "plays #1 %20手.mp4", numbered(90)): 60,
         write_video(tmp_path / "late.mp4", numbered(602), times=late): 572,
         write_video(tmp_path / "late.webm", numbered(90), times=late, codec="libvpx-vp9"): 60,
-        write_video(tmp_path / "slowed.mp4", numbered(90), rate=60): 60,
+        write_video(tmp_path / "slowed.mp4", numbered(90), rate=60): 90,
     }
     outcomes = [
         outcome("-" * first + "A" * 6, "", id=path.name, rate=30.0, media=f"../{path.name}")
         for path, first in files.items()
     ]
-    outcomes[-1] = dataclasses.replace(outcomes[-1], media_rate=30.0)
+    outcomes[-1] = dataclasses.replace(outcomes[-1], media_rate=30.0, media_offset=1.0)
     page = evaluate(
         make_run(tmp_path / "run", fold(*outcomes)), output=tmp_path / "else" / "where"
     ).report_path
