@@ -4,7 +4,7 @@
 //   if (await player.load(url, { frames })) player.play(start, end);    // false if this browser cannot show it
 //
 // `frames` holds each frame's time in the recording, and makes `time`, `seek` and `step` exact. A later `load` or `unload` makes an
-// earlier `load` give null. With no video, the player only keeps the time. It needs timeline.js, for `bisect`.
+// earlier `load` give null. With no video, the player only keeps the time.
 "use strict";
 
 // Browsers round times down to a microsecond or a millisecond, which would show the frame before.

@@ -3,17 +3,10 @@
 // A moment is { recording, start, end }. One of a list also has `truth`, `predicted` and `confidence`.
 "use strict";
 
-const byId = (id) => document.getElementById(id);
 const data = JSON.parse(byId("data").textContent);
 const COLOURS = new Map(data.classes);
 const WRONG_COLOUR = "#d9503a";
 const SIDES = ["truth", "predicted"];
-
-function make(tag, properties, ...children) {
-  const element = Object.assign(document.createElement(tag), properties);
-  element.append(...children);
-  return element;
-}
 
 function chip(label) {
   const swatch = make("i", { className: "swatch" });

@@ -15,26 +15,6 @@ const EDGE_PIXELS = 5;
 const NARROWEST_SECONDS = 0.2;
 const TICK_SECONDS = [0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 21600];
 
-const clamp = (value, low, high) => Math.max(low, Math.min(high, value));
-
-// Returns the first index whose item passes the test, which all later items must pass too.
-function bisect(items, test) {
-  let [low, high] = [0, items.length];
-  while (low < high) {
-    const middle = (low + high) >> 1;
-    if (test(items[middle])) high = middle;
-    else low = middle + 1;
-  }
-  return low;
-}
-
-function clock(seconds, digits = 0) {
-  const rounded = Number(seconds.toFixed(digits));
-  const [hours, minutes] = [Math.floor(rounded / 3600), Math.floor(rounded / 60) % 60];
-  const rest = (rounded % 60).toFixed(digits).padStart(digits ? digits + 3 : 2, "0");
-  return hours ? `${hours}:${String(minutes).padStart(2, "0")}:${rest}` : `${minutes}:${rest}`;
-}
-
 class Timeline {
   span = [0, 1];
   view = [0, 1];

@@ -24,7 +24,8 @@ from kinesic.schema import build
 
 PAGE = Path(__file__).with_name("page")
 FILES = {path.name: path for path in PAGE.iterdir()} | {
-    name: pages.TEMPLATES / name for name in ("page.css", "timeline.css", "timeline.js", "player.js")
+    name: pages.TEMPLATES / name
+    for name in ("page.css", "timeline.css", "basics.js", "timeline.js", "player.js")
 }
 # Windows takes types from its registry, where they are often wrong.
 TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
@@ -135,7 +136,7 @@ def _routes(session: Session) -> flask.Blueprint:
             "span": [own.start, own.end],
             "tiers": [[tier, [each._asdict() for each in own.tiers[tier]]] for tier in project.tiers],
             "videos": list(session.videos(recording)),
-            "file": str(recording.annotations or project.path) if recording.labelled else None,
+            "file": str(recording.annotations or project.path),
             "test": recording.split == "test",
             "crop": stream.crop,
             "about": [

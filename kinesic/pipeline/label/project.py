@@ -66,7 +66,6 @@ class Project:
         )
         self._lock, self._outputs = threading.RLock(), Outputs("label", overwrite=True)
         self._timelines: dict[tuple[object, ...], Timeline] = {}
-        self._swept: set[Path] = set()  # Of what a killed server has left.
         self.loads = self.edits = 0
         self.classes = read_table(classes_file).column("label") if classes_file.exists() else []
         self._load()
@@ -152,6 +151,7 @@ class Project:
         self._users = Counter(each.annotations for each in manifest.recordings)
         self._versions = versions | {file: _version(file) for file in self._users if file}
         self._labels: dict[str, Labels] = {}
+        self._written: set[Path] = set()
         self.progress = {id: progress_of(each) for id, each in self._rows.items()}
         used = {each.label for row in manifest.recordings for each in row.segments or ()} - {BACKGROUND}
         used = (used | {row.label or UNLABELLED for row in manifest.recordings}) - {UNLABELLED}
@@ -181,7 +181,7 @@ class Project:
                     label = "" if clip.label == UNLABELLED else clip.label
                     cells[id] = {"label": label, LABEL_SOURCE: dict(clip.cells).get(LABEL_SOURCE, "")}
                     continue
-                if not (file := row.annotations) or self._users[file] > 1 or not is_editable(row):
+                if not (file := row.annotations) or not self._is_editable(row, file):
                     file = files[id] = new_file(self.path, id)
                     cells[id] = {"annotations": self._cell(file)}
                     cells[id] |= {"eaf": self._cell(row.eaf)} if row.eaf else {}
@@ -195,20 +195,23 @@ class Project:
             self._versions = {}  # Only the files know how far it got.
             raise
         for id, file in files.items():
-            self._rows[id] = dataclasses.replace(self._rows[id], annotations=file, segments=())
+            self._rows[id] = dataclasses.replace(self._rows[id], annotations=file)
         for id, labels in changed.items():
             self._note(id, labels)
         self.edits += bool(changed)
 
+    def _is_editable(self, row: Recording, file: Path) -> bool:
+        return file in self._written or (self._users[file] == 1 and is_editable(row))
+
     @contextlib.contextmanager
     def _writing(self, file: Path) -> Iterator[None]:
         """Replace a file atomically. Unless it is this page's own unchanged work, a backup is kept."""
-        for temp in temp_files_of(file) if file not in self._swept else ():
-            temp.unlink()
-        self._swept.add(file)
+        for temp in temp_files_of(file) if file not in self._written else ():
+            temp.unlink()  # A killed server has left it.
         with self._outputs.writing():
             yield
         self._versions[file] = _version(file)
+        self._written.add(file)
 
     def _cell(self, file: Path) -> str:
         return relative_cell(file, self.path.parent.resolve())

@@ -17,7 +17,7 @@ from kinesic.pipeline.label.media import WAIT_SECONDS, Media
 from kinesic.pipeline.label.project import Project
 from kinesic.pipeline.label.proposals import Proposals
 from kinesic.pipeline.label.sources import timeline_of
-from kinesic.pipeline.label.workers import Worker
+from kinesic.pipeline.label.workers import WorkerProcess
 from kinesic.pipeline.tools.search import Hit, search
 
 SEARCHED, SHOWN_HITS = 200, 12
@@ -42,9 +42,13 @@ class Session:
             refusal = f"Another `kinesic label` has {manifest} open. Use its address, or stop it first."
             stack.enter_context(locked(folder / "lock", refusal))
             self.media = stack.enter_context(contextlib.closing(Media(folder / "videos")))
-            self.learner = Worker("learner:Learner", manifest, features, folder / "model", config, niceness=5)
+            self.learner = WorkerProcess(
+                "learner:Learner", manifest, features, folder / "model", config, niceness=5
+            )
             stack.callback(self.learner.close)
-            self.extractor = Worker("extractor:Extractor", manifest, features, config, as_stored, niceness=15)
+            self.extractor = WorkerProcess(
+                "extractor:Extractor", manifest, features, config, as_stored, niceness=15
+            )
             stack.callback(self.extractor.close)
             self.learner.listen(self._receive)
             self.extractor.listen(self._count)

@@ -72,7 +72,7 @@ class Link:
                 self._woken.set()
 
 
-class Worker:
+class WorkerProcess:
     """The server's end. The process ends with the server, however that ends.
 
     Args:

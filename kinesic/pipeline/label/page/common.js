@@ -1,16 +1,8 @@
-// Talks to the server, and makes elements. Users' names only ever become text nodes.
+// The names that the server shares with the page, and the one way to ask it for something.
 
 export const REST = "background";
 export const UNCHECKED = "?";
 export const FROM_PROPOSAL = [["label_source", "proposal"]];
-
-export const byId = (id) => document.getElementById(id);
-
-export function make(tag, properties, ...children) {
-  const element = Object.assign(document.createElement(tag), properties);
-  element.append(...children);
-  return element;
-}
 
 export const percent = (share) => `${Math.round(100 * share)}%`;
 export const between = ({ start, end }) => `${clock(start, 2)}–${clock(end, 2)}`;

@@ -1,5 +1,4 @@
 // The keys, by the name of their action, with the words of the help. Buttons name the same actions.
-import { byId, make } from "./common.js";
 
 const KEYS = [
   ["Space", "play", "Play or pause"],

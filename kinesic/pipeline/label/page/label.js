@@ -1,5 +1,5 @@
 // Joins the parts of the labelling page, and keeps them in step with the server.
-import { ask, byId, make, REST, UNCHECKED } from "./common.js";
+import { ask, REST, UNCHECKED } from "./common.js";
 import { Advice, Editor } from "./editor.js";
 import { at, isGesture } from "./intervals.js";
 import { bindKeys } from "./keys.js";

@@ -1,5 +1,5 @@
 // Draws the open recording on the timeline, and turns the pointer's clicks and drags into actions.
-import { byId, make, percent, REST, UNCHECKED } from "./common.js";
+import { percent, REST, UNCHECKED } from "./common.js";
 import { isGesture } from "./intervals.js";
 
 const REST_COLOUR = "#8f99a355";

@@ -1,5 +1,5 @@
 // The list of recordings. Only the rows that are in view are elements, so its length costs nothing.
-import { byId, make, percent } from "./common.js";
+import { percent } from "./common.js";
 
 const ROW_PIXELS = 26;
 const PROGRESS = { none: "not checked", part: "partly checked", all: "checked" };

@@ -1,5 +1,5 @@
 // Shows stretches like one as clips that play, and gives those that are chosen one class.
-import { address, ask, between, byId, FROM_PROPOSAL, make } from "./common.js";
+import { address, ask, between, FROM_PROPOSAL } from "./common.js";
 
 // Returns the edits that were asked for once the dialog closes, which may be none.
 export async function chooseSimilar(id, example, classes) {

@@ -1,5 +1,5 @@
 // Shows the open recording's video, or says why there is none.
-import { address, ask, byId, make, percent } from "./common.js";
+import { address, ask, percent } from "./common.js";
 
 export class Stage {
   #shows = 0;
