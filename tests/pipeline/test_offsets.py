@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import shutil
+from pathlib import Path
 
 import h5py
 import numpy as np
@@ -48,6 +49,20 @@ def test_signals_line_up_by_their_stamps_or_their_offsets(tmp_path, firsts, offs
         assert [signal.extent.start, signal.extent.end] == pytest.approx([max(0, start), start + 4])
     write_manifest(tmp_path / "copy.csv", [recording])
     assert read_manifest(tmp_path / "copy.csv").recordings[0].streams == recording.streams
+
+
+def test_devices_with_unix_time_in_any_unit_share_a_store(tmp_path, caplog):
+    for name, per_second in (("emg", 1), ("ax", 10**3), ("x", 10**6), ("y", 10**9)):
+        write_csv(
+            tmp_path / f"{name}.csv",
+            [("time", name), *((UNIX * per_second + n * per_second / 1000, n % 10) for n in range(2000))],
+        )
+    manifest = write_csv(
+        tmp_path / "m.csv", [("sensor",), *((f"{name}.csv",) for name in ("emg", "ax", "x", "y"))]
+    )
+    with kinesic.open_store(kinesic.extract(manifest, tmp_path / "f").stores["sensor"]) as store:
+        assert [(store[id].shape, round(store.extent(id).end, 5)) for id in store.ids] == [((2000, 1), 2)] * 4
+    assert "its only channel, ax, is taken for emg" in caplog.text
 
 
 @pytest.mark.parametrize("offset", [1.5, -0.5])
@@ -106,7 +121,7 @@ def late(tmp_path_factory):
         )
         rows.append((id, f"{id}_noise.csv", f"{id}_hand.csv", row["annotations"], row["subject"]))
     write_csv(folder / "m.csv", [(*rows[0], "noise_offset"), *((*row, 2) for row in rows[1:])])
-    kinesic.run(folder / "m.csv", folder / "run", epochs=30, set=QUICK | {"train.members": 1})
+    kinesic.run(folder / "m.csv", folder / "run", epochs=15, set=QUICK | {"train.members": 1})
     return folder
 
 
@@ -170,13 +185,14 @@ def test_a_store_loses_its_counter_once_all_of_it_can_be_read_again(with_counter
         assert (len(store), store.recipe.channels) == (8, ("a",))
 
 
-def test_a_run_that_took_milliseconds_for_seconds_says_so(with_counter, tmp_path):
-    folder, _ = with_counter
-    write_csv(tmp_path / "s.csv", [("time_us", "x", "a"), *((100 * n, n % 3, 1) for n in range(20))])
-    (failure,) = kinesic.predict(
-        folder / "run", write_csv(tmp_path / "m.csv", [("imu",), ("s.csv",)])
-    ).failures
-    assert "10,000 samples a second, but the run learnt from 10" in failure.reason
+def test_a_run_from_the_first_release_says_if_it_took_milliseconds_for_seconds(tmp_path):
+    run = shutil.copytree(Path(__file__).parents[1] / "format_1" / "run", tmp_path / "run")
+    values = np.load(Path(__file__).parents[1] / "format_1" / "c0_hand.npy")
+    write_csv(tmp_path / "s.csv", [("time", *"abcd"), *((UNIX * 1000 + n, *each) for n, each in enumerate(values))])
+    result = run / "fold-0" / "result.json"
+    result.write_text(result.read_text().replace('"rate": 10.0', '"rate": 1.0'))
+    (failure,) = kinesic.predict(run, write_csv(tmp_path / "m.csv", [("hand",), ("s.csv",)])).failures
+    assert "1,000 samples a second, but the run learnt from 1." in failure.reason
 
 
 def test_an_array_has_an_offset_too(tmp_path):

@@ -9,7 +9,7 @@ from typing import Literal
 
 import numpy as np
 
-from kinesic.data.signals.headers import Header
+from kinesic.data.signals.headers import SignalHeader
 from kinesic.data.tables.clocks import (
     DATE_TIME,
     SECONDS_PER_UNIT,
@@ -59,7 +59,7 @@ _MEASURED = re.compile(
 
 
 @dataclass(eq=False)
-class Column:
+class SignalColumn:
     """One column of a table.
 
     Attributes:
@@ -99,16 +99,16 @@ class Column:
 
 
 def columns_of(
-    header: Header, samples: Sequence[list[str]], numbers: Numbers, channels: Container[int] = ()
-) -> list[Column]:
+    header: SignalHeader, samples: Sequence[list[str]], numbers: Numbers, channels: Container[int] = ()
+) -> list[SignalColumn]:
     """Give each column its role, but for those that are already known to be `channels`."""
-    columns: list[Column] = []
-    clocks: list[Column] = []
+    columns: list[SignalColumn] = []
+    clocks: list[SignalColumn] = []
     leading = True
     for index, typed in enumerate(header.names):
         unit = header.units.get(index, "").strip("()[]")
         name = typed if header.is_numbered else column_name(typed)
-        columns.append(column := Column(index, name, f"{typed} ({unit})" if unit else typed))
+        columns.append(column := SignalColumn(index, name, f"{typed} ({unit})" if unit else typed))
         if index not in channels:
             holds_numbers = _read_values(column, [row[index] for row in samples if index < len(row)], numbers)
             column.role = _role(column, clocks, leading=leading and not clocks) if holds_numbers else "note"
@@ -132,7 +132,7 @@ def counted(values: np.ndarray) -> np.ndarray | None:
     return np.r_[0, steps.cumsum()].astype(np.int64)
 
 
-def _read_values(column: Column, cells: list[str], numbers: Numbers) -> bool:
+def _read_values(column: SignalColumn, cells: list[str], numbers: Numbers) -> bool:
     """Fill in a column's values, and tell whether it holds numbers, and not words, dates or labels."""
     try:
         values = list(map(quick_parser(numbers), cells))
@@ -149,7 +149,7 @@ def _read_values(column: Column, cells: list[str], numbers: Numbers) -> bool:
     return not NOTES.fullmatch(column.name)
 
 
-def _role(column: Column, clocks: list[Column], *, leading: bool) -> Role:
+def _role(column: SignalColumn, clocks: list[SignalColumn], *, leading: bool) -> Role:
     """Go by the name where that is sure, and else by what the name and the values say together."""
     name, values = column.name, column.values
     if column.is_named_time:

@@ -29,7 +29,7 @@ _OWNER = re.compile(r"^(?:shimmer_[0-9a-f]{4}_|[^:]+:(?=.))", re.I)
 
 
 @dataclass(frozen=True)
-class Header:
+class SignalHeader:
     """What stands above a table's samples.
 
     Attributes:
@@ -51,7 +51,7 @@ class Header:
         return self.names[0] == "column 1"
 
 
-def read_header(path: Path, rows: Iterator[Row], delimiter: str) -> tuple[Header, list[Row]]:
+def read_header(path: Path, rows: Iterator[Row], delimiter: str) -> tuple[SignalHeader, list[Row]]:
     """Take a table's first rows from `rows`, and return its header and the samples among them."""
     head = _stripped(rows, HEAD_ROWS)
     if not any(_is_sample(cells) for _, cells in head[-STEADY_ROWS:]):
@@ -62,8 +62,9 @@ def read_header(path: Path, rows: Iterator[Row], delimiter: str) -> tuple[Header
     width = max(len(trimmed(cells)) for _, cells in samples)
     numbered = [f"column {index + 1}" for index in range(width)]
     if not above and (stated := _start_and_rate(path, [cells for _, cells in samples[:3]], delimiter)):
-        return Header(numbered, began=stated[0], rate=stated[1]), samples[2:]
-    units, rates = {}, {}
+        return SignalHeader(numbered, began=stated[0], rate=stated[1]), samples[2:]
+    units: dict[int, str] = {}
+    rates: dict[int, float] = {}
     while len(above) > 1 and are_units(above[-1], above[-2]):
         for index, cell in enumerate(above.pop()):
             if match := _HERTZ.fullmatch(cell):
@@ -88,7 +89,9 @@ def read_header(path: Path, rows: Iterator[Row], delimiter: str) -> tuple[Header
     if any(title):
         report_guess(path, TITLE_GUESS)
     rates = {index: rate for index, rate in rates.items() if rate}
-    return Header(names, units, rates, max(rates.values(), default=None) or _stated_rate(title)), samples
+    return SignalHeader(
+        names, units, rates, max(rates.values(), default=None) or _stated_rate(title)
+    ), samples
 
 
 def _stripped(rows: Iterator[Row], count: int) -> list[Row]:
@@ -159,10 +162,9 @@ def _qualified(names: list[str], above: list[list[str]]) -> list[str]:
     if len(set(filter(None, names))) < len(list(filter(None, names))):
         groups = itertools.takewhile(lambda row: len(row) > 2 and "" in row[:2], reversed(above))
         levels = [row for row in groups if "ID" not in row[:2]][::-1]  # An id is new in every take.
-    spread = [
-        list(itertools.accumulate(["", "", *row[2:], *[""] * len(names)], lambda last, cell: cell or last))
-        for row in levels
-    ]
+    spread = [["", "", *row[2:], *[""] * len(names)] for row in levels]
+    for row, index in itertools.product(spread, range(2, len(names))):
+        row[index] = row[index] or row[index - 1]  # A name stands only above the first of its columns.
     parts = [[*(row[index] for row in spread), name] for index, name in enumerate(names)]
     full = [" ".join(each).strip() if each[-1] else "" for each in parts]
     short = [" ".join(_OWNER.sub("", part) for part in each).strip() if each[-1] else "" for each in parts]

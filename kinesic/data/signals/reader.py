@@ -102,7 +102,7 @@ def read_signal(
         intervals = np.diff(times)
         rate = 1 / float(intervals[intervals <= longest_pause(times)].mean()) if len(intervals) else rate
         length = float(times[-1]) + 1 / rate
-    places = (stream.offset, stream.lined_up, read.clock and read.clock.start, 0.0)
+    places = (stream.offset, stream.lined_up, read.clock.start if read.clock else 0.0)
     offset = next(place for place in places if place is not None)
     times, length, start = times + offset, length + offset, max(stream.start, offset)
     if start >= length:
@@ -124,11 +124,11 @@ def read_signal(
     with np.errstate(over="ignore"):
         values = np.array(values, np.float32, order="C").reshape(len(times), -1)
     samples = frames[first:stop]
-    remarks: tuple[str, ...] = ()
+    remarks = read.remarks
     if not np.isfinite(values).all():
         if keypoints in ("xy", "xyz"):
             fix = f"To keep them missing, extract into a new folder with keypoints.<stream>={keypoints}c"
-            remarks = (f"its missing points are interpolated, as its stream has no confidence. {fix}",)
+            remarks += (f"its missing points are interpolated, as its stream has no confidence. {fix}",)
         kept = ~_in_holes(times, values)
         _fill_gaps(path, times, values)
         times, values, samples = times[kept], values[kept], samples[kept]

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from kinesic.data.signals.columns import Column, columns_of, counted
+from kinesic.data.signals.columns import MIN_RAMP_VALUES, SignalColumn, columns_of, counted
 from kinesic.data.signals.headers import read_header
 from kinesic.data.tables.clocks import (
     Clock,
@@ -64,7 +64,7 @@ class SignalTable:
         self._report(cells)
 
     @property
-    def channels(self) -> list[Column]:
+    def channels(self) -> list[SignalColumn]:
         return [each for each in self.columns if each.role == "channel"]
 
     @property
@@ -74,10 +74,8 @@ class SignalTable:
 
     def clock(self) -> Clock | None:
         """Return where the signal lies in time. Its length is estimated from the file's size."""
-        filled = [cells for _, cells in self._head if any(cells)]
-        count = (
-            self.path.stat().st_size * len(filled) / max(1, sum(len(" ".join(cells)) + 1 for cells in filled))
-        )
+        sizes = [len(" ".join(cells)) + 1 for _, cells in self._head if any(cells)]
+        count = self.path.stat().st_size * len(sizes) / max(1, sum(sizes))
         if not self.timer or not len(self.timer.values):
             return Clock(self.header.began, count / self.rate) if self.header.began and self.rate else None
         tick, stamps = self.ticks[self.timer.index], self.timer.values
@@ -127,7 +125,8 @@ class SignalTable:
                 numbers = np.arange(len(values))
                 _resample(values[:, position], numbers / rate, numbers / max(self.header.rates.values()))
         frames = counted(table[:, place[counter.index]]) if counter else None
-        return Samples(values, times, self.clock() if timer is self.timer else None, frames, self.rate, lines)
+        clock = self.clock() if timer is self.timer else None
+        return Samples(values, times, clock, frames, self.rate, lines, tuple(self._remarks(names, taken)))
 
     def names_for(self, width: int) -> tuple[str, ...] | None:
         """Name the columns of a store or a run of this width, if it took counters or clocks for channels."""
@@ -139,20 +138,19 @@ class SignalTable:
         taken = sorted([*self.channels, *spare[:lacking]], key=lambda each: each.index)
         return tuple(each.name for each in taken)
 
-    def _merit(self, clock: Column) -> tuple[object, ...]:
+    def _merit(self, clock: SignalColumn) -> tuple[object, ...]:
         """Prefer a clock that never falls, then a fine one, and then Unix time, which other devices share."""
         steps = np.diff(unwrapped(clock.values))
         rises = len(steps) if self._nanoseconds_of(clock) else int((steps > 0).sum())
         return bool(rises) and (steps >= 0).all(), rises, bool(epoch_tick(clock.values)), clock.is_named_time
 
-    def _nanoseconds_of(self, clock: Column) -> Column | None:
+    def _nanoseconds_of(self, clock: SignalColumn) -> SignalColumn | None:
         """Return the column that holds the rest of a stamp in whole seconds, as in ROS."""
         stem = re.sub(r"secs?$", "", clock.name)
-        return next(
-            (c for c in self.columns if c.name in (f"{stem}nsecs", f"{stem}nsec", f"{stem}nanosec")), None
-        )
+        names = f"{stem}nsecs", f"{stem}nsec", f"{stem}nanosec"
+        return next((each for each in self.columns if each.name in names), None)
 
-    def _slower_clocks(self) -> dict[int, Column]:
+    def _slower_clocks(self) -> dict[int, SignalColumn]:
         """Where each channel follows its own clock, make the fastest the timer, and return the others."""
         owners, owner = {}, None
         for column in self.columns:
@@ -166,26 +164,33 @@ class SignalTable:
         if any(epoch_tick(each.values) or not (np.diff(each.values) > 0).all() for each in clocks):
             return {}
         steps = {each.index: usual_step(each.values) for each in clocks}
-        if not (
-            slower := {
-                i: each for i, each in owners.items() if steps[each.index] > 1.02 * min(steps.values())
-            }
-        ):
-            return {}
-        self.timer = min(clocks, key=lambda each: steps[each.index])
+        fastest = min(clocks, key=lambda each: steps[each.index])
+        slower = {i: each for i, each in owners.items() if steps[each.index] > 1.02 * steps[fastest.index]}
+        self.timer = fastest if slower else self.timer
         return slower
 
-    def _taken(self, names: Sequence[str] | None) -> list[Column]:
+    def _taken(self, names: Sequence[str] | None) -> list[SignalColumn]:
         present = [each.name for each in self.channels]
         if not names or present == list(names) or (self.header.is_numbered and " " not in names[0]):
             return self.channels
         known = [each.name if each.role != "note" else None for each in self.columns]
+        if len(names) == 1 == len(present) and names[0] not in known:
+            return self.channels  # A lone channel has no order to get wrong.
         if any(known.count(name) != 1 or names.count(name) != 1 for name in names):
             raise KinesicError(
                 f"{self.path} has the channels {listing(present)}, but {listing(names)} are needed. "
                 "Head its columns with those names, each once, in any order."
             )
         return [self.columns[known.index(name)] for name in names]
+
+    def _remarks(self, names: Sequence[str] | None, taken: list[SignalColumn]) -> Iterator[str]:
+        if names and len(taken) == 1 and not self.header.is_numbered and taken[0].name != names[0]:
+            yield f"its only channel, {taken[0].name}, is taken for {names[0]}"
+        if (timer := self.timer) and timer.typed.lower() in ("t", "time", "timestamp") and not self.rate:
+            counts = (np.diff(timer.values) == 1).sum() > MIN_RAMP_VALUES
+            if counts and not timer.dated and not epoch_tick(timer.values):
+                fix = "If not, name the unit, as in time_ms, or give a column <stream>_rate"
+                yield f"{timer.name} rises by 1 a sample, which is taken for a second. {fix}"
 
     def _report(self, samples: list[list[str]]) -> None:
         for column in self.columns:

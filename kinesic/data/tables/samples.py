@@ -50,6 +50,7 @@ class Samples(NamedTuple):
     frames: np.ndarray | None = None
     rate: float | None = None
     lines: np.ndarray | None = None
+    remarks: tuple[str, ...] = ()
 
 
 def open_signal_rows(path: Path) -> contextlib.AbstractContextManager[tuple[str, Iterator[Row]]]:

@@ -26,7 +26,8 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-MISREAD_FACTOR = 500
+# 1.0 took steps below 2 for seconds, so milliseconds or a counter gave no more samples a second than this.
+MISREAD_RATE = 2.1
 
 
 class HeadBackend:
@@ -126,13 +127,13 @@ class HeadBackend:
         ]
 
     def _wrong_unit(self, row: Recording, sources: "Sources") -> list[Failure]:
-        """Fail a signal if the run learnt it from a clock whose milliseconds were taken for seconds."""
+        """Fail a signal if a run from 1.0 learnt it from a clock whose ticks were mistaken for seconds."""
         name, recipe = next(iter(self._run.recipes.items()))
         rate = sources[name].extent(row.id).rate if recipe.is_signal and name in sources else 0
-        if rate < MISREAD_FACTOR or rate < MISREAD_FACTOR * self._fastest_rate:
+        if self._run.revision > 1 or rate < 5 * MISREAD_RATE or self._fastest_rate > MISREAD_RATE:
             return []
         rates = f"it has {rate:,.0f} samples a second, but the run learnt from {self._fastest_rate:.3g}"
-        fix = "An earlier release took milliseconds for seconds: extract and train again, with --overwrite"
+        fix = "Version 1.0 took its clock for seconds: extract and train again, with --overwrite"
         return [Failure(row.id, row.first_stream.path, f"{rates}. {fix}")]
 
     @functools.cached_property

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from kinesic.data.formats.annotations import read_predictions, write_predictions
 from kinesic.data.manifest.reader import read_manifest
+from kinesic.data.names import CONTROL
 from kinesic.data.timeline import Timeline
 from kinesic.data.types import Extent, Segment
 from kinesic.errors import KinesicError
@@ -117,7 +118,9 @@ def test_bad_predictions(tmp_path, text, message):
 
 
 @given(
-    st.sets(st.integers(0, 10**7), min_size=2), st.sampled_from([30000 / 1001, 25, 1000]), st.text(min_size=1)
+    st.sets(st.integers(0, 10**7), min_size=2),
+    st.sampled_from([30000 / 1001, 25, 1000]),
+    st.text(min_size=1).filter(lambda name: not CONTROL.search(name)),
 )
 def test_predictions_keep_every_frame(tmp_path_factory, frames, rate, name):
     name, edges = name.replace("\0", "0"), sorted(frames)

@@ -131,6 +131,11 @@ def test_a_rate_settles_a_clock_without_a_unit(tmp_path, name, step):
     assert_clean(read(written(tmp_path, f"{name},a,b", lambda n: [10**8 + step * n]), rate=50)[0])
 
 
+def test_whole_steps_of_one_are_seconds_with_a_warning(tmp_path):
+    signal, _ = read(written(tmp_path, "time,a,b", lambda n: [n]))
+    assert (signal.extent.end, "taken for a second" in signal.remarks[0]) == (COUNT, True)
+
+
 def test_no_counter_is_a_channel_whatever_its_name_and_place(tmp_path):
     rng = random.Random(0)
     for _ in range(40):

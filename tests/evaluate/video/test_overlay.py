@@ -37,6 +37,12 @@ def test_every_frame_is_kept_at_any_rate(tmp_path, rate, suffix):
     assert times == pytest.approx(np.arange(12) / float(rate), abs=slack)
 
 
+def test_a_video_with_an_offset_keeps_its_sound(tmp_path):
+    source = write_video(tmp_path / "in.mov", numbered(20), rate=20, sound=("aac", 0, 1, 0.5))
+    labelled(Stream(source, start=0.25, offset=0.25), path := tmp_path / "out.mp4")
+    assert beep_in(path) == pytest.approx(0.5, abs=0.01)
+
+
 @pytest.mark.parametrize("suffix", CODECS)
 def test_a_part_keeps_its_uneven_times_and_its_sound(tmp_path, suffix):
     ticks = np.r_[0:20, 20:40:4] / 20

@@ -56,6 +56,15 @@ def split(job, count, spoil=lambda messages: messages):
     return joined, used
 
 
+@pytest.mark.parametrize("offset", [7.25, -3.33])
+def test_a_video_with_an_offset_is_split_alike(tmp_path, offset):
+    path = write_video(tmp_path / "h264.mp4", textured(400, size=(64, 64)), rate=10, **KINDS["h264.mp4"])
+    job = Job("a", Stream(path, start=max(0, offset), offset=offset), {"picture": RECIPES["picture"]})
+    joined, used = split(job, 3)
+    assert used > 1
+    assert summed_up(joined) == summed_up(JobReader(SPECS, threads=1).read(job))
+
+
 @pytest.mark.parametrize(
     ("name", "rate"),
     [

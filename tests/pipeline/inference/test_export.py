@@ -86,7 +86,8 @@ def test_features_go_out_in_the_mstcn_layout(data, tmp_path):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"output": "run.json"}, "ends in .onnx"),
+        ({"output": "run.json"}, "names no format"),
+        ({"output": "run.json", "format": "onnx"}, "ends in .onnx"),
         ({"fold": 3}, "Unknown fold"),
         ({"format": "elan", "fold": 0}, "--fold goes with"),
         ({"format": "onxx"}, "Did you mean 'onnx'"),
