@@ -46,7 +46,7 @@ def summary(by: tuple[str, ...], **arguments: Any) -> None:
 @click.option("-o", "--output", required=True, type=PATH, metavar="MANIFEST", help="A .csv file.")
 @click.option("--classes", metavar="A,B", help="Keep only these classes.")
 @click.option("--rate", type=float, metavar="N", help="mstcn: rows per second. By default, 15.")
-@click.option("--split", type=int, metavar="N", help="mstcn: the bundles to use. By default, 1.")
+@click.option("--split", type=int, metavar="N", help="The published split to use. For mstcn, 1 by default.")
 @click.option("--tier", multiple=True, metavar="NAME[=NEW]", help="elan: a tier to read; repeatable.")
 @click.option(
     "--person",
@@ -56,17 +56,20 @@ def summary(by: tuple[str, ...], **arguments: Any) -> None:
     help="elan: where a participant is: a number from the left, a crop, or video2; repeatable.",
 )
 @click.option("--subject", metavar="NAME", help="boris: the subject whose events to read.")
+@click.option("--modifiers", is_flag=True, help="boris: make a behaviour's modifiers part of its class.")
+@click.option("--point-seconds", type=float, metavar="S", help="boris: the length to give each point event.")
+@click.option("--unnamed", metavar="NAME", help="The subject of the recordings that name none.")
 @shared("replace")
 def import_(format: str, path: Path, output: Path, classes: str | None, **options: Any) -> None:
     """Write a manifest for a data set or another tool's annotations.
 
-    FORMAT is activitynet, boris, congd, egogesture, elan, ipn, isogd, jester, jigsaws, lsa64, mars or mstcn;
-    or folders, for a folder of class folders.
+    FORMAT is elan or boris; folders, for a folder of class folders; or 50salads, activitynet, breakfast,
+    congd, egogesture, gtea, ipn, isogd, jester, jigsaws, lsa64, mars, mstcn or nvgesture.
     """
     names = [name.strip() for name in classes.split(",")] if classes else None
     imported = kinesic.import_(format, path, output, classes=names, **options)
     click.echo(imported)
-    if imported.missing:
+    if imported.missing or imported.unfit:
         raise click.exceptions.Exit(1)
 
 

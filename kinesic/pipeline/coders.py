@@ -77,6 +77,8 @@ def _is_annotations(path: Path) -> bool:
     """Tell one recording's annotations from a table that names recordings."""
     if not is_manifest_table(path):
         return _is_eaf(path)
+    if elan.documents(path):
+        return True
     table = read_table(path, expect={*PREDICTIONS_HEADER, "start_frame", "end_frame", "annotations"})
     timed = {"start", "start_frame"} & {*table.header}
     return bool(timed) and not (

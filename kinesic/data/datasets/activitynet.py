@@ -4,7 +4,6 @@ import math
 from pathlib import Path
 from typing import Any
 
-from kinesic.data.datasets.overlaps import without_overlaps
 from kinesic.data.formats.discovery import FileTree, read_json, streams
 from kinesic.data.types import Recording, Segment, SplitName
 from kinesic.errors import KinesicError, raise_faults
@@ -30,7 +29,7 @@ def read(path: Path) -> list[Recording]:
             found = streams(video=tree.video(f"v_{id}", id))
             recordings.append(Recording(id, found, segments=segments, split=split))
     raise_faults(f"In {path}, each video needs `annotations` with a `segment` and a `label`", faults)
-    return without_overlaps(recordings)
+    return recordings
 
 
 def _segments(video: Any) -> tuple[Segment, ...]:

@@ -9,7 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from kinesic.data.files import write_bytes
-from kinesic.data.formats.discovery import FileTree, read_lines, streams
+from kinesic.data.formats.discovery import FileTree, streams
+from kinesic.data.formats.lists import read_lines
 from kinesic.data.types import Recording
 from kinesic.errors import KinesicError, require
 from kinesic.progress import progress

@@ -1,18 +1,18 @@
 """The table of importers, and those for the gesture data sets whose labels are lists of text."""
 
-import itertools
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from kinesic.data.datasets import activitynet, mars
-from kinesic.data.datasets.overlaps import without_overlaps
-from kinesic.data.formats import boris, elan_import, mstcn
-from kinesic.data.formats.discovery import FileTree, header_of, read_lines, read_text, streams
+from kinesic.data.datasets import activitynet, cooking, mars
+from kinesic.data.formats import boris_import, elan_import, mstcn
+from kinesic.data.formats.discovery import FileTree, header_of, read_text, streams
+from kinesic.data.formats.lists import from_frames, in_split, read_lines
+from kinesic.data.formats.overlaps import underlaid
 from kinesic.data.manifest.folders import read_folder
 from kinesic.data.names import SPLITS
 from kinesic.data.signals.reader import write_array
@@ -25,6 +25,7 @@ EGOGESTURE_RATE = 30
 IPN_RATE = 30
 JESTER_RATE = 12
 JIGSAWS_RATE = 30
+NVGESTURE_RATE = 30
 EGOGESTURE_SPLITS: dict[int, SplitName] = {
     **dict.fromkeys((1, 7, 12, 13, 24, 29, 33, 34, 35, 37), "val"),
     **dict.fromkeys((2, 9, 11, 14, 18, 19, 28, 31, 41, 47), "test"),
@@ -39,9 +40,9 @@ def read_congd(path: Path) -> list[Recording]:
     for part, (name, spans) in _chalearn_rows(tree, ".txt", pattern, example):
         id = f"{part}/{name}"
         videos = streams(CONGD_RATE, video=tree.find(f"{id}.M.avi"), depth=tree.find(f"{id}.K.avi"))
-        segments = _from_frames(re.findall(r"(\d+),(\d+):(\d+)", spans), CONGD_RATE)
+        segments = from_frames(re.findall(r"(\d+),(\d+):(\d+)", spans), CONGD_RATE)
         recordings.append(Recording(id, videos, segments=segments, split=SPLITS[part]))
-    return without_overlaps(recordings)
+    return recordings
 
 
 def read_isogd(path: Path) -> list[Recording]:
@@ -75,7 +76,7 @@ def read_egogesture(path: Path) -> list[Recording]:
         rows = read_lines(labels, r"(\d+),(\d+),(\d+),*", "7,67,112")
         colour, depth = (tree.find(stem, f"{stem}.avi") for stem in stems)
         videos = streams(EGOGESTURE_RATE, video=colour, depth=depth)
-        segments = _from_frames(((first, last, label) for label, first, last in rows), EGOGESTURE_RATE)
+        segments = from_frames(((first, last, label) for label, first, last in rows), EGOGESTURE_RATE)
         id, split = f"{scene}/Group{group}", EGOGESTURE_SPLITS.get(int(match[1]), "train")
         recordings.append(Recording(id, videos, segments=segments, subject=subject, split=split))
     return recordings
@@ -99,7 +100,7 @@ def read_ipn(path: Path) -> list[Recording]:
             # The videos are at 30 or at 29.97 frames a second, and skip repeated frames.
             rate = (file and header_of(file)[0]) or IPN_RATE
             found = streams(video=file) | streams(rate, video=frames, flow=flow, mask=mask)
-            segments = tuple(each for each in _from_frames(rows, rate) if each.label != IPN_BACKGROUND)
+            segments = tuple(each for each in from_frames(rows, rate) if each.label != IPN_BACKGROUND)
             subject = "_".join(id.split("_")[:2])
             recordings.append(Recording(id, found, segments=segments, subject=subject, split=SPLITS[split]))
     return recordings
@@ -118,26 +119,24 @@ def read_jester(path: Path) -> list[Recording]:
     ]
 
 
-def read_jigsaws(path: Path, *, copies: Path) -> list[Recording]:
+def read_jigsaws(path: Path, *, copies: Path, split: int | None = None) -> list[Recording]:
     """Read the transcribed part of each JIGSAWS trial, and save its kinematics as an array under `copies`."""
     tree, recordings = FileTree(path), []
     for file, match in tree.matching(r"transcriptions/(\w+_([A-Z])\d{3})\.txt"):
         trial, subject = match.groups()
-        labelled = _from_frames(read_lines(file, r"(\d+)\s+(\d+)\s+(\w+)", "45 85 G12"), JIGSAWS_RATE)
+        labelled = from_frames(read_lines(file, r"(\d+)\s+(\d+)\s+(\w+)", "45 85 G12"), JIGSAWS_RATE)
         if not labelled:
             continue
-        pairs = itertools.pairwise(labelled)
-        gaps = [Segment(a.end, b.start, UNLABELLED) for a, b in pairs if a.end < b.start]
-        segments = tuple(sorted([*labelled, *gaps], key=lambda segment: segment.start))
+        start, end = labelled[0].start, max(each.end for each in labelled)
+        segments = tuple(underlaid(labelled, [Segment(start, end, UNLABELLED)]))
         table = tree.find(f"AllGestures/{trial}.txt")
         paths = {
             "video": tree.video(f"{trial}_capture1", f"{trial}_capture2"),
             "kinematics": table and write_array(copies / "kinematics" / f"{trial}.npy", _read_numbers(table)),
         }
-        start, end = labelled[0].start, labelled[-1].end
         found = {name: Stream(source, JIGSAWS_RATE, start, end) for name, source in paths.items() if source}
         recordings.append(Recording(trial, found, segments=segments, subject=subject))
-    return recordings
+    return in_split(tree, split, recordings)
 
 
 def _read_numbers(path: Path) -> np.ndarray:
@@ -155,6 +154,23 @@ def read_lsa64(path: Path) -> list[Recording]:
     return [Recording(file.stem, streams(video=file), match[1], subject=match[2]) for file, match in videos]
 
 
+def read_nvgesture(path: Path) -> list[Recording]:
+    """Read NVGesture: the listed frames of each colour and depth video, from 0 and without the last."""
+    tree, recordings = FileTree(path), []
+    pattern = r"path:\S*(class_\d+/(subject\d+)_r\w+)\s.*color:sk_color:(\d+):(\d+)\s.*label:(\d+)"
+    example = "path:./Video_data/class_01/subject3_r0 depth:sk_depth:146:226 color:sk_color:146:226 label:1"
+    for split in ("train", "test"):
+        listed = tree.need(
+            *(f"nvgesture_{split}_correct{end}.lst" for end in ("_cvpr2016_v2", "_cvpr2016", ""))
+        )
+        for id, subject, first, stop, label in dict.fromkeys(read_lines(listed, pattern, example)):
+            span = int(first) / NVGESTURE_RATE, int(stop) / NVGESTURE_RATE
+            files = {"video": tree.find(f"{id}/sk_color.avi"), "depth": tree.find(f"{id}/sk_depth.avi")}
+            found = {name: Stream(file, NVGESTURE_RATE, *span) for name, file in files.items() if file}
+            recordings.append(Recording(id, found, label, subject=subject, split=SPLITS[split]))
+    return recordings
+
+
 def read_folders(path: Path) -> list[Recording]:
     """Read `[split/]class/clip`, with the ids that the folder itself gives, so that its stores still fit."""
     if not path.is_dir():
@@ -162,27 +178,17 @@ def read_folders(path: Path) -> list[Recording]:
     return list(read_folder(path, labels=True).recordings)
 
 
-def _from_frames(rows: Iterable[tuple[Any, Any, str]], rate: float) -> tuple[Segment, ...]:
-    """Convert `(first, last, label)`, counted from 1 with the last frame included, to segments.
-
-    A frame that ends one gesture and also starts the next goes to the next.
-    """
-    spans = sorted((int(first), int(last), label) for first, last, label in rows)
-    starts = {first for first, _, _ in spans}
-    return tuple(
-        Segment((first - 1) / rate, (last - 1 if first < last and last in starts else last) / rate, label)
-        for first, last, label in spans
-    )
-
-
 # A reader takes a path and its own keyword options. A recording whose media is not found has no streams.
 READERS: dict[str, Callable[..., list[Recording]]] = {
+    "50salads": cooking.read_salads,
     "activitynet": activitynet.read,
-    "boris": boris.read,
+    "boris": boris_import.read,
+    "breakfast": cooking.read_breakfast,
     "congd": read_congd,
     "egogesture": read_egogesture,
     "elan": elan_import.read,
     "folders": read_folders,
+    "gtea": cooking.read_gtea,
     "ipn": read_ipn,
     "isogd": read_isogd,
     "jester": read_jester,
@@ -190,4 +196,5 @@ READERS: dict[str, Callable[..., list[Recording]]] = {
     "lsa64": read_lsa64,
     "mars": mars.read,
     "mstcn": mstcn.read,
+    "nvgesture": read_nvgesture,
 }

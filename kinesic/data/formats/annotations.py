@@ -36,16 +36,15 @@ class Annotations:
 
 
 def gather_annotations(path: Path, faults: list[str], streams: Iterable[Stream] = ()) -> Annotations:
-    """Read what is sound in a table of segments, or an ELAN file of `streams`. Add the rest to `faults`."""
+    """Read what is sound in a table of segments, or in ELAN's of `streams`. Add the rest to `faults`."""
     unit: Unit = "seconds"
     placed: list[Placed] = []
     try:
-        if path.suffix.lower() == ".eaf":
+        if (table := _own_table(path)) is None:
             placed = [(0, segment) for segment in elan.read_eaf(path, streams=streams)]
-            if not placed and not elan.is_ours(elan.parse(path)):
+            if not placed and not any(map(elan.is_ours, elan.documents(path).values())):
                 return Annotations((), (), unit, blank=True)
         else:
-            table = read_table(path, expect={*HEADERS["seconds"], *HEADERS["frames"]})
             unit = _unit(table)
             for line, cells in table.records():
                 if span := _span(table, line, cells, unit, faults):
@@ -123,6 +122,19 @@ def _write_tiered(path: str | Path, header: Sequence[str], rows: Sequence[Sequen
     """Write rows that end with their tier, whose column is left out if none has one."""
     names = [*header, "tier"] if any(row[-1] for row in rows) else header
     write_table(path, names, (row[: len(names)] for row in rows))
+
+
+def _own_table(path: Path) -> Table | None:
+    """Return a table of segments, or None for an ELAN file or its tab-delimited export."""
+    if path.suffix.lower() == ".eaf":
+        return None
+    try:
+        _unit(table := read_table(path, expect={*HEADERS["seconds"], *HEADERS["frames"]}))
+    except KinesicError:
+        if elan.documents(path):
+            return None
+        raise
+    return table
 
 
 def _unit(table: Table) -> Unit:

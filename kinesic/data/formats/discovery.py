@@ -1,8 +1,10 @@
-"""Finds a data set's files wherever its archives were unpacked, and reads its lists."""
+"""Finds a data set's files wherever its archives were unpacked, and reads them."""
 
+import gzip
 import json
 import os
 import re
+import zlib
 from collections import defaultdict
 from pathlib import Path
 from typing import Any
@@ -10,7 +12,7 @@ from typing import Any
 from kinesic.data.text import open_text
 from kinesic.data.types import Stream
 from kinesic.data.video.frames import PICTURE_SUFFIXES, VIDEO_SUFFIXES, natural_key
-from kinesic.errors import KinesicError, listing, raise_faults
+from kinesic.errors import KinesicError, listing
 
 MAX_BYTES = 200_000_000
 # A folder that starts with this many pictures holds frames, and the millions of them are not listed.
@@ -91,23 +93,16 @@ def read_text(path: Path) -> str:
 
 
 def read_json(path: Path) -> Any:
-    """Return a JSON file's value."""
+    """Return the value of a JSON file, which may be compressed."""
     try:
-        return json.loads(read_text(path))
-    except (ValueError, RecursionError) as error:
+        if path.suffix.lower() != ".gz":
+            return json.loads(read_text(path))
+        with gzip.open(path) as file:
+            if len(content := file.read(MAX_BYTES + 1)) > MAX_BYTES:
+                raise KinesicError(f"{path} unpacks to over the limit of {MAX_BYTES // 10**6} MB.")
+        return json.loads(content)
+    except (ValueError, RecursionError, OSError, EOFError, zlib.error) as error:
         raise KinesicError(f"{path} is not JSON: {error}.") from error
-
-
-def read_lines(path: Path, pattern: str, example: str) -> list[tuple[Any, ...]]:
-    """Return the groups of `pattern` on each line. Lines of only commas and spaces are skipped."""
-    rule, rows, faults = re.compile(pattern), [], []
-    for number, line in enumerate(read_text(path).split("\n"), 1):
-        if match := rule.fullmatch(line.strip()):
-            rows.append(match.groups())
-        elif line.strip(", \t"):
-            faults.append(f"line {number}: {line[:80]!r}")
-    raise_faults(f"Each line of {path} should look like {example!r}, and these do not", faults)
-    return rows
 
 
 def streams(rate: float | None = None, **paths: Path | None) -> dict[str, Stream]:
@@ -127,9 +122,10 @@ def header_of(video: Path) -> tuple[float, float]:
 
 
 def linked_file(folder: Path, *links: str) -> Path | None:
-    """Follow a path saved on another machine, or else look for the file's name in `folder`."""
+    """Follow a path saved on another machine, or else look in `folder` for the longest end of it."""
     paths = [link.replace("\\", "/") for link in links if link]
     # A path that starts with two slashes would reach for another host on Windows.
     local = [path for path in paths if not path.startswith("//")]
-    places = [folder / path for path in (*local, *(path.rpartition("/")[2] for path in paths))]
+    ends = (path[slash.end() :] for path in paths for slash in re.finditer("/+", path))
+    places = [folder / path for path in (*local, *ends)]
     return next((Path(os.path.normpath(place)) for place in places if os.path.isfile(place)), None)  # noqa: PTH113

@@ -10,8 +10,11 @@ from urllib.parse import unquote
 from xml.etree.ElementTree import Element, ParseError
 
 from kinesic.data.formats.discovery import MAX_BYTES
+from kinesic.data.formats.elan_text import read_export
+from kinesic.data.formats.overlaps import underlaid, without_overlaps
 from kinesic.data.tiers import joined
-from kinesic.data.types import UNLABELLED, Segment, Stream
+from kinesic.data.types import UNLABELLED, Recording, Segment, Stream
+from kinesic.data.video.frames import VIDEO_SUFFIXES
 from kinesic.errors import KinesicError, listing, unknown
 
 log = logging.getLogger(__name__)
@@ -20,21 +23,51 @@ TIER = "gestures"
 AUTHOR = "kinesic"
 CONFIDENCE = "kinesic-confidence"  # The type of the tiers that hold their parent's confidences.
 TIERED = "kinesic-tier"  # The type of the tiers that stand for values of a `tier` column.
+SOUND = (".wav", ".mp3", ".m4a", ".flac", ".aif", ".aiff", ".ogg")
 
 Spans = dict[str, tuple[float, float]]
 
 
 def read_eaf(path: Path, *, tier: str | None = None, streams: Iterable[Stream] = ()) -> list[Segment]:
-    """Return the annotations of `tier`, or of the `default_tiers`, in time order.
+    """Return the annotations of `tier`, or of the `default_tiers`, in time order and without overlaps.
 
-    Times are seconds of the linked video that is among `streams`, or else of the first.
+    Times are seconds of the linked video that is among `streams`, or else of the first. The file may
+    also be a tab-delimited export.
     """
-    root = parse(path)
+    streams = list(streams)
+    root = _document_of(path, streams)
     tiers, video = tiers_of(root), video_of(root, streams)
     if tier and tier not in tiers:
         raise unknown(f"tier in {path}:", tier, tiers)
+    strangers = [each.path.name for each in streams if each.path.suffix.lower() in VIDEO_SUFFIXES]
+    if strangers and not _links(root, streams) and len({origin_of(path, v) for v in videos_of(root)}) > 1:
+        raise KinesicError(
+            f"{path} links videos with different offsets, and {strangers[0]} is none of them. Name it as one "
+            f"of {listing(map(stem_of, videos_of(root)))}, or link it in ELAN."
+        )
     chosen = {tier: ""} if tier else default_tiers(path, root)
-    return list(joined({new: segments_of(path, root, tiers[old], video) for old, new in chosen.items()}))
+    read = {new: segments_of(path, root, tiers[old], video) for old, new in chosen.items()}
+    (mended,) = without_overlaps([Recording(str(path), {}, segments=joined(with_lead_in(path, read, video)))])
+    return list(mended.segments or ())
+
+
+def documents(path: Path) -> dict[str, Element]:
+    """Return an ELAN file's document under an empty name, or those of an export. Other files have none."""
+    return {"": parse(path)} if path.suffix.lower() == ".eaf" else read_export(path)
+
+
+def _document_of(path: Path, streams: list[Stream]) -> Element:
+    """Return the only document, or the one that links one of `streams` or is named like it."""
+    found, stems = documents(path), {each.path.stem.lower() for each in streams}
+    names = {name: Path(name.replace("\\", "/")).stem for name in found}
+    fits = [name for name in found if names[name].lower() in stems]
+    fits = fits or [name for name in found if len(found) == 1 or _links(found[name], streams)]
+    if len(fits) != 1:
+        raise KinesicError(
+            f"{path} holds the annotations of {listing(names.values())}, and the name of "
+            f"{listing(sorted(stems)) or 'no video'} does not tell which to use. Export each file alone."
+        )
+    return found[fits[0]]
 
 
 def parse(path: Path) -> Element:
@@ -64,15 +97,21 @@ def is_ours(root: Element) -> bool:
 def videos_of(root: Element) -> list[dict[str, str]]:
     """Return the attributes of each linked file that is not sound: at least one, which may be empty."""
     linked = (media.attrib for media in root.findall("HEADER/MEDIA_DESCRIPTOR"))
-    return [media for media in linked if not media.get("MIME_TYPE", "").startswith("audio")] or [{}]
+    pictures = (media for media in linked if not media.get("MIME_TYPE", "").startswith("audio"))
+    return [media for media in pictures if not media.get("MEDIA_URL", "").lower().endswith(SOUND)] or [{}]
 
 
 def video_of(root: Element, streams: Iterable[Stream]) -> dict[str, str]:
-    """Return the linked video that is the earliest of `streams`, or else the first.
+    """Return the linked video that is the earliest of `streams`, or else the first."""
+    return next(iter(_links(root, streams)), videos_of(root)[0])
+
+
+def _links(root: Element, streams: Iterable[Stream]) -> list[dict[str, str]]:
+    """Return the linked videos that are among `streams`.
 
     A video is known by its name without the suffix. Among namesakes, the one whose folders agree wins.
     """
-    videos = videos_of(root)
+    videos, found = videos_of(root), []
     for stream in streams:
         parts = [each.lower() for each in (stream.path.stem, *reversed(stream.path.parent.parts))]
         fits = []
@@ -81,8 +120,13 @@ def video_of(root: Element, streams: Iterable[Stream]) -> dict[str, str]:
                 pairs = zip(parts, (link.stem, *reversed(link.parent.parts)), strict=False)
                 fits.append((-len([*itertools.takewhile(lambda pair: pair[0] == pair[1], pairs)]), at))
         if fits and min(fits)[0]:
-            return videos[min(fits)[1]]
-    return videos[0]
+            found.append(videos[min(fits)[1]])
+    return found
+
+
+def stem_of(video: Mapping[str, str]) -> str:
+    """Return a linked video's name without its suffix."""
+    return Path(["", *links_of(video)][-1].replace("\\", "/")).stem
 
 
 def links_of(linked: Mapping[str, str], key: str = "MEDIA_URL") -> list[str]:
@@ -147,6 +191,14 @@ def segments_of(path: Path, root: Element, tier: Element, video: Mapping[str, st
     if empty := sum(not _text(annotation) for annotation in _annotations(tier)):
         log.warning("%s: %d empty annotations count as time that nobody annotated.", path, empty)
     return sorted(segments, key=lambda segment: (segment.start, segment.end))
+
+
+def with_lead_in(
+    path: Path, tiers: dict[str, list[Segment]], video: Mapping[str, str]
+) -> dict[str, list[Segment]]:
+    """Mark what a video shows before ELAN's time 0 as `?`, unless nothing is annotated: nobody saw it."""
+    unseen = [Segment(0, origin_of(path, video) / 1000, UNLABELLED)] if any(tiers.values()) else []
+    return {name: underlaid(own, unseen) for name, own in tiers.items()}
 
 
 def _holds_confidences(tier: Element) -> bool:

@@ -1,23 +1,26 @@
 """Makes recordings of ELAN files: one for each participant whose tiers are chosen."""
 
+import copy
 import logging
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from xml.etree.ElementTree import Element
+from xml.etree.ElementTree import Element, SubElement
 
 from kinesic.data.formats import elan
 from kinesic.data.formats.discovery import FileTree, header_of, linked_file
 from kinesic.data.tiers import joined
 from kinesic.data.types import UNLABELLED, Recording, Segment, Stream
 from kinesic.errors import KinesicError, listing, raise_faults, unknown
+from kinesic.guesses import report_guess
 
 log = logging.getLogger(__name__)
 
 PLACE = re.compile(r"(?P<person>[1-9]\d{0,3})|video(?P<video>[1-9]\d?)|(?P<crop>(\d?\.?\d+( +|$)){4})")
 PLACES = "a number from the left, a crop such as 0 0 0.5 1, or a linked video such as video2"
+SIDE = re.compile("left|right|l|r", re.IGNORECASE)
 # Whom a tier is about: its participant, and the key of `person` that matches it.
 Who = tuple[str, str]
 # A recording, and the segments of each of its tiers. It has no tier if nothing is annotated.
@@ -27,23 +30,20 @@ TieredRow = tuple[Recording, dict[str, list[Segment]]]
 def read(
     path: Path, *, tier: str | Sequence[str] = (), person: Mapping[str, object] | None = None
 ) -> list[Recording]:
-    """Read an ELAN file, or all under a folder.
+    """Read an ELAN file or its tab-delimited export, or all under a folder.
 
     Args:
         tier: The tiers to read, each as `NAME`, or as `NAME=NEW` to rename it.
         person: Where people are, by participant, by tier or by a word of their tiers' names.
     """
-    files = [path] if path.is_file() else [file for file, _ in FileTree(path).matching(r"[^/]+\.eaf")]
     asked = [tier] if isinstance(tier, str) else tier
     places = {name: str(place) for name, place in (person or {}).items()}
     raise_faults(
         f"--person takes {PLACES}", [f"{k}={v}" for k, v in places.items() if not PLACE.fullmatch(v)]
     )
     rows, faults, known = list[TieredRow](), [], dict[str, set[str]]()
-    for file in files:
-        id = file.stem if path.is_file() else file.relative_to(path.absolute()).with_suffix("").as_posix()
+    for file, id, root in _documents(path, faults):
         try:
-            root = elan.parse(file)
             tiers = elan.tiers_of(root)
             for name, each in tiers.items():
                 known.setdefault(name, set()).update(_keys(each))
@@ -60,6 +60,28 @@ def read(
     if blank := [recording.id for recording, own in rows if not own]:
         log.warning("Unlabelled, as their tiers are absent or empty: %s.", listing(blank, limit=5))
     return list(_with_segments(rows, named=any(_wanted(asked, known).values())))
+
+
+def _documents(path: Path, faults: list[str]) -> Iterator[tuple[Path, str, Element]]:
+    """Yield each document with its file and id. A folder's exports count only if it has no ELAN file."""
+    tree = None if path.is_file() else FileTree(path)
+    found = (tree.matching(r"[^/]+\.eaf") or tree.matching(r"[^/]+\.(txt|tsv|csv)")) if tree else []
+    for file in [file for file, _ in found] if tree else [path]:
+        try:
+            roots = elan.documents(file)
+        except KinesicError as error:
+            faults.append(str(error))
+            continue
+        own = file.relative_to(path.absolute()) if path.is_dir() else Path(file.name)
+        for name, root in roots.items():
+            id = own.with_name(re.split(r"[\\/]", name)[-1] or own.name).with_suffix("")
+            if file.suffix.lower() != ".eaf" and not root.findall("HEADER/*"):
+                # It links no video, so it goes with the one that is named like it.
+                tree = tree or FileTree(file.parent)
+                video = tree.video(id.as_posix(), id.name)
+                root = copy.deepcopy(root)
+                SubElement(root[0], "MEDIA_DESCRIPTOR", MEDIA_URL=str(video or id.name))
+            yield file, id.as_posix(), root
 
 
 def _wanted(asked: Sequence[str], tiers: Mapping[str, object]) -> dict[str, str]:
@@ -90,7 +112,7 @@ def _rows(
     for name in chosen:
         key = next((key for key in _keys(tiers[name]) if key in places), "")
         people[elan.participant(tiers[name]) or only, key].append(name)
-    seats = {who: _seat(file, root, who, places, list(people)) for who in people or [("", "")]}
+    seats = {who: _seat(file, root, who, places, people) for who in people or [("", "")]}
     if len(set(seats.values())) < len(seats):
         names = [key or name or people[name, key][0] for name, key in people]
         raise KinesicError(
@@ -112,13 +134,17 @@ def _rows(
             f"{id}#{who[1] or who[0] or own[0]}" if len(seats) > 1 else id,
             {"video": replace(stream, path=found)} if found else {},
             subject=who[0] or None,
-            eaf=file.absolute(),
+            where=str(file),
+            eaf=file.absolute() if file.suffix.lower() == ".eaf" else None,
         )
-        yield recording, read if any(read.values()) or elan.is_ours(root) else {}
+        yield (
+            recording,
+            elan.with_lead_in(file, read, video) if any(read.values()) or elan.is_ours(root) else {},
+        )
 
 
 def _seat(
-    file: Path, root: Element, who: Who, places: Mapping[str, str], everyone: Sequence[Who]
+    file: Path, root: Element, who: Who, places: Mapping[str, str], everyone: Mapping[Who, list[str]]
 ) -> tuple[int, Stream]:
     """Return which of the linked videos shows someone, and a stream that says where in it."""
     (name, key), videos = who, elan.videos_of(root)
@@ -132,19 +158,27 @@ def _seat(
         if (number := int(place["video"] or 1)) > len(videos):
             raise KinesicError(f"{file} links no {place[0]}, which --person gives for {key}")
         return number - 1, Stream(Path(), crop=crop, person=place["person"])
-    if len(videos) == 1 or len({*map(elan.participant, elan.tiers_of(root).values())} - {""}) < 2 or not name:
-        return 0, Stream(Path())
-    stems = [Path(next(iter(elan.links_of(video)), "")).stem for video in videos]
-    own = {*_words(name.lower())}
-    if len(fits := [at for at, stem in enumerate(stems) if own <= {*_words(stem.lower())}]) in (
-        0,
-        len(stems),
-    ):
+    stems = [elan.stem_of(video) for video in videos]
+    if name and (fits := _named(_words(name), stems)):
+        return fits[0], Stream(Path())
+    # A tier `Gloss B` may well be about b.mp4, but a tier `left` is no more about left.mp4 than another.
+    words = (word for tier in everyone.get(who, ()) for word in _words(tier) if not SIDE.fullmatch(word))
+    hint = next((word for word in words if any(_named([word], stems)[:1])), "")
+    several = len({*map(elan.participant, elan.tiers_of(root).values())} - {""}) > 1
+    if len(videos) > 1 and (asked := (several and name) or hint):
         raise KinesicError(
-            f"{file} has several participants, and links the videos {listing(stems)}. Say which shows "
-            f'{name}, as in --person "{name}=video1". A place is {PLACES}'
+            f"{file} links the videos {listing(stems)}, which may show different people. Say which shows "
+            f'{asked}, as in --person "{asked}=video1". A place is {PLACES}'
         )
-    return fits[0], Stream(Path())
+    if len(videos) > 1:
+        report_guess(file, "of several linked videos, the first is taken. --person can choose another")
+    return 0, Stream(Path())
+
+
+def _named(words: Sequence[str], stems: Sequence[str]) -> list[int]:
+    """Return which videos' names hold all of `words`, unless all names do."""
+    fits = [at for at, stem in enumerate(stems) if {*map(str.lower, words)} <= {*_words(stem.lower())}]
+    return fits if len(fits) < len(stems) else []
 
 
 def _shared_name(name: str, who: Who, others: set[str]) -> str:

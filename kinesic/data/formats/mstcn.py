@@ -7,12 +7,12 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
-from typing import get_args
 
 import numpy as np
 
 from kinesic.data.files import write_text
-from kinesic.data.formats.discovery import FileTree, read_json, read_text, streams
+from kinesic.data.formats.discovery import FileTree, header_of, read_json, read_text, streams
+from kinesic.data.formats.lists import read_split
 from kinesic.data.names import safe_name
 from kinesic.data.signals.reader import write_array
 from kinesic.data.store import Store
@@ -24,7 +24,6 @@ from kinesic.data.types import (
     Manifest,
     Recording,
     Segment,
-    SplitName,
     runs_of,
     segment_at,
 )
@@ -34,12 +33,14 @@ from kinesic.progress import progress
 log = logging.getLogger(__name__)
 
 USUAL_RATE = 15
+# Published features can be a few steps longer or shorter than their labels. MS-TCN uses what both have.
+MAX_ROWS_APART = 10
 # What the layout has no place for: ids, subjects, rates, and the seams between two gestures of one class.
 SIDECAR = "kinesic.json"
 
 
 def read(path: Path, *, copies: Path, rate: float | None = None, split: int | None = None) -> list[Recording]:
-    """Read one data set, and save its arrays as time × channel under `copies`.
+    """Read one data set, and save its arrays as time × channel under `copies`, or else find its videos.
 
     Args:
         rate: Rows per second.
@@ -48,25 +49,24 @@ def read(path: Path, *, copies: Path, rate: float | None = None, split: int | No
     tree = FileTree(path)
     folder = tree.need("groundTruth").parent
     sidecar = read_json(folder / SIDECAR) if (folder / SIDECAR).exists() else {}
-    if not rate and not sidecar:
-        log.warning("This layout does not record its rate. Using %d rows a second; see --rate.", USUAL_RATE)
-    classes = {line.split(maxsplit=1)[-1] for line in _lines(tree.need("mapping.txt"))}
-    bundles = {part: tree.find(f"{part}.split{split or 1}.bundle") for part in get_args(SplitName)}
-    if split and not any(bundles.values()):
+    mapping = tree.find("mapping.txt") or next((file for file, _ in tree.matching(r"mapping\w*\.txt")), None)
+    classes = _classes(mapping) if mapping else None
+    if not (parts := read_split(tree, split or 1)) and split:
         raise KinesicError(f"There is no train.split{split}.bundle under {path}. Choose another --split.")
-    parts: dict[str, SplitName] = {}
-    faults, recordings = [], []
-    for part, bundle in bundles.items():
-        for name in _lines(bundle) if bundle else []:
-            if parts.setdefault(name.removesuffix(".txt"), part) != part:
-                faults.append(f"{bundle}: {name} is also in another bundle of this split")
-    names = list(parts) or [match[1] for _, match in tree.matching(r"groundTruth/([^/]+)\.txt")]
-    for name in progress(names, "Copying features"):
+    truths = {match[1]: file for file, match in tree.matching(r"groundTruth/([^/]+?)(?:\.txt)?")}
+    # The lists of 50 Salads that came with TCN leave `rgb-` out.
+    parts = {f"rgb-{name}" if f"rgb-{name}" in truths else name: part for name, part in parts.items()}
+    faults, recordings, assumed = [], [], False
+    for name in progress(list(parts or truths), "Copying features"):
         try:
-            labels = _labels(tree.need(f"groundTruth/{name}.txt"), classes)
+            labels = _labels(truths.get(name) or tree.need(f"groundTruth/{name}.txt"), classes)
             source, extra = tree.find(f"features/{name}.npy"), sidecar.get("recordings", {}).get(name, {})
-            copy = source and write_array(copies / f"{safe_name(name)}.npy", _transposed(source, len(labels)))
-            per_second = float(rate or extra.get("rate", USUAL_RATE))
+            copy, video = None, None if source else tree.video(name)
+            if source:
+                values = _by_time(source, len(labels))
+                copy, labels = write_array(copies / f"{safe_name(name)}.npy", values), labels[: len(values)]
+            known = rate or extra.get("rate") or (video and header_of(video)[0])
+            per_second, assumed = float(known or USUAL_RATE), assumed or not known
             edges = sorted({*runs_of(np.array(labels))[0].tolist(), *extra.get("seams", []), len(labels)})
             spelling = sidecar.get("classes", {})
             segments = tuple(
@@ -75,7 +75,7 @@ def read(path: Path, *, copies: Path, rate: float | None = None, split: int | No
                 if labels[first] != BACKGROUND
             )
             id, subject = extra.get("id", name), extra.get("subject")
-            found = streams(per_second, features=copy)
+            found = streams(per_second, features=copy, video=video)
             recordings.append(Recording(id, found, segments=segments, subject=subject, split=parts.get(name)))
         except KinesicError as error:
             faults.append(str(error))
@@ -83,29 +83,36 @@ def read(path: Path, *, copies: Path, rate: float | None = None, split: int | No
             message = f"{folder / SIDECAR} does not fit {name}. Delete it, and give --rate."
             raise KinesicError(message) from error
     raise_faults(f"{path} cannot be imported", faults)
+    if assumed:
+        log.warning("This layout does not record its rate. Using %d rows a second; see --rate.", USUAL_RATE)
     return recordings
 
 
-def _lines(path: Path) -> list[str]:
-    return [line.strip() for line in read_text(path).split("\n") if line.strip()]
+def _classes(path: Path) -> dict[str, str]:
+    """Return each class under its name and under its index, either of which a label may be."""
+    lines = [line.split(maxsplit=1) for line in read_text(path).split("\n") if line.strip()]
+    return {words[at].strip(): words[-1].strip() for at in (0, -1) for words in lines}
 
 
-def _labels(path: Path, classes: set[str]) -> list[str]:
+def _labels(path: Path, classes: dict[str, str] | None) -> list[str]:
     labels = [line.strip() for line in read_text(path).rstrip().split("\n")]
     for number, label in enumerate(labels, 1):
-        if label not in classes:
+        if not label or (classes and label not in classes):
             raise KinesicError(f"{path}, line {number}: the class {label!r} is not in mapping.txt")
-    return labels
+    return [classes[label] for label in labels] if classes else labels
 
 
-def _transposed(path: Path, rows: int) -> np.ndarray:
+def _by_time(path: Path, rows: int) -> np.ndarray:
+    """Return features as (time, channels), with no more steps than there are labels."""
     try:
         values = np.lib.format.open_memmap(path, "r")
     except (OSError, ValueError) as error:
         raise KinesicError(f"{path} is not an array of numbers: {error}") from error
-    if values.ndim != 2 or values.shape[1] != rows:
-        raise KinesicError(f"{path} has the shape {values.shape}, but {rows} labels need (channels, {rows})")
-    return values.T
+    slack = min(MAX_ROWS_APART, rows // 10)
+    for each in (values.T, values) if values.ndim == 2 else ():
+        if abs(len(each) - rows) <= slack:
+            return each[:rows]
+    raise KinesicError(f"{path} has the shape {values.shape}, but {rows} labels need (channels, {rows})")
 
 
 def write(folder: Path, stores: Iterable[Store], manifest: Manifest) -> Path:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 
 from kinesic.data.files import write_text
-from kinesic.data.formats import boris, elan_writer
+from kinesic.data.formats import boris_writer, elan_writer
 from kinesic.data.formats.annotations import write_predictions
 from kinesic.data.names import safe_name
 from kinesic.data.tiers import caption
@@ -52,7 +52,7 @@ WRITERS: dict[str, Callable[[Path, Predictions, Mapping[str, Path]], None]] = {
     ".srt": _write_subtitles,
     ".vtt": _write_subtitles,
     ".eaf": elan_writer.write,
-    ".boris": boris.write,
+    ".boris": boris_writer.write,
 }
 # The formats that hold any number of recordings in one file. The others' writers get one at a time.
 HOLD_MANY = (".csv", ".json", ".boris")

@@ -6,7 +6,7 @@ import os
 import re
 import stat
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -35,7 +35,10 @@ LOOKALIKES = {
 class RowReader:
     """Reads one manifest table. Faults are collected, so that one error can list them all."""
 
-    def __init__(self, path: Path, *, sources: bool, labels: bool) -> None:
+    def __init__(
+        self, path: Path, *, sources: bool, labels: bool, drafts: Mapping[str, str] | None = None
+    ) -> None:
+        self.drafts = drafts or {}  # Where the files are that have yet to be put in place.
         self.table = read_table(path, expect={*RESERVED, *USUAL_STREAMS})
         self.sources, self.labels = sources, labels
         self.folder = str(path.parent.resolve())
@@ -198,8 +201,8 @@ class RowReader:
         if not path or not self._mode(path, cell, "annotations"):
             return recording
         file, streams = Path(path), recording.streams.values()
-        # Each video that an ELAN file links has its own offset.
-        key = (path, *(each.path for each in streams if suffix(cell) == ".eaf"))
+        # Each video of an ELAN file or export has its own offset.
+        key = (path, *(each.path for each in streams))
         if (found := self.annotations.get(key)) is None:
             found = self.annotations[key] = gather_annotations(file, self.faults, streams)
             for line, segment in zip(found.lines, found.segments, strict=True):
@@ -246,7 +249,8 @@ class RowReader:
             return ""
         # The file system's spelling of UTF-8 text, which differs under a legacy locale.
         name = os.fsdecode(cell.replace("\\", "/").encode())
-        return os.path.normpath(os.path.join(self.folder, name))  # noqa: PTH118 (Path is 5 times slower)
+        path = os.path.normpath(os.path.join(self.folder, name))  # noqa: PTH118 (Path is 5 times slower)
+        return self.drafts.get(path, path)
 
     def _mode(self, path: str, cell: str, column: str) -> int:
         """Return the mode of a file or folder, or 0 after reporting that there is none."""

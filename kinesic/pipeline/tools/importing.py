@@ -1,7 +1,6 @@
 """Turns another tool's data set into a manifest."""
 
 import inspect
-import itertools
 import logging
 import math
 from collections import Counter
@@ -10,11 +9,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from kinesic.data.datasets.readers import READERS
+from kinesic.data.formats.overlaps import without_overlaps
 from kinesic.data.manifest.reader import write_manifest
 from kinesic.data.outputs import Outputs, refuse_inputs
-from kinesic.data.types import BACKGROUND, UNLABELLED, Recording, by_tier
+from kinesic.data.types import BACKGROUND, UNLABELLED, Recording
 from kinesic.errors import KinesicError, listing, raise_faults, unknown
 from kinesic.evaluate.text_table import text_table
+from kinesic.pipeline.tools.usable import fitted, read_back, with_subjects
 
 log = logging.getLogger(__name__)
 
@@ -26,6 +27,7 @@ class Imported:
     Attributes:
         splits: The number of recordings in each split.
         missing: The ids that were left out because their media was not found.
+        unfit: Why others were left out: their labels run well past their videos.
     """
 
     manifest: Path
@@ -35,6 +37,7 @@ class Imported:
     splits: dict[str, int]
     missing: tuple[str, ...]
     tiers: tuple[str, ...] = ()
+    unfit: tuple[str, ...] = ()
 
     def __str__(self) -> str:
         counts = {"recordings": self.recordings, "classes": len(self.classes), "subjects": self.subjects}
@@ -44,7 +47,7 @@ class Imported:
             lines.append(f"Tiers: {listing(self.tiers)}")
         if self.missing:
             lines.append(f"Left out, as their media was not found: {listing(self.missing, limit=200)}")
-        return "\n".join(lines)
+        return "\n".join([*lines, *(f"Left out: {fault}." for fault in self.unfit)])
 
 
 def import_(
@@ -58,6 +61,9 @@ def import_(
     tier: str | Sequence[str] | None = None,
     person: Mapping[str, int | str] | None = None,
     subject: str | None = None,
+    modifiers: bool = False,
+    point_seconds: float | None = None,
+    unnamed: str | None = None,
     overwrite: bool = False,
 ) -> Imported:
     """Write the manifest of a data set.
@@ -66,10 +72,13 @@ def import_(
         format: A name in `kinesic.data.datasets.readers.READERS`.
         classes: Keep only these. Other clips are left out, and other segments become background.
         rate: For `mstcn`, the rows per second.
-        split: For `mstcn`, the number of the bundles.
+        split: The number of the published split, for `mstcn`, `gtea`, `50salads`, `breakfast` or `jigsaws`.
         tier: For `elan`, the tiers to read, each as `NAME`, or as `NAME=NEW` to rename it.
         person: For `elan`, where people are: a number from the left, a crop, or a linked video as `video2`.
         subject: For `boris`, the subject whose events to read.
+        modifiers: For `boris`, make a behaviour's modifiers part of its class.
+        point_seconds: For `boris`, the length to give each point event.
+        unnamed: The subject of the recordings that name none.
         overwrite: Replace files that this command did not write, or that have been changed since.
     """
     path, output = Path(path), Path(output)
@@ -79,33 +88,43 @@ def import_(
         raise KinesicError(f"{output}: a manifest is a .csv file. Give one, such as -o data_manifest.csv.")
     if rate is not None and not 0 < rate < math.inf:
         raise KinesicError(f"The rate is {rate}. Give the rows per second, above 0.")
+    if point_seconds is not None and not 0 < point_seconds < math.inf:
+        raise KinesicError(f"--point-seconds is {point_seconds}. Give a length above 0.")
     accepted = inspect.signature(READERS[format]).parameters
     given = {"rate": rate, "split": split, "tier": tier or None, "person": person or None, "subject": subject}
+    given |= {"modifiers": modifiers or None, "point_seconds": point_seconds}
     options: dict[str, object] = {name: value for name, value in given.items() if value is not None}
-    if unused := [f"--{name}" for name in options if name not in accepted]:
+    if unused := [f"--{name}".replace("_", "-") for name in options if name not in accepted]:
         raise KinesicError(f"The format {format} does not take {listing(unused)}.")
     if "copies" in accepted:
-        options["copies"] = output.absolute().with_name(f"{output.stem}_files")
+        options["copies"] = output.parent.resolve() / f"{output.stem}_files"
+    if "classes" in accepted:
+        options["classes"] = classes
 
     refuse_inputs([output], [path])
     with Outputs("import", output, overwrite=overwrite).writing():
         listed = READERS[format](path, **options)
-        listed = _only(listed, set(classes)) if classes else listed
+        listed = _only(listed, set(classes)) if classes and "classes" not in accepted else listed
         recordings = [each for each in listed if each.streams]
         missing = tuple(each.id for each in listed if not each.streams)
         if not recordings:
             ids = listing(missing, limit=5)
             cause = f"No media was found for {ids}" if missing else "No recording was found"
             raise KinesicError(f"{cause} in {path}. docs/formats.md shows the layout of {format}.")
-        _check(path, recordings)
+        recordings, unfit = fitted(without_overlaps(recordings))
+        raise_faults(f"{path} cannot be imported", [] if recordings else unfit)
+        recordings = with_subjects(path, recordings, unnamed)
         recordings = recordings if format == "folders" else _with_test_split(recordings)
         write_manifest(output, recordings)
+        read_back(output, path, recordings)
     counts = Counter(each.split for each in recordings)
     splits: dict[str, int] = {name: counts[name] for name in ("train", "val", "test") if counts[name]}
     subjects = {each.subject for each in recordings if each.subject}
     names = tuple(sorted(_classes(recordings)))
     tiers = sorted({part.tier for each in recordings for part in each.segments or ()} - {""})
-    return Imported(output, len(recordings), names, len(subjects), splits, missing, tuple(tiers))
+    return Imported(
+        output, len(recordings), names, len(subjects), splits, missing, tuple(tiers), tuple(unfit)
+    )
 
 
 def _classes(recordings: list[Recording]) -> set[str]:
@@ -123,22 +142,6 @@ def _only(recordings: list[Recording], wanted: set[str]) -> list[Recording]:
         for each in recordings
         if each.label is None or each.label in wanted
     ]
-
-
-def _check(path: Path, recordings: list[Recording]) -> None:
-    counts = Counter(each.id for each in recordings)
-    faults = [f"{id} is there {count} times. Keep one" for id, count in counts.items() if count > 1]
-    for each in recordings:
-        for part in each.segments or ():
-            if not 0 <= part.start < part.end:
-                times = f"from {part.start:g} s to {part.end:g} s"
-                faults.append(f"{each.id}: {part.label!r} runs {times}. Correct it")
-        tiers = by_tier(each.segments or ()).values()
-        for first, second in (pair for own in tiers for pair in itertools.pairwise(own)):
-            if second.start < first.end:
-                overlap = f"{each.id}: {first.label!r} and {second.label!r} overlap at {second.start:g} s"
-                faults.append(f"{overlap}. Correct it, or choose classes that never overlap with --classes")
-    raise_faults(f"{path} cannot be imported", faults)
 
 
 def _with_test_split(recordings: list[Recording]) -> list[Recording]:

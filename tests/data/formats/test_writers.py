@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kinesic import KinesicError
-from kinesic.data.formats import boris, elan
+from kinesic.data.formats import boris_import, elan
 from kinesic.data.formats.annotations import read_predictions
 from kinesic.data.formats.writers import WRITERS, write_labels
 from kinesic.data.types import Segment
@@ -29,7 +29,7 @@ READ_BACK = {
     ".csv": lambda path: read_predictions(path)["a"],
     ".json": lambda path: [Segment(**each) for each in json.loads(path.read_bytes())["a"]],
     ".eaf": elan.read_eaf,
-    ".boris": lambda path: list(boris.read(path)[0].segments),
+    ".boris": lambda path: list(boris_import.read(path)[0].segments),
 }
 
 
