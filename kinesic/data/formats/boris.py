@@ -141,6 +141,14 @@ def _table(table: Table) -> list[Observation]:
     def length(text: str) -> float:
         return 0.0 if text in ("", "NA") else seconds(text)
 
+    names = {*table.header}
+    if not (
+        names >= {"subject", "behavior"} and names & {"time", "start"} and names & {"behavior_type", "status"}
+    ):
+        raise KinesicError(
+            f"{table.path} has the columns {listing(table.typed_header)}. Export tabular or aggregated "
+            "events from BORIS, or give the project."
+        )
     # Up to version 7, tabular exports put the observation's id, videos and offset above the header.
     above = defaultdict(list)
     for name, value, *_ in (cells for cells in table.title if len(cells) > 1):

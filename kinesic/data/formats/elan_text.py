@@ -147,7 +147,7 @@ def _unquoted(cell: str) -> str:
 def _sources(rows: Sequence[Row]) -> dict[str, Source]:
     """Sort rows by the file that they came from, whose name is taken off them."""
     sources: dict[str, Source] = defaultdict(Source)
-    above, media = "", dict[str, str]()
+    above, block, media = "", "", dict[str, str]()
     for line, row in rows:
         at = next((at for at, cell in enumerate(row) if cell.lower().endswith(".eaf")), len(row))
         cells, name = row[:at], max(row[at:], key=len, default="").removeprefix("#")
@@ -156,7 +156,9 @@ def _sources(rows: Sequence[Row]) -> dict[str, Source]:
         elif not cells:
             above, media = name, {}
         elif any(cells[1:]) or sources:  # What stands alone above the first row is a title.
-            source = sources[name or above]
+            # Where no file is named, each block of linked media starts one.
+            block = next(iter(media), block)
+            source = sources[name or above or block]
             source.media, media = source.media | media, {}
             source.rows.append((line, cells))
     return sources
@@ -196,7 +198,8 @@ def _guessed(path: Path, rows: Sequence[list[str]], *, tabbed: bool) -> Layout |
             "".join(each.cells(row, "seconds")).isdigit() for row in rows
         )
         if not whole and 2 * (count := sum(map(each.sound, rows))) > len(rows):
-            ranks[each] = (each.stop - each.first, "end" in each.parts, count)
+            varies = any(row[each.first : each.first + 1] != [rows[0][each.first]] for row in rows)
+            ranks[each] = (each.stop - each.first, varies, "end" in each.parts, count)
     if not ranks:
         return None
     layout = max(ranks, key=ranks.__getitem__)

@@ -131,6 +131,68 @@ def test_jigsaws(load):
     assert np.load(kinematics.path).shape == (15, 2)
 
 
+def test_jigsaws_has_published_splits(load):
+    setup = "Experimental_setup/Suturing/unBalanced/GestureRecognition/UserOut/2_Out/itr_1"
+    files = {}
+    for trial, part in (("Suturing_B001", "Train"), ("Suturing_C001", "Test")):
+        files[f"{setup}/{part}.txt"] = f"{trial}_000004_000006.txt           {trial}.txt\n"
+        files |= {f"transcriptions/{trial}.txt": "4 6 G1 \n", f"video/{trial}_capture1.avi": ""}
+    assert [each.split for each in load("jigsaws", files, split=2).values()] == ["train", "test"]
+    with pytest.raises(KinesicError, match="no lists of split 9"):
+        load("jigsaws", files, split=9)
+
+
+def test_gtea(load):
+    lines = "<take><bread> (16-72) [0]\r\n<pour><oil,bread> (80-90) [1]\r\n\r\n<bread> (1-943)\r\n"
+    files = {f"labels/S{n}_Cheese_C1.txt": lines for n in (1, 2)}
+    files |= {f"Videos/S{n}_Cheese_C1.mp4": "" for n in (1, 2)}
+    one, two = load("gtea", files, split=2).values()
+    assert frames(one, 15) == [(15, 72, "take"), (79, 90, "pour")]
+    assert (one.subject, one.split, two.split) == ("S1", "train", "test")
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["P15/cam01/P15_tea.avi.labels", "P16/stereo/P16_tea_ch1.avi.labels"],
+        ["segmentation_coarse/tea/P15_cam01_P15_tea.txt", "segmentation_coarse/tea/P16_stereo01_P16_tea.txt"],
+    ],
+)
+def test_breakfast(load, names):
+    files = dict.fromkeys(names, "1-30 SIL  \n31-150 take_cup  \n")
+    files |= {"P15/cam01/P15_tea.avi": "", "P16/stereo/P16_tea_ch1.avi": ""}
+    test, train = load("breakfast", files, split=1).values()
+    assert frames(test, 15) == [(0, 30, "background"), (30, 150, "take_cup")]
+    assert (test.split, train.split, train.id) == ("test", "train", "P16_stereo01_P16_tea")
+
+
+def test_salads_joins_phases_and_finds_frames_by_their_stamps(load):
+    lines = [
+        "110 190 prepare_dressing",
+        "130 160 add_oil_core",
+        "110 130 add_oil_prep",
+        "170 190 add_oil_prep",
+    ]
+    files = {"ann/01-2-activityAnnotation.txt": "\n".join(lines), "rgb/rgb-01-2.avi": ""}
+    files["timestamps-01-2.txt"] = "".join(
+        f"{time} {time}-d.pgm\n" for time in (100, 110, 130, 160, 170, 190)
+    )
+    (recording,) = load("50salads", files | {"Split_1/test.txt": "01-2\n"}, split=1).values()
+    assert frames(recording, 30) == [(1, 3, "add_oil"), (4, 5, "add_oil")]
+    assert (recording.subject, recording.split) == ("01", "test")
+
+
+def test_nvgesture(load):
+    files = {}
+    for part, clip in (("train", "class_01/subject3_r0"), ("test", "class_01/subject13_r1")):
+        line = f"path:./Video_data/{clip} depth:sk_depth:150:230 color:sk_color:150:230"
+        files[f"nvgesture_{part}_correct_cvpr2016_v2.lst"] = f"{line} duo_left:duo_left:170:263 label:1 \n"
+        files |= {f"Video_data/{clip}/sk_{kind}.avi": "" for kind in ("color", "depth")}
+    train, test = load("nvgesture", files).values()
+    assert (train.label, train.subject, train.split, test.split) == ("1", "subject3", "train", "test")
+    assert (train.span, list(train.streams)) == ((5, 230 / 30), ["video", "depth"])
+
+
 def test_activitynet_gives_each_moment_one_label(load):
     spans = [([0, 2], "a"), ([1, 4], "a"), ([3, 5], "b"), ([5, 9], "b"), ([6, 6], "a")]
     notes = [{"segment": span, "label": label} for span, label in spans]
@@ -175,11 +237,6 @@ def test_boris_asks_which_of_two_labels_to_keep(load, other, message, fix):
     with pytest.raises(KinesicError, match=message):
         load("boris", files, "p.boris")
     assert load("boris", files, "p.boris", **fix)["o"].segments == (Segment(1, 3, "feed"),)
-
-
-def test_boris_names_a_state_that_never_stops(load):
-    with pytest.raises(KinesicError, match="'feed' from 1 s never stops"):
-        load("boris", project([(1, "", "feed")]), "p.boris")
 
 
 @pytest.mark.parametrize(

@@ -88,7 +88,7 @@ def test_import_follows_the_video_and_adds_its_origin(tmp_path):
     (recording,) = read_manifest(import_("elan", tmp_path, tmp_path / "m.csv").manifest).recordings
     assert (recording.id, recording.subject) == ("a", "P1")
     assert recording.streams["video"].path.name == "my clip.mp4"
-    assert recording.segments == (Segment(1.5, 3.5, "hello"),)
+    assert recording.segments == (Segment(0, 0.5, "?"), Segment(1.5, 3.5, "hello"))
 
 
 def test_a_written_file_stands_in_a_manifest(tmp_path):

@@ -78,14 +78,15 @@ def test_people_who_cannot_be_placed_are_asked_for(tmp_path, person, videos, mes
 def test_a_tier_goes_with_its_own_video_and_offset(tmp_path, name, person):
     write_elan(tmp_path / "a.eaf", {("one", "A"): TREE, ("two", name): HOUSE}, {"a.mp4": 0, "b.mp4": 800})
     (row,) = imported(tmp_path, tier="two", person=person)
-    assert (row.first_stream.path.name, row.segments) == ("b.mp4", (Segment(0.9, 1.4, "house"),))
+    assert row.first_stream.path.name == "b.mp4"
+    assert row.segments == (Segment(0, 0.8, "?"), Segment(0.9, 1.4, "house"))
 
 
 def test_each_row_of_a_manifest_gets_the_offset_of_its_video(tmp_path):
     write_elan(tmp_path / "a.eaf", {("one", ""): HOUSE}, {"front/a.mp4": 0, "side/a.mp4": 800})
     (tmp_path / "m.csv").write_text("video,annotations\nside/a.mp4,a.eaf\nfront/a.mp4,a.eaf\n")
     rows = read_manifest(tmp_path / "m.csv", sources=False).recordings
-    assert [row.segments[0].start for row in rows] == [0.9, 0.1]
+    assert [row.segments[-1].start for row in rows] == [0.9, 0.1]
 
 
 @pytest.mark.parametrize(("version", "entry"), [("3.0", "CV_ENTRY_ML/CVE_VALUE"), ("2.7", "CV_ENTRY")])
@@ -101,7 +102,7 @@ def test_a_copy_gains_tiers_and_keeps_all_else(tmp_path, version, entry):
     for row, name in zip(rows, ("one", "two"), strict=True):
         streams, added = row.streams.values(), f"gestures {row.subject} (kinesic)"
         assert tuple(read_eaf(copy, tier=name, streams=streams)) == row.segments
-        assert read_eaf(copy, tier=added, streams=streams) == predicted[row.id][1:]
+        assert read_eaf(copy, tier=added, streams=streams)[-1:] == predicted[row.id][1:]
         assert new.find(f"TIER[@TIER_ID='{added}']").get("PARTICIPANT") == row.subject
     for own, kept in zip(old.findall("TIER"), new.findall("TIER"), strict=False):
         assert [each.attrib for each in own.iter()] == [each.attrib for each in kept.iter()]

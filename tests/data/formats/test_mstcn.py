@@ -84,3 +84,35 @@ def test_a_pickle_is_not_loaded(layout):
     np.save(layout / "features/c.npy", np.full((5, 3), None))
     with pytest.raises(KinesicError, match="not an array of numbers"):
         import_("mstcn", layout, layout / "m.csv")
+
+
+@pytest.mark.parametrize(
+    "lists",
+    [
+        {
+            "splits/train.split3.bundle": "#bundle\r\n./data/groundTruth/a b.txt\r\n",
+            "splits/test.split3.bundle": "c.npy",
+        },
+        {"splits/Split_3/train.txt": "a b\n", "splits/Split_3/test.txt": "c\n\n"},
+    ],
+)
+def test_lists_and_arrays_are_taken_as_they_are_published(layout, lists):
+    for name, text in lists.items():
+        (layout / name).parent.mkdir(exist_ok=True)
+        (layout / name).write_text(text)
+    (layout / "mapping.txt").rename(layout / "splits/mapping_bf.txt")
+    (layout / "groundTruth/c.txt").write_text("0\n" * 10 + "1\n" * 21)
+    np.save(layout / "features/c.npy", np.zeros((30, 5)))
+    train, test = read_manifest(
+        import_("mstcn", layout, layout / "m.csv", rate=10, split=3).manifest
+    ).recordings
+    assert (train.id, train.split, test.split) == ("a b", "train", "test")
+    assert test.segments == (Segment(0, 1, "SIL"), Segment(1, 3, "pour"))
+    assert np.load(test.streams["features"].path).shape == (30, 5)
+
+
+def test_videos_stand_in_for_features(layout):
+    for name in ("a b", "c"):
+        (layout / f"features/{name}.npy").rename(layout / f"{name}.mp4")
+    rows = read_manifest(import_("mstcn", layout, layout / "m.csv", rate=2).manifest).recordings
+    assert [row.streams["video"].path.name for row in rows] == ["a b.mp4", "c.mp4"]
