@@ -12,10 +12,21 @@ from kinesic.data.runs.records import RecordingResult
 from kinesic.data.store import Store
 from kinesic.data.tiers import of_tier
 from kinesic.data.timeline import Timeline
-from kinesic.data.types import UNLABELLED, Extent, Manifest, Recording, RecordingLabels, Segment, Stream
+from kinesic.data.types import (
+    BACKGROUND,
+    UNLABELLED,
+    Extent,
+    Manifest,
+    Recording,
+    RecordingLabels,
+    Segment,
+    Stream,
+)
 from kinesic.errors import KinesicError, command, listing, raise_faults
 
 log = logging.getLogger(__name__)
+
+NO_LABELLED_TIME = "The training recordings have no labelled time: all of it is marked `?`."
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,6 +37,7 @@ class Example:
         extent: That of its first stream, on whose frames it is scored. It is longer if the labels are.
         modalities: The stores that have it.
         media: Its first video, relative to the run.
+        media_rate: The frames per second that the manifest states for that.
     """
 
     id: str
@@ -35,6 +47,7 @@ class Example:
     modalities: tuple[str, ...]
     fingerprints: tuple[str, ...]
     media: str | None
+    media_rate: float | None = None
 
     def sources(self, stores: Mapping[str, Store]) -> dict[str, Store]:
         """Return the stores that have this recording."""
@@ -43,7 +56,7 @@ class Example:
     def result(self, labels: RecordingLabels) -> RecordingResult:
         """Pair the truth with a prediction."""
         truth = self.id, self.subject, self.extent, self.truth
-        return RecordingResult(*truth, *labels, self.media, self.fingerprints)
+        return RecordingResult(*truth, *labels, self.media, self.fingerprints, self.media_rate)
 
 
 def examples_of(manifest: Manifest, stores: dict[str, Store], run: Path) -> dict[str, Example]:
@@ -75,12 +88,11 @@ def examples_of(manifest: Manifest, stores: dict[str, Store], run: Path) -> dict
         # Annotations that go on after the shorter stream has ended show that the longer one is right.
         labelled = max((each.end for each in truth if each.label != UNLABELLED), default=0) - extent.start
         lengths += [each for each in own if recording.label or labelled < AGREEING_RATIO * each.seconds]
-        videos = [
-            each.path for name, each in recording.streams.items() if manifest.streams[name] == "pictures"
-        ]
-        id, media = recording.id, os.path.relpath(videos[0], home) if videos else None
+        videos = [each for name, each in recording.streams.items() if manifest.streams[name] == "pictures"]
+        id, media = recording.id, os.path.relpath(videos[0].path, home) if videos else None
+        rate = videos[0].rate if videos else None
         digests = tuple(dict.fromkeys(store.fingerprint(id) for store in held.values()))
-        examples[id] = Example(id, recording.subject, extent, truth, tuple(held), digests, media)
+        examples[id] = Example(id, recording.subject, extent, truth, tuple(held), digests, media, rate)
     raise_faults(
         "Streams differ in length as if a rate were mistyped",
         [f"{each.recording.where or each.recording.id}: {each}" for each in mistyped(lengths)],
@@ -102,6 +114,17 @@ def examples_by_tier(examples: dict[str, Example], tiers: Sequence[str]) -> dict
     return {tier: {id: narrowed(each, tier) for id, each in examples.items()} for tier in tiers} or {
         "": examples
     }
+
+
+def classes_of(examples: Sequence[Example], tier: str, *, background: bool) -> tuple[str, ...]:
+    """Return the labelled classes, and background too if any frame is left without a segment."""
+    names = {segment.label for example in examples for segment in example.truth} - {UNLABELLED}
+    gaps = (each.extent.duration - sum(part.end - part.start for part in each.truth) for each in examples)
+    if background and any(gap * each.extent.rate > 0.5 for gap, each in zip(gaps, examples, strict=True)):
+        names.add(BACKGROUND)
+    if not names:
+        raise KinesicError(f"The tier {tier!r}: " * bool(tier) + NO_LABELLED_TIME)
+    return tuple(sorted(names))
 
 
 def _check_stores(manifest: Manifest, recordings: list[Recording], stores: dict[str, Store]) -> None:
