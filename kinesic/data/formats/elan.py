@@ -5,6 +5,7 @@ import logging
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from urllib.parse import unquote
 from xml.etree.ElementTree import Element, ParseError
@@ -23,6 +24,7 @@ TIER = "gestures"
 AUTHOR = "kinesic"
 CONFIDENCE = "kinesic-confidence"  # The type of the tiers that hold their parent's confidences.
 TIERED = "kinesic-tier"  # The type of the tiers that stand for values of a `tier` column.
+STARTS = "kinesic-starts"  # Beside a linked video's attributes: its stream's offset, in seconds.
 SOUND = (".wav", ".mp3", ".m4a", ".flac", ".aif", ".aiff", ".ogg")
 
 Spans = dict[str, tuple[float, float]]
@@ -40,7 +42,7 @@ def read_eaf(path: Path, *, tier: str | None = None, streams: Iterable[Stream] =
     if tier and tier not in tiers:
         raise unknown(f"tier in {path}:", tier, tiers)
     strangers = [each.path.name for each in streams if each.path.suffix.lower() in VIDEO_SUFFIXES]
-    if strangers and not _links(root, streams) and len({origin_of(path, v) for v in videos_of(root)}) > 1:
+    if strangers and STARTS not in video and len({origin_of(path, v) for v in videos_of(root)}) > 1:
         raise KinesicError(
             f"{path} links videos with different offsets, and {strangers[0]} is none of them. Name it as one "
             f"of {listing(map(stem_of, videos_of(root)))}, or link it in ELAN."
@@ -61,7 +63,7 @@ def _document_of(path: Path, streams: list[Stream]) -> Element:
     found, stems = documents(path), {each.path.stem.lower() for each in streams}
     names = {name: Path(name.replace("\\", "/")).stem for name in found}
     fits = [name for name in found if names[name].lower() in stems]
-    fits = fits or [name for name in found if len(found) == 1 or _links(found[name], streams)]
+    fits = fits or [name for name in found if len(found) == 1 or STARTS in video_of(found[name], streams)]
     if len(fits) != 1:
         raise KinesicError(
             f"{path} holds the annotations of {listing(names.values())}, and the name of "
@@ -102,26 +104,37 @@ def videos_of(root: Element) -> list[dict[str, str]]:
 
 
 def video_of(root: Element, streams: Iterable[Stream]) -> dict[str, str]:
-    """Return the linked video that is the earliest of `streams`, or else the first."""
-    return next(iter(_links(root, streams)), videos_of(root)[0])
+    """Return the linked video that is the earliest of `streams`, or else the first.
+
+    Its origin then counts from the start of the recording, to which the stream may have an offset.
+    """
+    for stream in streams:
+        if video := _link(root, stream):
+            return video | {STARTS: str(stream.offset or 0)}
+    return videos_of(root)[0]
 
 
-def _links(root: Element, streams: Iterable[Stream]) -> list[dict[str, str]]:
-    """Return the linked videos that are among `streams`.
+def _link(root: Element, stream: Stream) -> dict[str, str]:
+    """Return the linked video that a stream is, or nothing.
 
     A video is known by its name without the suffix. Among namesakes, the one whose folders agree wins.
     """
-    videos, found = videos_of(root), []
-    for stream in streams:
-        parts = [each.lower() for each in (stream.path.stem, *reversed(stream.path.parent.parts))]
-        fits = []
-        for at, video in enumerate(videos):
-            for link in (Path(each.replace("\\", "/").lower()) for each in links_of(video)):
-                pairs = zip(parts, (link.stem, *reversed(link.parent.parts)), strict=False)
-                fits.append((-len([*itertools.takewhile(lambda pair: pair[0] == pair[1], pairs)]), at))
-        if fits and min(fits)[0]:
-            found.append(videos[min(fits)[1]])
-    return found
+    videos, fits = videos_of(root), [(0, 0)]
+    parts = [each.lower() for each in (stream.path.stem, *reversed(stream.path.parent.parts))]
+    for at, video in enumerate(videos):
+        for link in (Path(each.replace("\\", "/").lower()) for each in links_of(video)):
+            pairs = zip(parts, (link.stem, *reversed(link.parent.parts)), strict=False)
+            fits.append((-len([*itertools.takewhile(lambda pair: pair[0] == pair[1], pairs)]), at))
+    return videos[min(fits)[1]] if min(fits)[0] else {}
+
+
+def offsets_of(path: Path, streams: Mapping[str, Stream]) -> dict[str, float]:
+    """Return when the streams that have no offset start, if ELAN has synchronised them with another."""
+    root = parse(path)
+    zero = origin_of(path, video_of(root, streams.values()))
+    links = {name: _link(root, each) for name, each in streams.items() if each.offset is None}
+    lags = {name: (zero - origin_of(path, link)) / 1000 for name, link in links.items() if link}
+    return {name: lag for name, lag in lags.items() if lag}
 
 
 def stem_of(video: Mapping[str, str]) -> str:
@@ -139,7 +152,7 @@ def links_of(linked: Mapping[str, str], key: str = "MEDIA_URL") -> list[str]:
 def origin_of(path: Path, video: Mapping[str, str]) -> int:
     """Return how many milliseconds into a linked video ELAN's time 0 is."""
     try:
-        return int(video.get("TIME_ORIGIN", 0))
+        return int(video.get("TIME_ORIGIN", 0)) + round(1000 * float(video.get(STARTS, 0)))
     except ValueError as error:
         raise KinesicError(f"{path}: a video's offset is no number ({error}). Set it in ELAN.") from error
 
@@ -196,9 +209,15 @@ def segments_of(path: Path, root: Element, tier: Element, video: Mapping[str, st
 def with_lead_in(
     path: Path, tiers: dict[str, list[Segment]], video: Mapping[str, str]
 ) -> dict[str, list[Segment]]:
-    """Mark what a video shows before ELAN's time 0 as `?`, unless nothing is annotated: nobody saw it."""
+    """Mark what a video shows before ELAN's time 0 as `?`, unless nothing is annotated: nobody saw it.
+
+    Where time 0 is before the video instead, what is annotated there is cut off.
+    """
     unseen = [Segment(0, origin_of(path, video) / 1000, UNLABELLED)] if any(tiers.values()) else []
-    return {name: underlaid(own, unseen) for name, own in tiers.items()}
+    return {
+        name: underlaid((replace(each, start=max(each.start, 0)) for each in own if each.end > 0), unseen)
+        for name, own in tiers.items()
+    }
 
 
 def _holds_confidences(tier: Element) -> bool:

@@ -41,7 +41,7 @@ def read(
     raise_faults(
         f"--person takes {PLACES}", [f"{k}={v}" for k, v in places.items() if not PLACE.fullmatch(v)]
     )
-    rows, faults, known = list[TieredRow](), [], dict[str, set[str]]()
+    rows, faults, known = list[TieredRow](), list[str](), dict[str, set[str]]()
     for file, id, root in _documents(path, faults):
         try:
             tiers = elan.tiers_of(root)

@@ -19,7 +19,8 @@ from xml.etree.ElementTree import Element, SubElement
 
 from kinesic.data.files import version_of
 from kinesic.data.formats.discovery import MAX_BYTES, read_text
-from kinesic.data.tables.sheets import Row, open_rows, trimmed
+from kinesic.data.tables.numbers import PLAIN
+from kinesic.data.tables.sheets import HEAD_ROWS, Row, open_rows, trimmed
 from kinesic.errors import KinesicError, file_line
 from kinesic.guesses import report_guess
 
@@ -112,9 +113,12 @@ def read_export(path: Path) -> dict[str, Element]:
 
 @functools.lru_cache(maxsize=1)  # Each row of a manifest may name the export of a whole corpus.
 def _read_export(path: Path, _version: tuple[int, ...]) -> dict[str, Element]:
-    tabbed, rows = _rows(path)
-    head = next((row for row in rows if any(row[1][1:])), (0, []))
+    tabbed, start = _rows(path, HEAD_ROWS)
+    head = next((row for row in start if any(row[1][1:])), (0, []))
     header = head[1] if any(map(HEADING.fullmatch, head[1])) else []
+    if not header and not any(each.fullmatch(cell) for cell in head[1][:3] for each in FORMATS.values()):
+        return {}
+    _, rows = _rows(path)
     sources = _sources([row for row in rows if not header or row[0] > head[0] or MEDIA.match(row[1][0])])
     body = [cells for source in sources.values() for _, cells in source.rows]
     layout = _headed(path, header) if header else _guessed(path, body[:200], tabbed=tabbed)
@@ -126,15 +130,15 @@ def _read_export(path: Path, _version: tuple[int, ...]) -> dict[str, Element]:
     }
 
 
-def _rows(path: Path) -> tuple[bool, list[Row]]:
+def _rows(path: Path, limit: int | None = None) -> tuple[bool, list[Row]]:
     """Return whether a file has tabs, and its rows. With tabs, ELAN leaves quotes as they were typed."""
     text = "" if path.suffix.lower() == ".xlsx" else read_text(path)
     if tabbed := "\t" in text:
-        split = (line.split("\t") for line in text.split("\n"))
-        rows = list(enumerate(([_unquoted(cell) for cell in cells] for cells in split), 1))
+        lines = enumerate(text.split("\n", limit or -1)[:limit], 1)
+        rows = [(number, [_unquoted(cell) for cell in line.split("\t")]) for number, line in lines]
     else:
         with open_rows(path, max_bytes=MAX_BYTES) as (_, source):
-            rows = list(source)
+            rows = list(itertools.islice(source, limit))
     return tabbed, [
         (line, [cell.strip() for cell in cells]) for line, cells in rows if "".join(cells).strip()
     ]
@@ -203,6 +207,8 @@ def _guessed(path: Path, rows: Sequence[list[str]], *, tabbed: bool) -> Layout |
     if not ranks:
         return None
     layout = max(ranks, key=ranks.__getitem__)
+    if layout.stop - layout.first == 2 and all(PLAIN.fullmatch(cell) for row in rows for cell in row if cell):
+        return None  # Any table of numbers would pass.
     if layout.stop == 2 and (not tabbed or layout.formats == ("milliseconds",)):
         return None  # It is as likely a table of segments that lacks its header, in any unit.
     if layout.formats == ("milliseconds",):

@@ -53,7 +53,8 @@ def read(path: Path, *, copies: Path, rate: float | None = None, split: int | No
     classes = _classes(mapping) if mapping else None
     if not (parts := read_split(tree, split or 1)) and split:
         raise KinesicError(f"There is no train.split{split}.bundle under {path}. Choose another --split.")
-    truths = {match[1]: file for file, match in tree.matching(r"groundTruth/([^/]+?)(?:\.txt)?")}
+    listed = tree.matching(r"groundTruth/(?:([^/]+)\.txt|([^/.]+))")
+    truths = {match[1] or match[2]: file for file, match in listed if file.is_file()}
     # The lists of 50 Salads that came with TCN leave `rgb-` out.
     parts = {f"rgb-{name}" if f"rgb-{name}" in truths else name: part for name, part in parts.items()}
     faults, recordings, assumed = [], [], False

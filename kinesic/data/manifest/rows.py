@@ -11,6 +11,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
 
+from kinesic.data.formats import elan
 from kinesic.data.formats.annotations import Annotations, gather_annotations
 from kinesic.data.gaps import with_gaps
 from kinesic.data.keypoints.reader import is_openpose
@@ -137,6 +138,10 @@ class RowReader:
         if end is not None and end <= start:
             self._fault(f"end ({end:g}) is not after start ({start:g})")
         streams = {name: self._stream(cells, name, start, end) for name in self.kinds if cells[name]}
+        if len(streams) > 1 and (eaf := self._eaf(cells)):
+            with contextlib.suppress(KinesicError):  # Reading its annotations says what is wrong.
+                for name, lag in elan.offsets_of(eaf, streams).items():
+                    streams[name] = replace(streams[name], start=max(start, lag), offset=lag)
         if len(streams) > 1:
             streams = lined_up(streams, lambda stream: self._clock_of(stream.path, stream.rate))
         id = cells.get("id") or (cells[next(iter(streams))].replace("\\", "/") if streams else "")

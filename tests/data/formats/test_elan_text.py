@@ -48,7 +48,7 @@ def test_any_choice_of_columns_is_read(tmp_path):
     rng = random.Random(0)
     choices = [own for count in range(1, 5) for own in itertools.combinations(SPELLINGS, count)]
     for number, (formats, parts, names) in enumerate(
-        itertools.product(choices, [(0, 1), (0, 1, 2), (0, 2)], [None, ["right"], ["1", "07"]])
+        itertools.product(choices, [(0, 1), (0, 1, 2), (0, 2)], [None, ["right"], ["hand", "07"]])
     ):
         edges = [40 * each for each in itertools.accumulate(rng.randint(30, 900) for _ in range(12))]
         labels = rng.choice([["1", "22"], ['"so" he said', "a, b"]])
@@ -82,6 +82,7 @@ def test_timecodes_count_their_own_frames(tmp_path, text, span):
     ("text", "message"),
     [
         ("15\t37\twave\n", "header must hold"),
+        ("0.1\t0.5\t0.2\t0.7\n", "header must hold"),
         ("0.5,1.25,wave\n", "header must hold"),
         ("clip\t15\t37\twave\n", "header must hold"),
         ("Begin Time - msec\tright\n500\twave\n", "when annotations begin and end"),

@@ -157,3 +157,14 @@ def test_faults_in_the_tier_column_are_named(tmp_path, rows, message):
     (tmp_path / "m.csv").write_text("video,annotations\na.mp4,a.csv\n")
     with pytest.raises(KinesicError, match=message):
         read_manifest(tmp_path / "m.csv", sources=False)
+
+
+@pytest.mark.parametrize(("cell", "offsets", "start"), [("", [None, -0.8], 0.1), ("2", [2, 1.2], 2.1)])
+def test_the_videos_of_one_row_are_synchronised_as_in_elan(tmp_path, cell, offsets, start):
+    write_elan(tmp_path / "a.eaf", {("one", ""): HOUSE}, {"a.mp4": 0, "b.mp4": 800})
+    (tmp_path / "m.csv").write_text(f"front,front_offset,side,annotations\na.mp4,{cell},b.mp4,a.eaf\n")
+    labelled, bare = (
+        read_manifest(tmp_path / "m.csv", sources=False, labels=each).recordings[0] for each in (True, False)
+    )
+    assert [each.offset for each in labelled.streams.values()] == offsets
+    assert (labelled.streams, labelled.segments[-1].start) == (bare.streams, start)
