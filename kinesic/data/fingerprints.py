@@ -45,7 +45,7 @@ def content_digests(sources: Sequence[Path], memo: Path | None = None) -> dict[P
     notes = memo / ".digests.json" if memo else None
     known: dict[str, str] = {}
     if notes:
-        with contextlib.suppress(OSError, ValueError):
+        with contextlib.suppress(OSError, ValueError, RecursionError):
             known = json.loads(notes.read_bytes())
     remembered, stopping = len(known), threading.Event()
 

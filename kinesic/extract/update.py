@@ -16,7 +16,7 @@ from kinesic.data.signals.reader import fitted_to
 from kinesic.data.store import DamagedStoreError, Store
 from kinesic.data.types import Manifest, Recording
 from kinesic.data.video.frames import bytes_of
-from kinesic.errors import Failure
+from kinesic.errors import Failure, KinesicError
 from kinesic.extract.calibration import calibrated, fastest
 from kinesic.extract.engine import Engine
 from kinesic.extract.jobs import Failed, Job
@@ -64,6 +64,8 @@ def update_stores(
     worker: Worker = write_parts,
 ) -> Extraction:
     """Fill `folder/<modality>.h5` for each recipe. A shard leaves its parts for a later call to merge."""
+    if folder.is_file():
+        raise KinesicError(f"{folder} is a file. Name a folder for the stores, one for each modality.")
     local_engine = engine if worker is write_parts else None
     updates = {
         name: _store_update(folder / f"{name}.h5", recipe, manifest, overwrite, local_engine)

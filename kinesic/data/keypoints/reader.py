@@ -41,6 +41,7 @@ _DAMAGE = (
     AttributeError,
     ArithmeticError,
     EOFError,
+    RecursionError,
     struct.error,
     pickle.PickleError,
 )

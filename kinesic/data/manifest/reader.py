@@ -7,6 +7,7 @@ from pathlib import Path
 
 from kinesic.data.formats.annotations import write_annotations
 from kinesic.data.keypoints.tables import table_header
+from kinesic.data.kinds import is_store, refuse_other_kind
 from kinesic.data.manifest.columns import KINDS, RESERVED, URL
 from kinesic.data.manifest.folders import as_text, read_folder, read_sources
 from kinesic.data.manifest.rows import RowReader
@@ -32,6 +33,10 @@ def read_manifest(*inputs: str | Path, sources: bool = True, labels: bool = True
         raise KinesicError("Give a manifest, a folder or a video.")
     raise_faults("Nothing can be read from", [fault for each in inputs if (fault := _input_fault(str(each)))])
     paths = [path / MANIFEST_NAME if (path / MANIFEST_NAME).is_file() else path for path in map(Path, inputs)]
+    for path in paths:
+        is_stream = path.suffix.lower() in KINDS and not is_store(path)
+        if not is_stream and (path.is_file() or _holds_only_results(path)):
+            refuse_other_kind(path, "a manifest or a recording")
     if len(paths) > 1:
         if tables := [path for path in paths if is_manifest_table(path)]:
             raise KinesicError(f"{tables[0]} is read as a manifest, so it must be the only input.")
@@ -84,6 +89,12 @@ def write_manifest(path: str | Path, recordings: Iterable[Recording]) -> None:
     filled = dict.fromkeys(name for row in rows for name, value in row.items() if value is not None)
     header = [name for name in dict.fromkeys([*own, *filled]) if name in filled or name == "id"]
     write_table(path, header, ([row.get(name) for name in header] for row in rows))
+
+
+def _holds_only_results(folder: Path) -> bool:
+    """Tell a run, or a folder that has nothing but HDF5 files, from one that may hold recordings."""
+    shown = (each for each in folder.iterdir() if not each.name.startswith("."))
+    return (folder / "run.json").is_file() or all(each.suffix == ".h5" for each in shown)
 
 
 def _input_fault(text: str) -> str | None:

@@ -20,6 +20,7 @@ from kinesic.data.manifest.offsets import lined_up
 from kinesic.data.names import SPLITS, WINDOWS_DEVICE, class_faults, subject_faults, tier_faults
 from kinesic.data.signals.reader import ARRAY_SUFFIXES, clock_of, lacks_times
 from kinesic.data.tables.numbers import PLAIN
+from kinesic.data.tables.samples import is_number
 from kinesic.data.tables.table import read_table
 from kinesic.data.types import (
     BACKGROUND,
@@ -101,9 +102,14 @@ class RowReader:
         if not self.table.rows:
             raise KinesicError(f"{path} lists no recordings.")
         if not self.kinds and (self.sources or "id" not in header):
+            advice = ""
+            if {"start", "label"} <= set(header) or {"start_frame", "label"} <= set(header):
+                advice = " It looks like labels, which go in a manifest's column annotations."
+            elif all(is_number(cell) for cell in self.table.rows[-1] if cell):
+                advice = " It looks like a signal: list it in a manifest, or give the folder that holds it."
             raise KinesicError(
                 f"{path}: no column names videos, folders of frames or signals. Its columns are "
-                f"{listing(header)}, and paths count from {self.folder}."
+                f"{listing(header)}, and paths count from {self.folder}.{advice}"
             )
         for name in self.kinds:
             if len(name.encode()) > 100 or WINDOWS_DEVICE.fullmatch(name):

@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+from kinesic.data.kinds import refuse_other_kind
 from kinesic.data.text import open_text
 from kinesic.errors import KinesicError
 from kinesic.guesses import report_guess
@@ -47,10 +48,10 @@ def open_rows(
         sample_bytes: As for `open_text`.
     """
     try:
+        if path.suffix.lower() not in TABLE_SUFFIXES:
+            refuse_other_kind(path, "a table")
         if not path.is_file():
             raise KinesicError(f"{path} {'is not a file' if path.exists() else 'does not exist'}.")
-        if path.suffix.lower() in {".xls", ".xlsb", ".ods", ".numbers"}:
-            raise KinesicError(f"{path} is in a format that kinesic does not read. Save it as .xlsx or CSV.")
         _check_size(path, path.stat().st_size, max_bytes)
         if path.suffix.lower() == ".xlsx":
             yield ",", iter(_workbook_rows(path, max_bytes))

@@ -21,7 +21,7 @@ from kinesic.schema import build
 
 # Where a `TSN` keeps its timm model.
 BODY = "trunk.body."
-TORCH_LOAD_ERRORS = pickle.UnpicklingError, RuntimeError, EOFError, AttributeError, KeyError
+TORCH_LOAD_ERRORS = pickle.UnpicklingError, RuntimeError, EOFError, AttributeError, LookupError, ValueError
 
 # Tried against a weights file that is not named after its architecture.
 USUAL_ARCHITECTURES = (
