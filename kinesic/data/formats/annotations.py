@@ -1,11 +1,13 @@
 """Reads, checks and writes tables of segments: annotations and predictions."""
 
+import functools
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from kinesic.data.files import version_of
 from kinesic.data.formats import elan
 from kinesic.data.names import class_faults
 from kinesic.data.tables.table import Table, read_table, write_table
@@ -53,7 +55,7 @@ def gather_annotations(path: Path, faults: list[str], streams: Iterable[Stream] 
     placed: list[Placed] = []
     proposed = False
     try:
-        if (table := _own_table(path)) is None:
+        if (table := _own_table(path, path.is_file() and version_of(path))) is None:
             placed = [(0, segment) for segment in elan.read_eaf(path, streams=streams)]
             if not placed and not any(map(elan.is_ours, elan.documents(path).values())):
                 return Annotations((), (), unit, blank=True)
@@ -138,7 +140,8 @@ def _write_tiered(path: str | Path, header: Sequence[str], rows: Sequence[Sequen
     write_table(path, names, (row[: len(names)] for row in rows))
 
 
-def _own_table(path: Path) -> Table | None:
+@functools.lru_cache(maxsize=1)  # Many rows of a manifest may name one file.
+def _own_table(path: Path, _version: object) -> Table | None:
     """Return a table of segments, or None for an ELAN file or its tab-delimited export."""
     if path.suffix.lower() == ".eaf":
         return None

@@ -1,6 +1,5 @@
 """Reads the observations of BORIS projects, and of the tables of events that BORIS exports."""
 
-import contextlib
 import itertools
 import math
 import re
@@ -12,7 +11,7 @@ from typing import NamedTuple
 
 from kinesic.data.formats.discovery import MAX_BYTES, read_json
 from kinesic.data.tables.numbers import FRACTION
-from kinesic.data.tables.sheets import HEAD_ROWS, open_rows
+from kinesic.data.tables.sheets import HEAD_ROWS, count_sheets, open_rows
 from kinesic.data.tables.table import Table, column_name, read_table
 from kinesic.errors import KinesicError, file_line, listing, raise_faults
 
@@ -66,26 +65,30 @@ def is_project(path: Path) -> bool:
     return path.name.lower().endswith(PROJECT_SUFFIXES)
 
 
-def is_export(path: Path) -> bool:
-    """Tell a table of events from the other tables in a folder."""
+def is_export(path: Path, sheet: int = 0) -> bool:
+    """Tell a table of events from the other tables in a folder or a workbook."""
 
     def score(cells: list[str]) -> int:
         return len(COLUMNS & {*map(column_name, cells)})
 
-    with (
-        contextlib.suppress(KinesicError),
-        open_rows(path, max_bytes=MAX_BYTES, header_score=score) as (_, rows),
-    ):
-        return any(score(cells) > 2 for _, cells in itertools.islice(rows, 2 * HEAD_ROWS))
-    return False
+    try:
+        with open_rows(path, max_bytes=MAX_BYTES, header_score=score, sheet=sheet) as (_, rows):
+            return any(score(cells) > 2 for _, cells in itertools.islice(rows, 2 * HEAD_ROWS))
+    except KinesicError:
+        return False
 
 
 def read_observations(path: Path) -> list[Observation]:
-    """Read a project or a table."""
+    """Read a project or a table. A workbook may have a sheet for each observation."""
     try:
-        return list(_project(path)) if is_project(path) else _table(read_table(path, expect=COLUMNS))
+        if is_project(path):
+            return list(_project(path))
+        observations = _table(read_table(path, expect=COLUMNS, sheet=0))
+        for sheet in (sheet for sheet in range(1, count_sheets(path)) if is_export(path, sheet)):
+            observations += _table(read_table(path, expect=COLUMNS, sheet=sheet))
     except (KeyError, IndexError, TypeError, ValueError, AttributeError) as error:
         raise KinesicError(f"{path} is not a BORIS project or a table of its events ({error!r}).") from error
+    return observations
 
 
 def _project(path: Path) -> Iterator[Observation]:

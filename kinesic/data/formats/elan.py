@@ -10,13 +10,14 @@ from pathlib import Path
 from urllib.parse import unquote
 from xml.etree.ElementTree import Element, ParseError
 
-from kinesic.data.formats.discovery import MAX_BYTES
-from kinesic.data.formats.elan_text import read_export
+from kinesic.data.formats.discovery import MAX_BYTES, linked_file
+from kinesic.data.formats.elan_text import OFFSET_GUESS, read_export
 from kinesic.data.formats.overlaps import underlaid, without_overlaps
 from kinesic.data.tiers import joined
 from kinesic.data.types import UNLABELLED, Recording, Segment, Stream
 from kinesic.data.video.frames import VIDEO_SUFFIXES
 from kinesic.errors import KinesicError, listing, unknown
+from kinesic.guesses import report_guess
 
 log = logging.getLogger(__name__)
 
@@ -69,7 +70,20 @@ def _document_of(path: Path, streams: list[Stream]) -> Element:
             f"{path} holds the annotations of {listing(names.values())}, and the name of "
             f"{listing(sorted(stems)) or 'no video'} does not tell which to use. Export each file alone."
         )
-    return found[fits[0]]
+    return with_media(path, fits[0], found[fits[0]])
+
+
+def with_media(path: Path, name: str, root: Element) -> Element:
+    """Give an exported document that links no media those of its ELAN file, if that is at hand."""
+    if path.suffix.lower() == ".eaf" or root.findall("HEADER/*"):
+        return root
+    source = linked_file(path.parent, name or path.with_suffix(".eaf").name)
+    header = parse(source).find("HEADER") if source and source.suffix.lower() == ".eaf" else None
+    if header is not None and origin_of(path, next((each.attrib for each in header), {})):
+        report_guess(path, OFFSET_GUESS)
+    linked = Element(root.tag)
+    linked.extend([Element("HEADER") if header is None else header, *root[1:]])
+    return linked
 
 
 def parse(path: Path) -> Element:

@@ -1,6 +1,5 @@
 """Makes recordings of ELAN files: one for each participant whose tiers are chosen."""
 
-import copy
 import logging
 import re
 from collections import defaultdict
@@ -68,18 +67,17 @@ def _documents(path: Path, faults: list[str]) -> Iterator[tuple[Path, str, Eleme
     found = (tree.matching(r"[^/]+\.eaf") or tree.matching(r"[^/]+\.(txt|tsv|csv)")) if tree else []
     for file in [file for file, _ in found] if tree else [path]:
         try:
-            roots = elan.documents(file)
+            roots = {name: elan.with_media(file, name, root) for name, root in elan.documents(file).items()}
         except KinesicError as error:
             faults.append(str(error))
             continue
         own = file.relative_to(path.absolute()) if path.is_dir() else Path(file.name)
         for name, root in roots.items():
             id = own.with_name(re.split(r"[\\/]", name)[-1] or own.name).with_suffix("")
-            if file.suffix.lower() != ".eaf" and not root.findall("HEADER/*"):
+            if file.suffix.lower() != ".eaf" and not root.findall("HEADER/MEDIA_DESCRIPTOR"):
                 # It links no video, so it goes with the one that is named like it.
                 tree = tree or FileTree(file.parent)
                 video = tree.video(id.as_posix(), id.name)
-                root = copy.deepcopy(root)
                 SubElement(root[0], "MEDIA_DESCRIPTOR", MEDIA_URL=str(video or id.name))
             yield file, id.as_posix(), root
 

@@ -39,6 +39,7 @@ HEADING = re.compile(
     re.IGNORECASE,
 )
 DURATION = re.compile("dur|dauer|duur|tidsl|длит|間隔|지속|时长", re.IGNORECASE)
+OFFSET_GUESS = "the times are taken to lack the master media's offset, as they do by default"
 MEDIA = re.compile(r"#(.+) -- offset: (-?\d+)")
 ANNOTATION_ID = re.compile(r" ?\[a(?:nn)?\d+\]$")
 
@@ -229,7 +230,7 @@ def _document(path: Path, source: Source, layout: Layout, names: list[str]) -> E
     for url, origin in source.media.items():
         SubElement(header, "MEDIA_DESCRIPTOR", MEDIA_URL=url, TIME_ORIGIN=origin)
     if int(next(iter(source.media.values()), 0)):
-        report_guess(path, "the times are taken to lack the master media's offset, as they do by default")
+        report_guess(path, OFFSET_GUESS)
     if bad := next((line for line, cells in source.rows if not layout.fits(cells)), 0):
         raise KinesicError(f"{file_line(path, bad)} lacks the times of an annotation. Export the file again.")
     rows = [cells for _, cells in source.rows]

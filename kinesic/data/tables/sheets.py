@@ -39,6 +39,7 @@ def open_rows(
     delimiters: str = "\t;,",
     header_score: HeaderScore = lambda _: 0,
     sample_bytes: int = -1,
+    sheet: int | None = None,
 ) -> Iterator[tuple[str, Iterator[Row]]]:
     """Yield a file's delimiter and its rows, each with its line number. A blank line has no cells.
 
@@ -46,6 +47,7 @@ def open_rows(
         delimiters: The candidates. Of those that split the first lines equally well, the earliest wins.
         header_score: Rates a row as a header. The delimiter that gives the best header wins outright.
         sample_bytes: As for `open_text`.
+        sheet: Which of a workbook's visible sheets to read, from 0.
     """
     try:
         if path.suffix.lower() not in TABLE_SUFFIXES:
@@ -54,7 +56,7 @@ def open_rows(
             raise KinesicError(f"{path} {'is not a file' if path.exists() else 'does not exist'}.")
         _check_size(path, path.stat().st_size, max_bytes)
         if path.suffix.lower() == ".xlsx":
-            yield ",", iter(_workbook_rows(path, max_bytes))
+            yield ",", iter(_workbook_rows(path, max_bytes, sheet))
             return
         with open_text(path, newline="", sample_bytes=sample_bytes) as file:
             head = list(itertools.islice(file, HEAD_ROWS))
@@ -111,7 +113,18 @@ def _text_rows(path: Path, lines: Iterable[str], delimiter: str) -> Iterator[Row
         raise KinesicError(f"{path}, line {line}: {fault}.") from None
 
 
-def _workbook_rows(path: Path, max_bytes: int) -> list[Row]:
+def count_sheets(path: Path) -> int:
+    """Return how many visible sheets a readable table has."""
+    if path.suffix.lower() != ".xlsx":
+        return 1
+    import openpyxl
+
+    with path.open("rb") as file, warnings.catch_warnings(action="ignore"):
+        book = openpyxl.load_workbook(file, read_only=True, keep_links=False)
+        return sum(sheet.sheet_state == "visible" for sheet in book.worksheets)
+
+
+def _workbook_rows(path: Path, max_bytes: int, number: int | None) -> list[Row]:
     import openpyxl
 
     rows, count = [], 0
@@ -120,7 +133,7 @@ def _workbook_rows(path: Path, max_bytes: int) -> list[Row]:
             _check_size(path, sum(member.file_size for member in archive.infolist()), max_bytes)
         with path.open("rb") as file, warnings.catch_warnings(action="ignore"):
             book = openpyxl.load_workbook(file, read_only=True, data_only=True, keep_links=False)
-            sheet, *others = (sheet for sheet in book.worksheets if sheet.sheet_state == "visible")
+            sheet, *others = [each for each in book.worksheets if each.sheet_state == "visible"][number:]
             sheet.reset_dimensions()  # Some writers state a wrong size, which would cut the table short.
             for line, cells in enumerate(sheet.iter_rows(), 1):
                 if (count := count + len(cells) + 1) > MAX_WORKBOOK_CELLS:
@@ -130,7 +143,7 @@ def _workbook_rows(path: Path, max_bytes: int) -> list[Row]:
         raise
     except Exception as error:  # openpyxl passes on whatever its zip and XML parsers raise.
         raise KinesicError(f"{path} is not a readable workbook ({error}). Save it again.") from None
-    if others:
+    if others and number is None:
         log.warning("%s has several sheets. Only the first, %r, is read.", path, sheet.title)
     return rows
 

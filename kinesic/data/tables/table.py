@@ -64,20 +64,24 @@ def column_name(text: str) -> str:
     return _IN_SECONDS.sub(r"\1", re.sub(r"[^\w-]+", "_", text.lower()).strip("_-"))
 
 
-def read_table(path: str | Path, *, expect: Collection[str] = ()) -> Table:
+def read_table(path: str | Path, *, expect: Collection[str] = (), sheet: int | None = None) -> Table:
     """Read a comma, semicolon or tab separated file, or the first sheet of an .xlsx workbook.
 
     Lines above the header, empty rows and columns without a name are left out.
 
     Args:
         expect: Names that the header may hold, which help to tell it from a title.
+        sheet: Another sheet to read, from 0.
     """
     path = Path(path)
 
     def header_score(cells: list[str]) -> int:
         return len({name for cell in cells if len(cell) < 40 and (name := column_name(cell)) in expect})
 
-    with open_rows(path, max_bytes=MAX_TABLE_BYTES, header_score=header_score) as (delimiter, source):
+    with open_rows(path, max_bytes=MAX_TABLE_BYTES, header_score=header_score, sheet=sheet) as (
+        delimiter,
+        source,
+    ):
         filled = ((line, cells) for line, cells in source if "".join(cells).strip())
         head = list(itertools.islice(filled, HEAD_ROWS))
         if not head:

@@ -1,6 +1,7 @@
 import gzip
 import json
 
+import openpyxl
 import pytest
 
 from kinesic import KinesicError, import_
@@ -163,3 +164,13 @@ def test_modifiers_pair_states_and_may_name_classes(load):
 def test_faults_are_named(load, name, text, message):
     with pytest.raises(KinesicError, match=message):
         load(name, {name: text})
+
+
+def test_a_workbook_has_a_sheet_for_each_observation(load, tmp_path):
+    book = openpyxl.Workbook()
+    for id, sheet in (("one", book.active), ("two", book.create_sheet())):
+        sheet.append(OLD.strip().split(","))
+        sheet.append([id, "a.mp4", 2, None, "wave", "STATE", 0.5, 1])
+    book.create_sheet().append(["my notes"])
+    book.save(tmp_path / "t.xlsx")
+    assert load("t.xlsx", {}) == {"one": WAVE, "two": WAVE}

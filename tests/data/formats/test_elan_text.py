@@ -8,6 +8,7 @@ import pytest
 from kinesic import KinesicError, evaluate, import_
 from kinesic.data.manifest.reader import read_manifest
 from kinesic.data.types import Segment
+from tests.elan_files import write_elan
 
 WAVE = (Segment(0.5, 1.25, "wave"),)
 SPELLINGS = {
@@ -122,6 +123,8 @@ def test_a_linked_video_keeps_its_offset(tmp_path):
     text = '"#file:///a.mp4 -- offset: 0"\n"#file:///b.mp4 -- offset: 800"\n\nr\t0.5\t1.25\twave\n'
     late = (Segment(0, 0.8, "?"), Segment(1.3, 2.05, "wave"))
     assert read(tmp_path, text, videos=["a.mp4", "b.mp4"]) == [WAVE, late]
+    write_elan(tmp_path / "y.eaf", {}, {"a.mp4": 0, "b.mp4": 800})
+    assert read(tmp_path, "r\t0.5\t1.25\twave\n", "y.txt", videos=["a.mp4", "b.mp4"]) == [WAVE, late]
 
 
 def test_an_annotation_that_other_tiers_cut_into_rows_is_one(tmp_path):
