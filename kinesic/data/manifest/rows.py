@@ -32,6 +32,7 @@ from kinesic.data.types import (
     Stream,
     Task,
 )
+from kinesic.data.video.probe import lacks_rate
 from kinesic.errors import KinesicError, file_line, listing, raise_faults
 
 log = logging.getLogger(__name__)
@@ -209,7 +210,7 @@ class RowReader:
             stream = replace(stream, person=_person(cells))
         timed = self.needs_clock or offset or start or end is not None
         is_signal = stat.S_ISREG(mode) and kind == "signal"
-        clockless = lacks_times(stream.path) if is_signal else stat.S_ISDIR(mode)
+        clockless = lacks_times(stream.path) if is_signal else bool(mode) and lacks_rate(stream.path)
         if clockless and timed and not cells.get(column):
             self._fault(f"{cell!r} carries no times. Give its samples per second in a column {column}")
         return stream
