@@ -88,13 +88,14 @@ def _is_annotations(path: Path) -> bool:
 def _annotations(path: Path, id: str, tiers: Sequence[str]) -> Manifest:
     """Make a manifest of one file of annotations, with the video that an ELAN file links."""
     faults: list[str] = []
-    if tiers:
-        found = Annotations(joined({tier: elan.read_eaf(path, tier=tier) for tier in tiers}), (), "seconds")
-    else:
-        found = gather_annotations(path, faults)
-    raise_faults(f"{path} cannot be read as one recording's annotations", faults)
     links = elan.links_of(elan.videos_of(elan.parse(path))[0]) if _is_eaf(path) else []
     video = streams(video=linked_file(path.parent, *links))
+    if tiers:
+        read = {tier: elan.read_eaf(path, tier=tier, streams=video.values()) for tier in tiers}
+        found = Annotations(joined(read), (), "seconds")
+    else:
+        found = gather_annotations(path, faults, video.values())
+    raise_faults(f"{path} cannot be read as one recording's annotations", faults)
     row = Recording(
         id, video, segments=found.segments, annotations=path, unit=found.unit, segment_lines=found.lines
     )

@@ -180,12 +180,12 @@ def _table(table: Table) -> list[Observation]:
         modifiers = "|".join(text for name, text in row.items() if name.startswith("modifier")).rstrip("|")
         event = Event(start, stop, row["subject"] or NOBODY, row["behavior"], modifiers)
         marks[id].append((status, event))
-        file = row.get("media_file") or row.get("media_file_path", "")
+        file = row.get("media_file") or row.get("media_file_path") or row.get("media_file_name", "")
         starts[id][file] = min(start, starts[id].get(file, start))
     raise_faults(f"{table.path} cannot be imported", faults)
     for id, observation in found.items():
         observation.events = _paired(marks[id])
-        named = sorted(starts[id].keys() - {"", "NA"}, key=starts[id].__getitem__)
+        named = sorted(starts[id].keys() - {"", "NA", "Not found"}, key=starts[id].__getitem__)
         observation.files = observation.files or [(file, 0.0) for file in named]
     return list(found.values())
 

@@ -13,6 +13,7 @@ from kinesic.data.formats.boris import NOBODY, Event, Observation, is_export, is
 from kinesic.data.formats.discovery import FileTree, header_of, linked_file, streams
 from kinesic.data.formats.overlaps import disjoint, underlaid
 from kinesic.data.types import UNLABELLED, Recording, Segment
+from kinesic.data.video.probe import picture_delay
 from kinesic.errors import KinesicError, counted, listing, raise_faults, unknown
 
 log = logging.getLogger(__name__)
@@ -32,18 +33,15 @@ def read(
     if subject is not None and subject not in subjects:
         raise unknown("subject", subject, sorted(subjects))
     for _, each in observations:
-        own = (event for event in each.events if subject in (None, event.subject))
-        each.events = [
-            event._replace(behaviour=_with_modifiers(event)) if modifiers else event for event in own
-        ]
+        own = [event for event in each.events if subject in (None, event.subject)]
+        each.events = [*map(_with_modifiers, own)] if modifiers else own
     events = [event for _, each in observations for event in each.events]
     wanted = {event.behaviour for event in events}
     if absent := sorted({*(classes or ())} - wanted):
         raise unknown("class", absent[0], sorted(wanted))
     wanted = {*(classes or wanted)}
-    if not point_seconds and (
-        points := [e.behaviour for e in events if e.stop is None and e.behaviour in wanted]
-    ):
+    points = [each.behaviour for each in events if each.stop is None and each.behaviour in wanted]
+    if points and not point_seconds:
         fault = f"{path} has {counted(len(points), 'point event')} ({listing(sorted({*points}))})"
         if classes or len(points) == len(events):
             raise KinesicError(f"{fault}. Give each a length, as in --point-seconds 0.5.")
@@ -89,10 +87,9 @@ def _observations(path: Path) -> Iterator[tuple[Path, Observation]]:
         log.warning("Not read, as they are no events in CSV, TSV or .xlsx: %s.", listing(others, limit=5))
 
 
-def _with_modifiers(event: Event) -> str:
-    return " ".join(
-        [event.behaviour, *(each for each in event.modifiers.split("|") if each not in ("", "None"))]
-    )
+def _with_modifiers(event: Event) -> Event:
+    chosen = (each for each in event.modifiers.split("|") if each not in ("", "None"))
+    return event._replace(behaviour=" ".join([event.behaviour, *chosen]))
 
 
 def _recordings(
@@ -112,10 +109,7 @@ def _recordings(
     subjects = sorted({each.subject for each in chosen or events})
     if len(subjects) > 1:
         raise KinesicError(f"it follows {listing(subjects)}. Choose one with --subject")
-    stated = (length for _, length in observation.files)
-    lengths = [
-        own or (header_of(video)[1] if video else 0) for own, video in zip(stated, videos, strict=True)
-    ]
+    lengths = [own or _length(video) for (_, own), video in zip(observation.files, videos, strict=True)]
     if not all(lengths[:-1]) or (all(lengths) and observation.total > 1.01 * sum(lengths) + 0.5):
         raise KinesicError("it spans videos that are absent or not named. Import the project file instead")
     edges = [0.0, *itertools.accumulate(lengths[:-1])]
@@ -127,13 +121,13 @@ def _recordings(
     for number, (video, length, edge, zero) in enumerate(zip(videos, lengths, edges, zeros, strict=True), 1):
         # What runs past the last video stays, since it shows that the video or the offset is wrong.
         end = length if zero < max(zeros) else math.inf
-        own = None
+        own, delay = None, picture_delay(video)
         if observation.coded or any(_touches(each, zero, zero + end) for each in events):
-            own = _cut(segments, zero, end)
+            own = _cut(segments, zero + delay, end - delay)
             first, last = (zero - edge + time for time in observation.interval)
             unseen = [*unknowns, Segment(-math.inf, first, UNLABELLED), Segment(last, math.inf, UNLABELLED)]
-            reach = length or max((each.end for each in own), default=0) + 1
-            own = underlaid(own, disjoint(_cut(unseen, zero, reach)))
+            reach = length - delay if length else max((each.end for each in own), default=0) + 1
+            own = underlaid(own, disjoint(_cut(unseen, zero + delay, reach)))
         yield Recording(
             id if len(videos) == 1 else f"{id}/{number}",
             streams(video=video),
@@ -141,6 +135,11 @@ def _recordings(
             subject=subject,
             where=f"{file}, observation {id!r}",
         )
+
+
+def _length(video: Path | None) -> float:
+    """Return how long a video plays in BORIS, or 0 if it cannot be read."""
+    return picture_delay(video) + header_of(video)[1] if video else 0.0
 
 
 def _touches(event: Event, start: float, end: float) -> bool:

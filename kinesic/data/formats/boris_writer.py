@@ -9,6 +9,7 @@ from kinesic.data.files import write_text
 from kinesic.data.formats.boris import DESCRIPTION
 from kinesic.data.formats.discovery import header_of
 from kinesic.data.types import Segment
+from kinesic.data.video.probe import picture_delay
 
 
 def write(path: Path, predictions: Mapping[str, Sequence[Segment]], media: Mapping[str, Path]) -> None:
@@ -41,10 +42,11 @@ def write(path: Path, predictions: Mapping[str, Sequence[Segment]], media: Mappi
 
 def _observation(segments: Sequence[Segment], video: Path | None, date: str) -> dict[str, object]:
     events: list[tuple[float, str, str, str, str]] = []
+    delay = picture_delay(video)
     for each in segments:
         comment = "" if each.confidence is None else f"confidence {float(each.confidence)}"
-        events.append((float(each.start), each.tier, each.label, "", comment))
-        events.append((float(each.end), each.tier, each.label, "", ""))
+        events.append((float(each.start) + delay, each.tier, each.label, "", comment))
+        events.append((float(each.end) + delay, each.tier, each.label, "", ""))
     if any(each.tier for each in segments):
         events.sort(key=lambda event: event[0])
     entry: dict[str, object] = {"date": date, "description": "", "time offset": 0.0, "events": events}
@@ -52,7 +54,7 @@ def _observation(segments: Sequence[Segment], video: Path | None, date: str) -> 
     if video is None:
         return entry | {"type": "LIVE", "file": {}}
     file, (rate, seconds) = str(video.resolve()), header_of(video)
-    facts = {"length": seconds, "fps": rate, "hasVideo": True, "hasAudio": False}
+    facts = {"length": seconds + delay, "fps": rate, "hasVideo": True, "hasAudio": False}
     return entry | {
         "type": "MEDIA",
         "file": {str(player): [file] if player == 1 else [] for player in range(1, 9)},

@@ -16,6 +16,7 @@ from kinesic.data.formats.overlaps import underlaid, without_overlaps
 from kinesic.data.tiers import joined
 from kinesic.data.types import UNLABELLED, Recording, Segment, Stream
 from kinesic.data.video.frames import VIDEO_SUFFIXES
+from kinesic.data.video.probe import picture_delay
 from kinesic.errors import KinesicError, listing, unknown
 from kinesic.guesses import report_guess
 
@@ -25,7 +26,7 @@ TIER = "gestures"
 AUTHOR = "kinesic"
 CONFIDENCE = "kinesic-confidence"  # The type of the tiers that hold their parent's confidences.
 TIERED = "kinesic-tier"  # The type of the tiers that stand for values of a `tier` column.
-STARTS = "kinesic-starts"  # Beside a linked video's attributes: its stream's offset, in seconds.
+STARTS = "kinesic-starts"  # Added to a linked video: the recording's second at which its file starts.
 SOUND = (".wav", ".mp3", ".m4a", ".flac", ".aif", ".aiff", ".ogg")
 
 Spans = dict[str, tuple[float, float]]
@@ -42,11 +43,11 @@ def read_eaf(path: Path, *, tier: str | None = None, streams: Iterable[Stream] =
     tiers, video = tiers_of(root), video_of(root, streams)
     if tier and tier not in tiers:
         raise unknown(f"tier in {path}:", tier, tiers)
-    strangers = [each.path.name for each in streams if each.path.suffix.lower() in VIDEO_SUFFIXES]
-    if strangers and STARTS not in video and len({origin_of(path, v) for v in videos_of(root)}) > 1:
+    strangers = [] if any(_link(root, each) for each in streams) else _videos(streams)
+    if strangers and len({origin_of(path, each) for each in videos_of(root)}) > 1:
         raise KinesicError(
-            f"{path} links videos with different offsets, and {strangers[0]} is none of them. Name it as one "
-            f"of {listing(map(stem_of, videos_of(root)))}, or link it in ELAN."
+            f"{path} links videos with different offsets, and {strangers[0].path.name} is none of them. "
+            f"Name it as one of {listing(map(stem_of, videos_of(root)))}, or link it in ELAN."
         )
     chosen = {tier: ""} if tier else default_tiers(path, root)
     read = {new: segments_of(path, root, tiers[old], video) for old, new in chosen.items()}
@@ -64,7 +65,9 @@ def _document_of(path: Path, streams: list[Stream]) -> Element:
     found, stems = documents(path), {each.path.stem.lower() for each in streams}
     names = {name: Path(name.replace("\\", "/")).stem for name in found}
     fits = [name for name in found if names[name].lower() in stems]
-    fits = fits or [name for name in found if len(found) == 1 or STARTS in video_of(found[name], streams)]
+    fits = fits or [
+        name for name in found if len(found) == 1 or any(_link(found[name], each) for each in streams)
+    ]
     if len(fits) != 1:
         raise KinesicError(
             f"{path} holds the annotations of {listing(names.values())}, and the name of "
@@ -118,14 +121,22 @@ def videos_of(root: Element) -> list[dict[str, str]]:
 
 
 def video_of(root: Element, streams: Iterable[Stream]) -> dict[str, str]:
-    """Return the linked video that is the earliest of `streams`, or else the first.
-
-    Its origin then counts from the start of the recording, to which the stream may have an offset.
-    """
+    """Return the linked video that is the earliest of `streams`, or else the first, `placed` as that is."""
+    streams = list(streams)
     for stream in streams:
         if video := _link(root, stream):
-            return video | {STARTS: str(stream.offset or 0)}
-    return videos_of(root)[0]
+            return placed(video, stream)
+    return placed(videos_of(root)[0], next(iter(_videos(streams)), Stream(Path())))
+
+
+def placed(video: dict[str, str], stream: Stream) -> dict[str, str]:
+    """Make a linked video's origin count from the start of the recording in which it is `stream`."""
+    delay = picture_delay(stream.path) if _videos([stream]) else 0
+    return video | {STARTS: str((stream.offset or 0) - delay)}
+
+
+def _videos(streams: Iterable[Stream]) -> list[Stream]:
+    return [each for each in streams if each.path.suffix.lower() in VIDEO_SUFFIXES]
 
 
 def _link(root: Element, stream: Stream) -> dict[str, str]:
@@ -146,8 +157,11 @@ def offsets_of(path: Path, streams: Mapping[str, Stream]) -> dict[str, float]:
     """Return when the streams that have no offset start, if ELAN has synchronised them with another."""
     root = parse(path)
     zero = origin_of(path, video_of(root, streams.values()))
-    links = {name: _link(root, each) for name, each in streams.items() if each.offset is None}
-    lags = {name: (zero - origin_of(path, link)) / 1000 for name, link in links.items() if link}
+    lags = {
+        name: (zero - origin_of(path, placed(link, each))) / 1000
+        for name, each in streams.items()
+        if each.offset is None and (link := _link(root, each))
+    }
     return {name: lag for name, lag in lags.items() if lag}
 
 

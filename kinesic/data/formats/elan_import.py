@@ -124,10 +124,11 @@ def _rows(
         if len(set(names)) < len(names):
             raise KinesicError(f"{file}: {listing(own)} would share a name. Rename them: --tier NAME=NEW")
         video = elan.videos_of(root)[number]
+        if found := linked_file(file.parent, *elan.links_of(video)):
+            video = elan.placed(video, Stream(found))
         read = {
             new: elan.segments_of(file, root, tiers[old], video) for old, new in zip(own, names, strict=True)
         }
-        found = linked_file(file.parent, *elan.links_of(video))
         recording = Recording(
             f"{id}#{who[1] or who[0] or own[0]}" if len(seats) > 1 else id,
             {"video": replace(stream, path=found)} if found else {},

@@ -79,10 +79,14 @@ class Layout(NamedTuple):
         return begin, times["end"] if "end" in times else begin + times["duration"]
 
     def sound(self, cells: list[str]) -> bool:
-        """Tell whether a row's times fit, run forwards and add up."""
+        """Tell whether a row's times fit, agree, run forwards and add up."""
         if not self.fits(cells) or (self.formats == ("timecode",) and not self._counts_frames(cells)):
             return False
         (begin, end), slack = self.span(cells), 1500 / self.rate if self.formats == ("timecode",) else 1
+        if self.formats[0] == "clock":  # A spreadsheet may keep only its minutes, seconds and tenths.
+            clock = self._milliseconds(cells[self.first], "clock")
+            if (self.times(cells)[self.parts[0]] - clock + 100) % 3_600_000 > 200:
+                return False
         return begin <= end and abs(self.times(cells).get("duration", end - begin) - end + begin) <= slack
 
     def _counts_frames(self, cells: list[str]) -> bool:
@@ -198,8 +202,8 @@ def _guessed(path: Path, rows: Sequence[list[str]], *, tabbed: bool) -> Layout |
     ]
     ranks = {}
     for each in (each for each in layouts if each.fits(rows[0]) and max(map(len, rows)) > each.stop):
-        # ELAN writes seconds with a decimal mark, so a column with none holds milliseconds, or is no time.
-        whole = "seconds" in each.formats and all(
+        # ELAN writes seconds with a decimal mark, so a first format with none is milliseconds, or no time.
+        whole = each.formats[0] == "seconds" and all(
             "".join(each.cells(row, "seconds")).isdigit() for row in rows
         )
         if not whole and 2 * (count := sum(map(each.sound, rows))) > len(rows):

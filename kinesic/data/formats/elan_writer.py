@@ -17,6 +17,7 @@ from kinesic.data.formats import elan
 from kinesic.data.formats.discovery import linked_file
 from kinesic.data.formats.elan import AUTHOR, CONFIDENCE, TIER, TIERED
 from kinesic.data.types import BACKGROUND, UNLABELLED, Recording, Segment, by_tier
+from kinesic.data.video.probe import picture_delay
 from kinesic.errors import KinesicError
 
 ONE_TO_ONE = "Symbolic_Association"
@@ -160,7 +161,7 @@ def write_eaf(
             link.set("RELATIVE_MEDIA_URL", relative)
     document.add_type(kind, TIME_ALIGNABLE="true")
     for name, segments in tiers.items():
-        document.add_tier(name, kind, segments)
+        document.add_tier(name, kind, segments, -round(1000 * picture_delay(media)))
     document.save(path)
 
 

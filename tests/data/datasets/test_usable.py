@@ -9,6 +9,8 @@ from click.testing import CliRunner
 
 from kinesic import KinesicError, evaluate, import_
 from kinesic.cli.main import cli
+from kinesic.data.formats.elan import read_eaf
+from kinesic.data.formats.writers import write_labels
 from kinesic.data.manifest.reader import read_manifest
 from kinesic.data.timeline import Timeline
 from kinesic.data.types import Segment
@@ -123,3 +125,18 @@ def test_a_lone_tier_does_not_go_with_the_first_video_in_silence(lab, participan
     with pytest.raises(KinesicError, match='--person "B=video1"') if asks else contextlib.nullcontext():
         assert segments(lab) == expected
     assert segments(lab, person={"B": "video2"}) == expected
+
+
+def test_labels_count_from_the_first_frame_where_the_sound_starts_earlier(tmp_path):
+    times = [1 + frame / 10 for frame in range(10)]
+    video = write_video(tmp_path / "a.mov", numbered(10), rate=10, times=times, sound=("pcm_s16le", 0, 2, 0))
+    wave = (Segment(0.2, 0.8, "wave"),)
+    write_elan(tmp_path / "a.eaf", {("t", ""): [(0.1, 0.5, "talk"), (1.2, 1.8, "wave")]}, {"a.mov": 0})
+    (tmp_path / "m.csv").write_text("video,annotations\na.mov,a.eaf\n")
+    assert segments(tmp_path, "a.eaf") == [read_manifest(tmp_path / "m.csv").recordings[0].segments] == [wave]
+    for suffix in ("eaf", "boris"):
+        write_labels(tmp_path / f"p.{suffix}", {"a": wave}, {"a": video})
+    assert read_eaf(tmp_path / "p.eaf") == [Segment(1.2, 1.8, "wave")]
+    assert json.loads((tmp_path / "p.boris").read_text())["observations"]["a"]["events"][0][0] == 1.2
+    back = import_("boris", tmp_path / "p.boris", tmp_path / "back.csv").manifest
+    assert read_manifest(back).recordings[0].segments == wave

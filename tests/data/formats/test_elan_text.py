@@ -119,6 +119,10 @@ def test_an_export_of_several_files_gives_each_video_its_own(tmp_path, text):
     )
 
 
+def test_whole_seconds_are_told_from_milliseconds_by_the_clock(tmp_path):
+    assert read(tmp_path, "r\t00:01.0\t1\t00:02.0\t2\twave\n") == [(Segment(1, 2, "wave"),)]
+
+
 def test_a_linked_video_keeps_its_offset(tmp_path):
     text = '"#file:///a.mp4 -- offset: 0"\n"#file:///b.mp4 -- offset: 800"\n\nr\t0.5\t1.25\twave\n'
     late = (Segment(0, 0.8, "?"), Segment(1.3, 2.05, "wave"))
