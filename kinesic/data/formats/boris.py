@@ -14,6 +14,7 @@ from kinesic.data.tables.numbers import FRACTION
 from kinesic.data.tables.sheets import HEAD_ROWS, count_sheets, open_rows
 from kinesic.data.tables.table import Table, column_name, read_table
 from kinesic.errors import KinesicError, file_line, listing, raise_faults
+from kinesic.guesses import report_guess
 
 DESCRIPTION = "Labels predicted by kinesic"
 NOBODY = "No focal subject"
@@ -156,6 +157,8 @@ def _table(table: Table) -> list[Observation]:
     above = defaultdict(list)
     for name, value, *_ in (cells for cells in table.title if len(cells) > 1):
         above[column_name(name)].append(value.strip())
+    if not above["time_offset_s"] and "time_offset_s" not in names:
+        report_guess(table.path, "an export that states no time offset is taken to have none")
     found: dict[str, Observation] = {}
     marks, faults = defaultdict(list), []
     starts: dict[str, dict[str, float]] = defaultdict(dict)

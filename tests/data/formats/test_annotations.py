@@ -117,7 +117,9 @@ def test_bad_predictions(tmp_path, text, message):
 
 
 @given(
-    st.sets(st.integers(0, 10**7), min_size=2), st.sampled_from([30000 / 1001, 25, 1000]), st.text(min_size=1)
+    st.sets(st.integers(0, 10**7), min_size=2),
+    st.sampled_from([30000 / 1001, 25, 1000]),
+    st.text(st.characters(exclude_categories=["C"]), min_size=1),
 )
 def test_predictions_keep_every_frame(tmp_path_factory, frames, rate, name):
     name, edges = name.replace("\0", "0"), sorted(frames)
