@@ -121,7 +121,7 @@ def late(tmp_path_factory):
         )
         rows.append((id, f"{id}_noise.csv", f"{id}_hand.csv", row["annotations"], row["subject"]))
     write_csv(folder / "m.csv", [(*rows[0], "noise_offset"), *((*row, 2) for row in rows[1:])])
-    kinesic.run(folder / "m.csv", folder / "run", epochs=15, set=QUICK | {"train.members": 1})
+    kinesic.run(folder / "m.csv", folder / "run", epochs=30, set=QUICK | {"train.members": 1})
     return folder
 
 
@@ -188,7 +188,9 @@ def test_a_store_loses_its_counter_once_all_of_it_can_be_read_again(with_counter
 def test_a_run_from_the_first_release_says_if_it_took_milliseconds_for_seconds(tmp_path):
     run = shutil.copytree(Path(__file__).parents[1] / "format_1" / "run", tmp_path / "run")
     values = np.load(Path(__file__).parents[1] / "format_1" / "c0_hand.npy")
-    write_csv(tmp_path / "s.csv", [("time", *"abcd"), *((UNIX * 1000 + n, *each) for n, each in enumerate(values))])
+    write_csv(
+        tmp_path / "s.csv", [("time", *"abcd"), *((UNIX * 1000 + n, *each) for n, each in enumerate(values))]
+    )
     result = run / "fold-0" / "result.json"
     result.write_text(result.read_text().replace('"rate": 10.0', '"rate": 1.0'))
     (failure,) = kinesic.predict(run, write_csv(tmp_path / "m.csv", [("hand",), ("s.csv",)])).failures

@@ -189,6 +189,13 @@ def test_lost_packets_keep_the_later_samples_in_time(tmp_path):
     assert (signal.times[59], signal.times[60], signal.extent.end) == (59 / 50, 85 / 50, 2.5)
 
 
+def test_optitracks_repeated_axes_are_named_by_body_and_quantity_but_not_by_id(tmp_path):
+    header = "Take Name,one\n\n,Type,Bone,Bone\n,Name,Ann:hip,Ann:hip\n,ID,5063AA,5063AA\n,,Rotation,Position\n"
+    signal, channels = read(written(tmp_path, header + "Frame,Time (Seconds),X,X", lambda n: [n, n / 50]))
+    assert_clean(signal)
+    assert channels == ("bone_hip_rotation_x", "bone_hip_position_x")
+
+
 def test_markers_are_told_apart_by_the_rows_above_in_any_order_and_for_any_subject(tmp_path):
     header = "Trajectories\n50\n,,{}:{},,{}:{},\nFrame,Sub Frame,X,Y,X,Y\n,,mm,mm,mm,mm"
     one = written(tmp_path, header.format("Ann", "hip", "Ann", "toe"), lambda n: [n + 1, 0, 7, 8])
@@ -202,6 +209,11 @@ def test_markers_are_told_apart_by_the_rows_above_in_any_order_and_for_any_subje
     ("header", "cells"),
     [
         ("X[s],ACC X,X[s],EMG", lambda n: [n / 10, n * 5, n / 50, -n] if n < 20 else ["", "", n / 50, -n]),
+        (
+            "Application:, Trigno Discover\nArm (81), , Leg (82),\nEMG Time Series (s), EMG (mV), "
+            "EMG Time Series (s), EMG (mV)\n, 10 Hz, , 50 Hz",
+            lambda n: [n / 10, n * 5, n / 50, -n] if n < 20 else ["", "", n / 50, -n],
+        ),
         ("ACC (G),EMG (mV)\n10 Hz,50 Hz", lambda n: [n * 5 if n < 20 else "", -n]),
     ],
 )
