@@ -156,7 +156,7 @@ def _role(column: SignalColumn, clocks: list[SignalColumn], *, leading: bool) ->
         return "clock"
     if column.is_named and not column.dated:
         return "counter"
-    steps = np.diff(values)
+    steps = values[1:] - values[:-1]
     rises, falls = (np.count_nonzero(moves) / max(1, len(steps)) for moves in (steps > 0, steps < 0))
     if falls > 0.2:
         return "channel"

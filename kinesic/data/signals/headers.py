@@ -162,7 +162,9 @@ def _qualified(names: list[str], above: list[list[str]]) -> list[str]:
     if len(set(filter(None, names))) < len(list(filter(None, names))):
         groups = itertools.takewhile(lambda row: len(row) > 2 and "" in row[:2], reversed(above))
         levels = [row for row in groups if "ID" not in row[:2]][::-1]  # An id is new in every take.
-    spread = [["" if cell in ("Type", "Name") else cell for cell in row] + [""] * len(names) for row in levels]
+    spread = [
+        ["" if cell in ("Type", "Name") else cell for cell in row] + [""] * len(names) for row in levels
+    ]
     for row, index in itertools.product(spread, range(1, len(names))):
         row[index] = row[index] or row[index - 1]  # A name stands only above the first of its columns.
     parts = [[*(row[index] for row in spread), name] for index, name in enumerate(names)]

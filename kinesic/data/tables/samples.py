@@ -22,7 +22,9 @@ log = logging.getLogger(__name__)
 MAX_SIGNAL_TABLE_BYTES = 1 << 30
 MAX_VALUES = 500_000_000
 MAX_FAULTS = 200
-BATCH_CELLS = 2048
+BATCH_CELLS = 1024
+# Up to this many columns, parsing column by column is the faster way. It always is the one for odd cells.
+NARROW = 4
 GAPS = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "none", "-"})
 TRUTHS = {"true": 1.0, "false": 0.0}
 _NUMERIC = re.compile(rf"[-+−]?(inf|[.,]?[0-9][-+0-9.,:eETZ ]*)|{DATE_TIME.pattern}")
@@ -109,16 +111,19 @@ def parse_samples(
                 column.append(math.nan)
         return column
 
-    size = max(16, BATCH_CELLS // len(names))
+    size = max(4, BATCH_CELLS // len(names))
     samples = _whole_rows(path, rows, len(names), faults, timed=bool(clocks))
     while len(faults) <= MAX_FAULTS and (batch := list(itertools.islice(samples, size))):
         if len(values) > MAX_VALUES:
             raise KinesicError(f"{path} has over {MAX_VALUES:,} values, the limit. Split it up.")
         own_lines, cells = zip(*batch, strict=True)
         lines.extend(own_lines)
-        if not any(clocks.values()):
+        if len(names) > NARROW and not any(clocks.values()):
             with contextlib.suppress(ValueError):
-                named = itertools.compress(itertools.chain.from_iterable(cells), itertools.cycle(names))
+                flat = itertools.chain.from_iterable(cells)
+                named = (
+                    flat if len(wanted) == len(names) else itertools.compress(flat, itertools.cycle(names))
+                )
                 values.fromlist(list(map(quick, named)))
                 continue
         columns = list(zip(*cells, strict=True))

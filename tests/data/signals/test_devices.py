@@ -190,7 +190,9 @@ def test_lost_packets_keep_the_later_samples_in_time(tmp_path):
 
 
 def test_optitracks_repeated_axes_are_named_by_body_and_quantity_but_not_by_id(tmp_path):
-    header = "Take Name,one\n\n,Type,Bone,Bone\n,Name,Ann:hip,Ann:hip\n,ID,5063AA,5063AA\n,,Rotation,Position\n"
+    header = (
+        "Take Name,one\n\n,Type,Bone,Bone\n,Name,Ann:hip,Ann:hip\n,ID,5063AA,5063AA\n,,Rotation,Position\n"
+    )
     signal, channels = read(written(tmp_path, header + "Frame,Time (Seconds),X,X", lambda n: [n, n / 50]))
     assert_clean(signal)
     assert channels == ("bone_hip_rotation_x", "bone_hip_position_x")
