@@ -22,7 +22,8 @@ log = logging.getLogger(__name__)
 MAX_SIGNAL_TABLE_BYTES = 1 << 30
 MAX_VALUES = 500_000_000
 MAX_FAULTS = 200
-BATCH_CELLS = 1024
+# Larger batches would keep the garbage collector busy.
+BATCH_ROWS, BATCH_CELLS = 128, 1024
 # Up to this many columns, parsing column by column is the faster way. It always is the one for odd cells.
 NARROW = 4
 GAPS = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "none", "-"})
@@ -111,7 +112,7 @@ def parse_samples(
                 column.append(math.nan)
         return column
 
-    size = max(4, BATCH_CELLS // len(names))
+    size = min(BATCH_ROWS, max(4, BATCH_CELLS // len(names)))
     samples = _whole_rows(path, rows, len(names), faults, timed=bool(clocks))
     while len(faults) <= MAX_FAULTS and (batch := list(itertools.islice(samples, size))):
         if len(values) > MAX_VALUES:
