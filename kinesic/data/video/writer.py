@@ -130,7 +130,7 @@ def video_file(path: Path, codecs: Codecs, tick: Fraction) -> Iterator[Any]:
 
 def mux_with_sound(file: Any, packets: Iterable[Any], stream: Stream, start: float, codecs: Codecs) -> None:
     """Write a video track's packets, and beside them the stream's sound from `start`, for as long as they."""
-    if not isinstance(open_video(stream), FileReader):
+    if not isinstance(open_video(Stream(stream.path)), FileReader):
         file.mux(packets)
         return
     with contextlib.closing(sound_of(stream, start)) as sound:

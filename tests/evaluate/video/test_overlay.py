@@ -63,3 +63,9 @@ def test_it_is_h264_in_the_displayed_shape_and_a_held_frame_shifts_no_caption(tm
     with av.open(str(path)) as file:
         codec = file.streams.video[0].codec_context
         assert (codec.name, codec.pix_fmt, codec.width, codec.height) == ("h264", "yuv420p", 112, 126 + 64)
+
+
+def test_an_offset_moves_the_sound_with_the_pictures(tmp_path):
+    source = write_video(tmp_path / "in.mp4", numbered(30), sound=("aac", 0, 1, 0.5))
+    labelled(Stream(source, offset=-0.2), path := tmp_path / "out.mp4")
+    assert beep_in(path) == pytest.approx(0.3, abs=0.01)
