@@ -12,14 +12,14 @@ from kinesic.data.video.container import format_of, open_by_content, video_track
 
 # These formats state their own length. The others are made to be cut anywhere, and to survive a hole.
 CHECKED_FORMATS = "avi", "mov", "matroska"
+ENDED = "ended prematurely"
 
 _log_lock = threading.Lock()
 
 
 def flaw_in(path: Path) -> Literal["cut short", "damaged"] | None:
     """Read all packets of an AVI, MP4 or Matroska file, and say what is wrong with them."""
-    cut = lost = False
-    kind = ""
+    kind, cut, lost, end = "", False, False, 0
     with _logged_errors() as errors, contextlib.suppress(av.FFmpegError), open_by_content(path) as container:
         kind = format_of(container)
         for track in video_tracks(container)[:1]:
@@ -28,11 +28,14 @@ def flaw_in(path: Path) -> Literal["cut short", "damaged"] | None:
             for packet in container.demux():
                 cut |= packet.is_corrupt
                 count += packet.stream is track and packet.size > 0
+                end = max(end, (packet.pos or 0) + packet.size)
+            if kind == "matroska" and not container.duration and container.size - end < 32:
+                errors[:] = [each for each in errors if ENDED not in each[2]]  # As a browser's recorder ends.
             lost = kind == "avi" and count < len(ends)
     # Matroska's demuxer tells only the log. MP4's also logs harmless slips, so it counts only if it gave up.
     demuxers = "matroska" if kind else ("matroska", "mov")
     said = " ".join(text for _, name, text in errors if name.startswith(demuxers))
-    if cut or "ended prematurely" in said or "moov atom not found" in said:
+    if cut or ENDED in said or "moov atom not found" in said:
         return "cut short"
     return "damaged" if lost or said else None
 

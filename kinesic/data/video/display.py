@@ -31,7 +31,7 @@ _reformatters = _Reformatters()
 
 @dataclass(frozen=True)
 class Display:
-    """How a video's frames are shown. They go from `stored_size` to `size`, and are transposed and flipped."""
+    """How frames are shown: stretched from `stored_size` to `size`, transposed, and then flipped."""
 
     stored_size: tuple[int, int]
     size: tuple[int, int]

@@ -46,6 +46,7 @@ class VideoFile:
         declared_frames: The header's count, or what its duration implies. It can be wrong.
         read_error: Why the file could not be read to its end, or "".
         corrupt: A packet or a frame that was read had pieces missing.
+        last_packet: The timestamp and the position in the file of the packet that was read last.
         raw: It is a bare codec stream, with no container to give times.
         joinable: Its format lets recordings be joined end to end, each with its own clock.
         origin: The time of the first frame on the file's own clock, which its sound shares.
@@ -56,14 +57,14 @@ class VideoFile:
             raise KinesicError("the file is empty" if path.is_file() else "there is no such file")
         self.path, self._threads, self._gpu = path, threads, gpu
         self.read_error, self.corrupt = "", False
-        self._last_packet: Any = None
+        self.last_packet: Any = None
         self._open()
         track, codec = self.track, self.codec
         self._declared_size = codec.width, codec.height
         check_size(*self._declared_size)
-        self.format, flags = format_of(self.container), av.format.Flags(self.container.format.flags)
-        self.raw = av.format.Flags.no_timestamps in flags or self.format.endswith("_pipe")
-        self.joinable = av.format.Flags.ts_discont in flags
+        self.format, flags = format_of(self.container), self.container.format.flags
+        self.raw = bool(flags & av.format.Flags.no_timestamps.value) or self.format.endswith("_pipe")
+        self.joinable = bool(flags & av.format.Flags.ts_discont.value)
         if self.raw:  # FFmpeg assumes 25 frames a second. Only the codec's own header may know better.
             self.rate = float(codec.framerate) if 0 < (codec.framerate or 0) < MAX_RAW_RATE else 0.0
         elif self.format == "dv":  # Its average is the rate of its clock.
@@ -120,9 +121,9 @@ class VideoFile:
         seconds = -period
         while frame is not None:
             # The last frames of an AVI with B-frames have no timestamp.
-            stamp = None if origin is None else _stamp(frame)
+            stamp: Any = None if origin is None else _stamp(frame)
             own = None if stamp is None else (stamp - origin) * self._tick_seconds
-            if own is not None and self.joinable and clock_restarts(own - seconds):
+            if own is not None and self.joinable and seconds >= 0 and clock_restarts(own - seconds):
                 origin, own = stamp - (seconds + period) / self._tick_seconds, None
             seconds = own if own is not None and own > seconds else seconds + period
             yield index, seconds, functools.partial(self.display.picture, frame)
@@ -179,7 +180,7 @@ class VideoFile:
             for packet in self.container.demux(self.track):
                 if packet.size:
                     self.corrupt |= packet.is_corrupt
-                    self._last_packet = packet.dts, packet.pos
+                    self.last_packet = packet.dts, packet.pos
                     yield packet
         except av.FFmpegError as error:
             self.read_error = error.strerror or "an unknown error"
@@ -193,9 +194,9 @@ class VideoFile:
 
     def has_slipped(self) -> bool:
         """Tell whether an AVI has lost frames so far. It has no timestamps, so the later ones move up."""
-        if self.format != "avi" or not self._last_packet or None in self._last_packet:
+        if self.format != "avi" or not self.last_packet or None in self.last_packet:
             return False
-        (stamp, position), entries = self._last_packet, self.track.index_entries
+        (stamp, position), entries = self.last_packet, self.track.index_entries
         place = entries.search_timestamp(stamp, any_frame=True)
         return place >= 0 and position > entries[place].pos + entries[place].size + 16
 

@@ -38,7 +38,9 @@ def nvdec_frames(video: VideoFile, gpu: int, **timing: Any) -> Iterator[Frame]:
         if not _checked[key]:
             raise NvdecError("its pictures differ from the CPU's")
         with VideoFile(video.path, gpu=gpu) as hardware:
-            yield from hardware.frames(**timing)
+            for frame in hardware.frames(**timing):
+                video.last_packet = hardware.last_packet
+                yield frame
         video.read_error, video.corrupt = hardware.read_error, hardware.corrupt
     except (av.FFmpegError, RuntimeError, KinesicError) as error:
         raise NvdecError(getattr(error, "strerror", None) or str(error)) from error

@@ -80,7 +80,8 @@ class VideoReader(abc.ABC):
     def pictures_at(self, times: Sequence[float]) -> Iterator[np.ndarray]:
         """Yield the picture that shows at each time: a near one if the rate varies, or the last one."""
         frames: Iterator[Frame] = iter(())
-        reached, picture, period = math.inf, None, 1 / self.declared().rate
+        reached, period = math.inf, 1 / self.declared().rate
+        picture: Any = None
         for seconds in times:
             wanted = max(0.0, seconds - period + SLACK_SECONDS)
             if not -period < seconds - reached < 8:  # A seek costs as much as decoding several seconds.

@@ -1,8 +1,8 @@
 """Reads a video's sound on the clock of its pictures."""
 
 import contextlib
+import math
 from collections.abc import Generator, Iterator
-from typing import Any
 
 import av
 import numpy as np
@@ -24,11 +24,8 @@ def sound_of(stream: Stream, start: float) -> Generator[np.ndarray]:
         video.first_frame()
     speed = stream.rate / video.rate if stream.rate and video.rate else 1.0
     with VideoFile(stream.path) as source:
-        done, zero, latest = 0, video.origin + (start - (stream.offset or 0)) * speed, np.nan
-        for seconds, samples in _resampled(source.container, speed, zero):
-            if seconds is not None and source.joinable and clock_restarts(seconds - latest):
-                zero = seconds - done / SAMPLE_RATE * speed
-            latest = latest if seconds is None else seconds
+        done, zero = 0, video.origin + (start - (stream.offset or 0)) * speed
+        for seconds, samples in _resampled(source, speed, zero):
             gap = 0 if seconds is None else round((seconds - zero) / speed * SAMPLE_RATE) - done
             gap = gap if not done or abs(gap) > MAX_DRIFT_SECONDS * SAMPLE_RATE else 0
             for first in range(0, gap, SAMPLE_RATE):
@@ -38,19 +35,24 @@ def sound_of(stream: Stream, start: float) -> Generator[np.ndarray]:
             done += max(0, gap) + samples.shape[1]
 
 
-def _resampled(container: Any, speed: float, start: float) -> Iterator[tuple[float | None, np.ndarray]]:
+def _resampled(source: VideoFile, speed: float, start: float) -> Iterator[tuple[float | None, np.ndarray]]:
     """Yield samples from about `start` on, with their time on the file's clock if they have one."""
-    tracks = [each for each in container.streams.audio if each.codec_context and each.sample_rate]
+    tracks = [each for each in source.container.streams.audio if each.codec_context and each.sample_rate]
     resamplers: dict[object, av.AudioResampler] = {}
+    shift, end = 0.0, math.nan
     with contextlib.suppress(av.FFmpegError):  # The reader of the pictures reports a damaged file.
-        for packet in container.demux(tracks[0]) if tracks else ():
-            if packet.pts is not None and (packet.pts + packet.duration) * packet.time_base < start - 1:
-                continue
+        for packet in source.container.demux(tracks[0]) if tracks else ():
+            if packet.pts is not None:
+                own = float(packet.pts * packet.time_base)
+                shift = end - own if source.joinable and clock_restarts(own + shift - end) else shift
+                if (end := own + shift + (packet.duration or 0) * packet.time_base) < start - 1:
+                    continue
             with contextlib.suppress(av.FFmpegError):
                 for frame in packet.decode():
                     if (kind := (frame.format.name, frame.layout.name, frame.rate)) not in resamplers:
                         resamplers[kind] = av.AudioResampler("fltp", "stereo", SAMPLE_RATE, threads=1)
-                    seconds, frame.pts, frame.rate = frame.time, None, max(1, round(frame.rate * speed))
+                    seconds = None if frame.pts is None else frame.time + shift
+                    frame.pts, frame.rate = None, max(1, round(frame.rate * speed))
                     for each in resamplers[kind].resample(frame):
                         yield seconds, each.to_ndarray()
                         seconds = None

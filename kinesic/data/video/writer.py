@@ -95,7 +95,8 @@ def encode_video(
         yield from track.encode()
 
     def timed(packets: Iterable[Any]) -> Iterator[av.Packet]:
-        for packet, following in itertools.pairwise(itertools.chain(packets, [None])):
+        padded: Iterable[Any] = itertools.chain(packets, [None])
+        for packet, following in itertools.pairwise(padded):
             end = round((reader.extent.end - start) / tick) if following is None else following.pts
             packet.duration = max(1, end - packet.pts)
             yield packet
@@ -135,7 +136,7 @@ def mux_with_sound(file: Any, packets: Iterable[Any], stream: Stream, start: flo
         return
     with contextlib.closing(sound_of(stream, start)) as sound:
         samples, done = next(sound, None), 0
-        track = samples is not None and file.add_stream(codecs.audio, SAMPLE_RATE, bit_rate=128_000)
+        track: Any = samples is not None and file.add_stream(codecs.audio, SAMPLE_RATE, bit_rate=128_000)
         if track and codecs.audio == "aac":
             track.options = {"aac_coder": "fast"}
         for packet in packets:

@@ -95,3 +95,19 @@ def test_a_bad_source_leaves_no_file(tmp_path):
     assert not plays_in_browsers(Stream(path))
     with pytest.raises(KinesicError, match="cut short"):
         write_playable(Stream(path), tmp_path / "b.mp4")
+
+
+def test_the_sound_of_joined_recordings_runs_on(tmp_path):
+    clips = (
+        write_video(
+            tmp_path / "a.ts",
+            numbered(60),
+            times=start + np.arange(60) / 30,
+            sound=("mp2", start, start + 2, 3.5),
+        ).read_bytes()
+        for start in (20, 3)
+    )
+    (path := tmp_path / "joined.ts").write_bytes(b"".join(clips))
+    write_playable(Stream(path), target := tmp_path / "b.mp4")
+    assert frame_times(target) == pytest.approx(np.arange(120) / 30, abs=1e-3)
+    assert beep_in(target) == pytest.approx(2.5, abs=0.04)

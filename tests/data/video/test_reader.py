@@ -340,6 +340,22 @@ def test_files_that_are_no_videos_are_named_with_a_reason(tmp_path):
             Timeline.of_source(Stream(tmp_path / f"{name}.mp4"))
 
 
+@pytest.mark.parametrize(
+    ("name", "tail"),
+    [("live.webm", b"\xa3"), ("vp9.webm", bytes(999)), ("h264.mp4", bytes(999)), ("mjpeg.avi", bytes(999))],
+    ids=range(4),
+)
+def test_what_a_recorder_leaves_after_the_last_frame_is_no_damage(tmp_path, name, tail):
+    path = write_video(tmp_path / name, numbered(9), **KINDS[name])
+    path.write_bytes(path.read_bytes() + tail)
+    assert flaw_in(path) is None
+
+
+def test_a_seek_of_over_an_hour_is_no_restart_of_the_clock(tmp_path):
+    path = write_video(tmp_path / "a.ts", numbered(60), rate=1, times=np.arange(60) * 100)
+    assert read(path, start=5800)[1:3] == ([5800, 5900], [58, 59])
+
+
 def test_an_mp4_that_lost_its_index_is_cut_short(tmp_path):
     data = noisy(path := tmp_path / "a.mp4")
     path.write_bytes(data[: len(data) // 2])
