@@ -7,10 +7,11 @@ import os
 import re
 import stat
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
 
+from kinesic.data.formats import elan
 from kinesic.data.formats.annotations import Annotations, gather_annotations
 from kinesic.data.gaps import with_gaps
 from kinesic.data.keypoints.reader import is_openpose
@@ -49,7 +50,10 @@ LOOKALIKES = {
 class RowReader:
     """Reads one manifest table. Faults are collected, so that one error can list them all."""
 
-    def __init__(self, path: Path, *, sources: bool, labels: bool) -> None:
+    def __init__(
+        self, path: Path, *, sources: bool, labels: bool, drafts: Mapping[str, str] | None = None
+    ) -> None:
+        self.drafts = drafts or {}  # Where the files are that have yet to be put in place.
         self.table = read_table(path, expect={*RESERVED, *USUAL_STREAMS})
         self.sources, self.labels = sources, labels
         self.folder = str(path.parent.resolve())
@@ -141,6 +145,10 @@ class RowReader:
         if end is not None and end <= start:
             self._fault(f"end ({end:g}) is not after start ({start:g})")
         streams = {name: self._stream(cells, name, start, end) for name in self.kinds if cells[name]}
+        if len(streams) > 1 and (eaf := self._eaf(cells)):
+            with contextlib.suppress(KinesicError):  # Reading its annotations says what is wrong.
+                for name, lag in elan.offsets_of(eaf, streams).items():
+                    streams[name] = replace(streams[name], start=max(start, lag), offset=lag)
         if len(streams) > 1:
             streams = lined_up(streams, lambda stream: self._clock_of(stream.path, stream.rate))
         id = cells.get("id") or (cells[next(iter(streams))].replace("\\", "/") if streams else "")
@@ -237,8 +245,8 @@ class RowReader:
         if not path or not self._mode(path, cell, "annotations"):
             return recording
         file, streams = Path(path), recording.streams.values()
-        # Each video that an ELAN file links has its own offset.
-        key = (path, *(each.path for each in streams if suffix(cell) == ".eaf"))
+        # Each video of an ELAN file or export has its own offset.
+        key = (path, *(each.path for each in streams))
         if (found := self.annotations.get(key)) is None:
             found = self.annotations[key] = gather_annotations(file, self.faults, streams)
             for line, segment in zip(found.lines, found.segments, strict=True):
@@ -289,7 +297,8 @@ class RowReader:
             return ""
         # The file system's spelling of UTF-8 text, which differs under a legacy locale.
         name = os.fsdecode(cell.replace("\\", "/").encode())
-        return os.path.normpath(os.path.join(self.folder, name))  # noqa: PTH118 (Path is 5 times slower)
+        path = os.path.normpath(os.path.join(self.folder, name))  # noqa: PTH118 (Path is 5 times slower)
+        return self.drafts.get(path, path)
 
     def _mode(self, path: str, cell: str, column: str) -> int:
         """Return the mode of a file or folder, or 0 after reporting that there is none."""

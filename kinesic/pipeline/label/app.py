@@ -19,11 +19,13 @@ from kinesic.pipeline.label.labels import Interval
 from kinesic.pipeline.label.media import WAIT_SECONDS, NotReadyError
 from kinesic.pipeline.label.project import ConflictError, Edit
 from kinesic.pipeline.label.session import Session
+from kinesic.pipeline.label.sources import movement
 from kinesic.schema import build
 
 PAGE = Path(__file__).with_name("page")
 FILES = {path.name: path for path in PAGE.iterdir()} | {
-    name: pages.TEMPLATES / name for name in ("page.css", "timeline.css", "timeline.js", "player.js")
+    name: pages.TEMPLATES / name
+    for name in ("page.css", "timeline.css", "basics.js", "timeline.js", "player.js")
 }
 # Windows takes types from its registry, where they are often wrong.
 TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
@@ -134,7 +136,7 @@ def _routes(session: Session) -> flask.Blueprint:
             "span": [own.start, own.end],
             "tiers": [[tier, [each._asdict() for each in own.tiers[tier]]] for tier in project.tiers],
             "videos": list(session.videos(recording)),
-            "file": str(recording.annotations or project.path) if recording.labelled else None,
+            "file": str(recording.annotations or project.path),
             "test": recording.split == "test",
             "crop": stream.crop,
             "about": [
@@ -183,8 +185,8 @@ def _routes(session: Session) -> flask.Blueprint:
         ]
 
     @routes.get("/api/movement")
-    def movement() -> list[object]:
-        return session.movement(row()).round(3).tolist()
+    def trace() -> list[object]:
+        return movement(project.manifest, row()).round(3).tolist()
 
     @routes.get("/api/frames")
     def frames() -> Response:
