@@ -13,6 +13,7 @@ from kinesic.data.formats.annotations import write_predictions
 from kinesic.data.names import safe_name
 from kinesic.data.tiers import caption
 from kinesic.data.types import BACKGROUND, Recording, Segment
+from kinesic.data.video.probe import picture_delay
 from kinesic.errors import KinesicError, listing
 from kinesic.schema import to_plain
 
@@ -28,11 +29,11 @@ def _write_json(path: Path, predictions: Predictions, media: Mapping[str, Path])
 
 def _write_subtitles(path: Path, predictions: Predictions, media: Mapping[str, Path]) -> None:
     """Write one recording as SubRip or WebVTT, with a cue for each segment."""
-    (segments,) = predictions.values()
-    is_vtt = path.suffix.lower() == ".vtt"
+    ((id, segments),) = predictions.items()
+    is_vtt, delay = path.suffix.lower() == ".vtt", picture_delay(media.get(id))
     cues: list[str] = []
     for segment in segments:
-        start, end = round(segment.start * 1000), round(segment.end * 1000)
+        start, end = round((segment.start + delay) * 1000), round((segment.end + delay) * 1000)
         if start < end:
             times = f"{_timestamp(start)} --> {_timestamp(end)}".replace(".", "." if is_vtt else ",")
             name = " ".join(caption(segment).split())  # A line break in a name would end its cue.

@@ -70,7 +70,7 @@ class Display:
             frame = _reformatters.converter.reformat(frame, *self.stored_size, layout, **options)
         except av.FFmpegError as error:
             raise KinesicError("one of its frames cannot be converted to a picture") from error
-        picture = frame.to_ndarray()
+        picture: np.ndarray = frame.to_ndarray()
         if self.size != self.stored_size:  # FFmpeg's own scaling would change the colours a little.
             picture = cv2.resize(picture, self.size, interpolation=cv2.INTER_CUBIC)
         picture = cv2.transpose(picture) if self.transposed else picture

@@ -2,14 +2,11 @@
 
 import contextlib
 import functools
-from collections.abc import Iterable
-from dataclasses import replace
 from pathlib import Path
 
 import av
 
 from kinesic.data.files import version_of
-from kinesic.data.types import Segment
 from kinesic.data.video.container import open_by_content, video_tracks
 from kinesic.data.video.file import VideoFile
 from kinesic.data.video.frames import RAW_SUFFIXES, VIDEO_SUFFIXES
@@ -61,11 +58,3 @@ def misread_by_first_release(path: Path) -> bool:
             video.first_frame()
             return video.display.mirrored
     return False
-
-
-def shifted(segments: Iterable[Segment], seconds: float) -> list[Segment]:
-    """Move segments between a player's clock and the picture's, and cut off what then lies before 0."""
-    if not seconds:
-        return list(segments)
-    moved = ((each, round(each.start + seconds, 6), round(each.end + seconds, 6)) for each in segments)
-    return [replace(each, start=max(0.0, start), end=end) for each, start, end in moved if end > 0]

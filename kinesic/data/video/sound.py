@@ -8,7 +8,7 @@ import av
 import numpy as np
 
 from kinesic.data.types import Stream
-from kinesic.data.video.file import VideoFile, clock_restarts
+from kinesic.data.video.file import VideoFile, clock_restarts, packet_index
 
 SAMPLE_RATE = 48_000
 # Sound that strays from its timestamps by less than this runs on unbroken, since a mend would click.
@@ -22,7 +22,11 @@ def sound_of(stream: Stream, start: float) -> Generator[np.ndarray]:
     """
     with VideoFile(stream.path, threads=1) as video:
         video.first_frame()
-    speed = stream.rate / video.rate if stream.rate and video.rate else 1.0
+    speed = 1.0
+    if stream.rate:  # The header of a browser's recording has no true rate.
+        index = packet_index(stream.path)
+        steps = np.diff(index.stamps) * index.tick_seconds
+        speed = stream.rate * float(steps.mean() if len(steps) else 1 / (video.rate or stream.rate))
     with VideoFile(stream.path) as source:
         done, zero = 0, video.origin + (start - (stream.offset or 0)) * speed
         for seconds, samples in _resampled(source, speed, zero):

@@ -1,17 +1,20 @@
 """Video files as labs have them, through the commands that read them."""
 
 import hashlib
+import re
 import struct
 import zlib
 
 import cv2
+import numpy as np
 import pytest
 from PIL import Image
 
 import kinesic
 from kinesic.data import fingerprints
+from kinesic.data.formats.writers import write_labels
 from kinesic.data.manifest.reader import read_manifest
-from kinesic.data.types import Stream
+from kinesic.data.types import Segment, Stream
 from kinesic.data.video.reader import open_video
 from tests.videos import PLAIN, numbered, numbers_in, write_video
 
@@ -70,3 +73,14 @@ def test_a_stack_of_pictures_is_not_taken_for_one_in_silence(tmp_path):
     first.save(tmp_path / "a.tif", save_all=True, append_images=rest)
     assert len(list(reader := open_video(Stream(tmp_path / "a.tif")))) == 1
     assert "only the first" in reader.remarks[0]
+
+
+@pytest.mark.parametrize("name", ["a.mp4", "a.mkv"])
+def test_a_picture_that_starts_after_the_sound_shifts_no_label(tmp_path, name):
+    video = write_video(tmp_path / name, numbered(30), times=1 + np.arange(30) / 30, sound=("aac", 0, 2, 0))
+    for suffix in ("eaf", "srt"):
+        write_labels(tmp_path / f"a.{suffix}", {"a": [Segment(0.2, 0.8, "wave")]}, {"a": video})
+    assert re.findall(r'TIME_VALUE="(\d+)"', (tmp_path / "a.eaf").read_text()) == ["1200", "1800"]
+    assert "00:00:01,200 --> 00:00:01,800" in (tmp_path / "a.srt").read_text()
+    kinesic.import_("elan", tmp_path / "a.eaf", tmp_path / "m.csv")
+    assert read_manifest(tmp_path / "m.csv").recordings[0].segments == (Segment(0.2, 0.8, "wave"),)
