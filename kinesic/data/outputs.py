@@ -143,10 +143,15 @@ def refuse_inputs(outputs: Iterable[Path], inputs: Iterable[Path]) -> None:
             raise KinesicError(f"{taken[identity(path)]} is an input. Choose another name with -o.")
 
 
+def backup_name(path: Path) -> Path:
+    """Return the first `<name>.N.bak` that is free."""
+    names = (path.with_name(f"{path.name}.{number}.bak") for number in itertools.count(1))
+    return next(name for name in names if not name.exists())
+
+
 def back_up(path: Path, *, keep: bool = False) -> None:
     """Move a file to `<name>.N.bak`. With `keep`, it also stays in place, until its successor replaces it."""
-    names = (path.with_name(f"{path.name}.{number}.bak") for number in itertools.count(1))
-    backup = next(name for name in names if not name.exists())
+    backup = backup_name(path)
     place_copy(path, backup) if keep else path.rename(backup)
     log.warning("%s may hold your own work, so it is kept as %s.", path, backup.name)
 

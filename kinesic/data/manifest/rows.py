@@ -48,10 +48,20 @@ LOOKALIKES = {
 
 
 class RowReader:
-    """Reads one manifest table. Faults are collected, so that one error can list them all."""
+    """Reads one manifest table. Faults are collected, so that one error can list them all.
+
+    Args:
+        timed: Annotations are to come, so each stream that is on this machine needs a clock.
+    """
 
     def __init__(
-        self, path: Path, *, sources: bool, labels: bool, drafts: Mapping[str, str] | None = None
+        self,
+        path: Path,
+        *,
+        sources: bool,
+        labels: bool,
+        timed: bool = False,
+        drafts: Mapping[str, str] | None = None,
     ) -> None:
         self.drafts = drafts or {}  # Where the files are that have yet to be put in place.
         self.table = read_table(path, expect={*RESERVED, *USUAL_STREAMS})
@@ -64,7 +74,10 @@ class RowReader:
             *(f"{name}_{what}" for name in self.kinds for what in ("rate", "offset")),
         }
         self.notes = [name for name in self.table.header if name not in used]
-        self.needs_clock = "annotations" in self.table.header or len(self.kinds) > 1
+        self.timed, self.needs_clock = (
+            timed,
+            timed or "annotations" in self.table.header or len(self.kinds) > 1,
+        )
         self.faults: list[str] = []
         self.classes: dict[str, str] = {}
         self.subjects: dict[str, str] = {}
@@ -189,7 +202,8 @@ class RowReader:
         if rate is not None and not RATE_RANGE[0] <= rate <= RATE_RANGE[1]:
             self._fault(f"{column} is {rate:g}. Give the samples per second")
         path = self._path(cell, name)
-        mode = self._mode(path, cell, name) if path and self.sources else 0
+        wanted = self.sources or (self.timed and os.path.exists(path))  # noqa: PTH110 (this never raises)
+        mode = self._mode(path, cell, name) if path and wanted else 0
         stream, kind = Stream(Path(path), rate, start, end), KINDS.get(suffix(cell))
         if (offset := self._number(cells, f"{name}_offset", self._signed_seconds)) is not None:
             stream = replace(stream, start=max(start, offset), offset=offset)

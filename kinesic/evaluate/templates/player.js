@@ -72,9 +72,14 @@ class Player {
     this.video.load();
   }
 
-  // Returns the time of the frame that shows at a time.
+  // When the last of `frames` ends.
+  get end() {
+    return this.video.duration - this.#origin;
+  }
+
+  // Returns the time of the frame that shows at a time, or the time itself if the video does not cover it.
   snap(time) {
-    return this.frames ? this.frames[this.#indexAt(time)] : time;
+    return time >= this.frames?.[0] && time < this.end ? this.frames[this.#indexAt(time)] : time;
   }
 
   seek(time) {
@@ -142,7 +147,7 @@ class Player {
     const { video } = this;
     const time = video.currentTime - this.#origin - INTO_FRAME_SECONDS;
     if (this.playing && time >= this.#stretch?.end - LOOKAHEAD_SECONDS * video.playbackRate) return this.#finish();
-    if (!video.seeking) this.#time = this.snap(Math.max(0, time));
+    if (!video.seeking && (this.playing || video.controls)) this.#time = this.snap(Math.max(0, time));
     this.onTime?.(this.#time);
     cancelAnimationFrame(this.#following);
     if (this.playing) this.#following = requestAnimationFrame(() => this.#follow());

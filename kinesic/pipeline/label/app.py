@@ -108,6 +108,7 @@ def _routes(session: Session) -> flask.Blueprint:
         return found | {
             "name": project.path.name,
             "clips": project.clips,
+            "notice": project.saver.notice,
             "classes": [[name, colour_of(index)] for index, name in enumerate(project.classes)],
             "workers": [each.status._asdict() for each in (session.extractor, session.learner)],
             "listing": [project.loads, project.edits, session.received],
@@ -136,7 +137,7 @@ def _routes(session: Session) -> flask.Blueprint:
             "span": [own.start, own.end],
             "tiers": [[tier, [each._asdict() for each in own.tiers[tier]]] for tier in project.tiers],
             "videos": list(session.videos(recording)),
-            "file": str(recording.annotations or project.path),
+            "file": str(project.saver.files.get(recording.id, project.path)),
             "test": recording.split == "test",
             "crop": stream.crop,
             "about": [
@@ -166,6 +167,11 @@ def _routes(session: Session) -> flask.Blueprint:
     @routes.post("/api/classes")
     def add_class() -> dict[str, Any]:
         return {"name": project.add_class(build(str, request.get_json(), "the class"))}
+
+    @routes.post("/api/classes/remove")
+    def remove_class() -> dict[str, Any]:
+        project.remove_class(build(str, request.get_json(), "the class"))
+        return {}
 
     @routes.post("/api/next")
     def most_doubtful() -> Response:

@@ -9,15 +9,15 @@ from pathlib import Path
 import numpy as np
 
 from kinesic.data.formats.annotations import HEADERS
-from kinesic.data.gaps import MIN_SECONDS
 from kinesic.data.names import safe_name
-from kinesic.data.tables.sheets import TABLE_SUFFIXES
-from kinesic.data.tables.table import Table, read_table, write_table
+from kinesic.data.tables.sheets import TABLE_SUFFIXES, open_rows, trimmed
+from kinesic.data.tables.table import MAX_TABLE_BYTES, Table, read_table, write_table
 from kinesic.data.timeline import Timeline
-from kinesic.data.types import BACKGROUND, LABEL_SOURCE, PROPOSAL, UNLABELLED, Recording
+from kinesic.data.types import LABEL_SOURCE, PROPOSAL, SLACK_SECONDS, UNLABELLED, Recording
 from kinesic.pipeline.label.labels import DIGITS, Interval, Labels
 
 OWN_COLUMNS = {*HEADERS["seconds"], *HEADERS["frames"], "tier"}
+LATER_SECONDS = 86_400
 
 
 def read_labels(recording: Recording, timeline: Timeline, tiers: Sequence[str]) -> Labels:
@@ -45,30 +45,34 @@ def read_labels(recording: Recording, timeline: Timeline, tiers: Sequence[str]) 
     return Labels.of(extent, tiers, intervals)
 
 
-def is_editable(recording: Recording) -> bool:
-    """Tell whether `write_labels` would keep all that a row's file holds, and its unit."""
+def is_editable(recording: Recording, labels: Labels) -> bool:
+    """Tell whether writing a row's labels into its file would keep all that the file holds, and its unit."""
     table = _table(recording)
     if not table or table.path.suffix.lower() != ".csv" or table.title:
         return False
-    start, end = recording.span or (0, None)
-    known = (each for each in recording.segments or () if each.label != UNLABELLED)
-    if any(each.start < start or each.end > (end or math.inf) for each in known):
+    with open_rows(table.path, max_bytes=MAX_TABLE_BYTES) as (_, rows):
+        has_unnamed = any(len(trimmed(cells)) > len(table.header) for _, cells in rows)
+    known = (each for each in recording.segments or () if each.label != UNLABELLED and recording.span)
+    if has_unnamed or any(
+        each.start < labels.start - SLACK_SECONDS or each.end > labels.end + SLACK_SECONDS for each in known
+    ):
         return False
     return OWN_COLUMNS.intersection(table.header) - {"tier"} == set(HEADERS["seconds"])
 
 
-def write_labels(path: Path, labels: Labels) -> None:
-    """Write `?` for unchecked time. Rest is left out, unless it could be taken for unchecked."""
+def write_labels(path: Path, labels: Labels, *, cut: bool = False) -> None:
+    """Write rest as `background` and unchecked time as `?`, so that no gap is left to be guessed at.
 
-    def needed(each: Interval) -> bool:
-        alone = len(labels.tiers[each.tier]) == 1
-        return each.label != BACKGROUND or bool(each.cells) or alone or each.end - each.start >= MIN_SECONDS
-
-    # Another stream may turn out to start sooner, and nobody has checked that time.
-    before = [Interval(0.0, labels.start, UNLABELLED, tier) for tier in labels.tiers if labels.start > 0]
+    Args:
+        cut: The recording goes on after the labels. If its row is later widened, that time is unchecked.
+    """
+    outside = (0.0, labels.start), (labels.end, labels.end + cut * LATER_SECONDS)
+    unknown = [
+        Interval(*span, UNLABELLED, tier) for span in outside for tier in labels.tiers if span[0] < span[1]
+    ]
     rows = [
         {"start": each.start, "end": each.end, "label": each.label, "tier": each.tier, **dict(each.cells)}
-        for each in (*before, *filter(needed, labels.intervals))
+        for each in sorted([*labels.intervals, *map(Interval.rounded, unknown)], key=lambda each: each.start)
     ]
     header = [*HEADERS["seconds"], *(name for row in rows for name in row if row[name] != "")]
     header = list(dict.fromkeys(header))
@@ -87,7 +91,9 @@ def new_file(manifest: Path, id: str) -> Path:
 
 def progress_of(recording: Recording) -> str:
     """Tell from its rows alone whether `none`, `part` or `all` of a recording is checked."""
-    labels = {each.label for each in recording.segments or ()}
+    start, end = recording.first_stream.start, recording.first_stream.end or math.inf
+    inside = (each for each in recording.segments or () if each.end > start + 0.1 and each.start < end - 0.1)
+    labels = {each.label for each in (inside if recording.unit == "seconds" else recording.segments or ())}
     if not recording.labelled or labels == {UNLABELLED}:
         return "none"
     return "part" if UNLABELLED in labels else "all"

@@ -1,26 +1,22 @@
 """A manifest that is being labelled. The files are the only state: an edit counts once it is in them."""
 
-import contextlib
-import dataclasses
 import threading
-from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from kinesic.data.files import temp_files_of, version_of
-from kinesic.data.manifest.columns import RESERVED, USUAL_STREAMS
-from kinesic.data.manifest.reader import read_manifest, relative_cell
+from kinesic.data.manifest.reader import read_manifest
+from kinesic.data.manifest.rows import RowReader
 from kinesic.data.names import class_faults, folded, tier_faults
-from kinesic.data.outputs import Outputs
-from kinesic.data.tables.editing import set_cells
-from kinesic.data.tables.table import Table, read_table, write_table
+from kinesic.data.tables.table import read_table, write_table
 from kinesic.data.timeline import Timeline
-from kinesic.data.types import BACKGROUND, LABEL_SOURCE, UNLABELLED, Manifest, Recording
+from kinesic.data.types import BACKGROUND, UNLABELLED, Manifest, Recording
 from kinesic.data.video.frames import natural_key
 from kinesic.errors import KinesicError, listing, raise_faults, unknown
-from kinesic.pipeline.label.files import is_editable, new_file, progress_of, read_labels, write_labels
+from kinesic.pipeline.label.files import progress_of, read_labels
 from kinesic.pipeline.label.labels import Interval, Labels
+from kinesic.pipeline.label.saving import Saver, file_version, manifest_table
+from kinesic.train.splits import classes_in
 
 MAX_NAME_LENGTH = 200
 
@@ -41,7 +37,7 @@ class Project:
     """The recordings, classes and labels of a manifest. Its methods may be called from any thread.
 
     Args:
-        classes_file: Keeps the order of the classes, and those that no label has yet.
+        folder: Keeps the order of the classes, those that no label has yet, and the last manifest.
         timeline_of: Gives a recording's clock.
         tiers: Those to label, if no annotations have any yet.
 
@@ -54,20 +50,15 @@ class Project:
     def __init__(
         self,
         path: Path,
-        classes_file: Path,
+        folder: Path,
         timeline_of: Callable[[Manifest, Recording], Timeline],
         tiers: Sequence[str] = (),
     ) -> None:
-        self.path, self._classes_file, self._timeline_of, self._new_tiers = (
-            path,
-            classes_file,
-            timeline_of,
-            tiers,
-        )
-        self._lock, self._outputs = threading.RLock(), Outputs("label", overwrite=True)
+        self.path, self._folder, self._timeline_of, self._new_tiers = path, folder, timeline_of, tiers
+        self._lock, self._classes_file = threading.RLock(), folder / "classes.csv"
         self._timelines: dict[tuple[object, ...], Timeline] = {}
         self.loads = self.edits = 0
-        self.classes = read_table(classes_file).column("label") if classes_file.exists() else []
+        self.classes = read_table(self._classes_file).column("label") if self._classes_file.exists() else []
         self._load()
 
     def recording(self, id: str) -> Recording:
@@ -81,8 +72,7 @@ class Project:
     def refresh(self, *ids: str) -> None:
         """Read everything again if the manifest, or one of these recordings' files, has been changed."""
         with self._lock:
-            files = [self.path, *(self._rows[id].annotations for id in ids if id in self._rows)]
-            if any(_version(file) != self._versions.get(file) for file in files if file):
+            if not self.saver.is_current(*ids):
                 self._load()
 
     def labels(self, id: str) -> Labels:
@@ -116,7 +106,11 @@ class Project:
             after = {id: before[id].painted(intervals) for id, _, intervals in edits}
             if self.clips and any(len(each.intervals) > 1 for each in after.values()):
                 raise KinesicError("A clip has one label, for all of its length.")
-            self._save({id: labels for id, labels in after.items() if labels != before[id]})
+            changed = {id: labels for id, labels in after.items() if labels != before[id]}
+            self.saver.save(changed, clips=self.clips)
+            for id, labels in changed.items():
+                self._note(id, labels)
+            self.edits += bool(changed)
             return [Edit(id, after[id].version, before[id].lost_in(after[id])) for id in after]
 
     def add_class(self, typed: str) -> str:
@@ -130,94 +124,48 @@ class Project:
                     f"A class needs a name of 1 to {MAX_NAME_LENGTH} characters, other than ?."
                 )
             raise_faults("The class was not added", class_faults(dict.fromkeys([*known, name], "its name")))
-            write_table(self._classes_file, ["label"], ([each] for each in [*self.classes, name]))
-            self.classes = [*self.classes, name]
+            self._keep_classes([*self.classes, name])
             return name
+
+    def remove_class(self, name: str) -> None:
+        """Remove a class that no label has."""
+        with self._lock:
+            self._load()
+            if ids := [id for id, row in self._rows.items() if name in classes_in(row)]:
+                raise KinesicError(f"{name!r} labels part of {listing(ids, limit=3)}. Relabel that first.")
+            self._keep_classes([each for each in self.classes if each != name])
+
+    def _keep_classes(self, classes: list[str]) -> None:
+        write_table(self._classes_file, ["label"], ([each] for each in classes))
+        self.classes = classes
 
     def _load(self) -> None:
         """Take nothing from a manifest that has a fault, so that no edit is saved until it is mended."""
-        versions = {self.path: _version(self.path)}
-        manifest, table = read_manifest(self.path, sources=False), self._table()
+        version = file_version(self.path)
+        manifest, table = read_manifest(self.path, sources=False), manifest_table(self.path)
         tiers = manifest.tiers or ([] if manifest.task else list(self._new_tiers))
         clips = manifest.task == "classify" or (
             not manifest.task and "label" in table.header and "annotations" not in table.header
         )
+        if not clips and "annotations" not in table.header:  # The first edit must not give it a fault.
+            RowReader(self.path, sources=False, labels=False, timed=True).read()
         if self._new_tiers and (clips or set(self._new_tiers) - set(tiers)):
             own = f"the tiers {listing(tiers)}" if manifest.tiers else "labels without tiers"
             raise KinesicError(f"{self.path} has {own}, and all its files must agree. Leave --tier out.")
         raise_faults("These cannot be tiers", tier_faults(dict.fromkeys(tiers, "--tier")))
         self.manifest, self.tiers, self.clips = manifest, tuple(sorted({*tiers})) or ("",), clips
         self._rows = {each.id: each for each in manifest.recordings}
-        self._users = Counter(each.annotations for each in manifest.recordings)
-        self._versions = versions | {file: _version(file) for file in self._users if file}
+        self.saver = Saver(manifest, version, self._folder / f"last{self.path.suffix}")
         self._labels: dict[str, Labels] = {}
-        self._written: set[Path] = set()
         self.progress = {id: progress_of(each) for id, each in self._rows.items()}
-        used = {each.label for row in manifest.recordings for each in row.segments or ()} - {BACKGROUND}
-        used = (used | {row.label or UNLABELLED for row in manifest.recordings}) - {UNLABELLED}
+        used = set().union(*map(classes_in, manifest.recordings)) - (set() if clips else {BACKGROUND})
         # A class that no label has gives way to a new spelling of it.
         spellings = {folded(name) for name in used}
         kept = [name for name in self.classes if name in used or folded(name) not in spellings]
         self.classes = list(dict.fromkeys([*kept, *sorted(used, key=natural_key)]))
         self.loads += 1
 
-    def _table(self) -> Table:
-        return read_table(self.path, expect={*RESERVED, *USUAL_STREAMS})
-
     def _note(self, id: str, labels: Labels) -> None:
         unchecked = [each.label == UNLABELLED for each in labels.intervals]
         self._labels[id] = labels
         self.progress[id] = "none" if all(unchecked) else "part" if any(unchecked) else "all"
-
-    def _save(self, changed: Mapping[str, Labels]) -> None:
-        """Write the annotations before the manifest that names them, so that a kill leaves both sound."""
-        cells: dict[str, dict[str, str]] = {}
-        files: dict[str, Path] = {}
-        try:
-            for id, labels in changed.items():
-                row = self._rows[id]
-                if self.clips:
-                    (clip,) = labels.intervals
-                    label = "" if clip.label == UNLABELLED else clip.label
-                    cells[id] = {"label": label, LABEL_SOURCE: dict(clip.cells).get(LABEL_SOURCE, "")}
-                    continue
-                if not (file := row.annotations) or not self._is_editable(row, file):
-                    file = files[id] = new_file(self.path, id)
-                    cells[id] = {"annotations": self._cell(file)}
-                    cells[id] |= {"eaf": self._cell(row.eaf)} if row.eaf else {}
-                with self._writing(file):
-                    write_labels(file, labels)
-            if cells:
-                places = {id: index for index, id in enumerate(self._rows)}
-                with self._writing(self.path):
-                    set_cells(self._table(), {places[id]: own for id, own in cells.items()})
-        except BaseException:
-            self._versions = {}  # Only the files know how far it got.
-            raise
-        for id, file in files.items():
-            self._rows[id] = dataclasses.replace(self._rows[id], annotations=file)
-        for id, labels in changed.items():
-            self._note(id, labels)
-        self.edits += bool(changed)
-
-    def _is_editable(self, row: Recording, file: Path) -> bool:
-        return file in self._written or (self._users[file] == 1 and is_editable(row))
-
-    @contextlib.contextmanager
-    def _writing(self, file: Path) -> Iterator[None]:
-        """Replace a file atomically. Unless it is this page's own unchanged work, a backup is kept."""
-        for temp in temp_files_of(file) if file not in self._written else ():
-            temp.unlink()  # A killed server has left it.
-        with self._outputs.writing():
-            yield
-        self._versions[file] = _version(file)
-        self._written.add(file)
-
-    def _cell(self, file: Path) -> str:
-        return relative_cell(file, self.path.parent.resolve())
-
-
-def _version(path: Path) -> tuple[int, ...] | None:
-    with contextlib.suppress(OSError):
-        return version_of(path)
-    return None

@@ -37,7 +37,7 @@ class Session:
         self.received = self._extracted = 0
         self._focus, self._searching = "", threading.Lock()
         with contextlib.ExitStack() as stack:
-            self.project = Project(manifest, folder / "classes.csv", self._timeline, tiers)
+            self.project = Project(manifest, folder, self._timeline, tiers)
             folder.mkdir(exist_ok=True)
             refusal = f"Another `kinesic label` has {manifest} open. Use its address, or stop it first."
             stack.enter_context(locked(folder / "lock", refusal))

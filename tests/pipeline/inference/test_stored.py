@@ -170,6 +170,7 @@ def test_the_least_certain_comes_first_but_no_sliver_and_no_time_without_data():
     assert vars(ranking.stretches[0]) == pytest.approx(
         {"id": "mixed", "start": 10, "end": 20, "seconds": 10, "uncertainty": 0.4}
     )
+    del predicted["sure"]
     clips = Ranking.of(predicted, clips=True)
     assert (clips.recordings[0].id, clips.stretches) == ("sliver", ())
     unknown = {"no class": [Segment(0, 2, "background", 0.0)]}

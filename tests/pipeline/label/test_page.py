@@ -74,11 +74,13 @@ def test_a_gesture_is_marked_moved_split_relabelled_and_undone(browser, server):
         edges, labels = (0, *edges_and_labels[1::2], end), edges_and_labels[::2]
         history.append(wanted := list(zip(edges, edges[1:], labels, strict=False)))
         assert spans(page.labels()) == wanted
-        assert spans(on_disk(server, "d1").segments) == [each for each in wanted if each[2] != "background"]
+        assert spans(on_disk(server, "d1").segments) == wanted
 
     page.drag(1.02, 2.02)
     page.press("1")
     expect("?", 1, "down", 2, "?")
+    page.press("0")  # Nothing has played, so nothing is rest.
+    assert spans(page.labels()) == history[-1]
     page.drag(2, 3.02, nudge=-2)
     expect("?", 1, "down", 3, "?")
     page.drag(1.52)
@@ -203,7 +205,7 @@ def test_clips_without_video_are_labelled_with_a_key_each(browser, tmp_path):
         page.wait_until_idle()
         page.wait_for_proposals()
         assert browser.value("document.querySelector('canvas').timeline.lanes[1].name") == "movement"
-        page.press("ENTER", "2", "ENTER")
+        page.press("c", "a new class", "ENTER", "ENTER", "c", "Left", "ENTER", "ENTER")
         browser.emulate(width=375, dark=True)
         assert browser.value("document.documentElement.scrollWidth") <= 375
         browser.check()

@@ -28,9 +28,7 @@ def folder(tmp_path, monkeypatch):
 def project_of(path, content=None, **options):
     if content:
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
-    return Project(
-        path, path.with_name("classes.csv"), lambda _, r: Timeline.of_source(r.first_stream), **options
-    )
+    return Project(path, path.with_name("work"), lambda _, r: Timeline.of_source(r.first_stream), **options)
 
 
 def paint(project, id, *interval):
@@ -41,7 +39,11 @@ def paint(project, id, *interval):
 
 def saved(path, id):
     (row,) = (each for each in read_manifest(path).recordings if each.id == id)
-    return [(s.start, s.end, s.label) for s in Timeline.of_source(row.first_stream).truth(row)]
+    return [
+        (s.start, s.end, s.label)
+        for s in Timeline.of_source(row.first_stream).truth(row)
+        if s.label != "background"
+    ]
 
 
 def test_a_first_label_leaves_the_rest_unchecked(folder):
@@ -65,15 +67,16 @@ def test_a_users_table_is_edited_in_place_with_its_notes_and_backed_up_once(fold
     paint(project, "a", 4, 5, "wave")
     paint(project, "a", 1.8, 3, "nod")
     rows = ["start,end,label,remark", '1.5,1.8,wave,"weak, late"', "1.8,3.0,nod,", "4.0,5.0,wave,"]
-    assert (folder / "a.csv").read_text().splitlines() == rows
+    assert [row for row in (folder / "a.csv").read_text().splitlines() if "background" not in row] == rows
     assert [path.read_text() for path in folder.glob("*.bak")] == [original]
     assert (folder / "m.csv").read_text() == manifest
 
 
-@pytest.mark.parametrize("kind", ["elan", "frames", "title", "shared", "part"])
+@pytest.mark.parametrize("kind", ["elan", "frames", "title", "unnamed", "shared", "part"])
 def test_a_file_that_would_lose_something_is_left_alone_and_copied(folder, kind):
     file = folder / ("a.eaf" if kind == "elan" else "a.csv")
     texts = {
+        "unnamed": "start,end,,label\n1,2,a note,wave",
         "frames": "start_frame,end_frame,label\n10,20,wave",
         "title": "Coded in May\nstart,end,label\n1,2,wave",
     }
@@ -160,6 +163,33 @@ def test_rows_that_are_added_meanwhile_are_kept_and_no_name_is_taken_twice(folde
     assert saved(folder / "m.csv", "b") == [(0, 10, "wave")]
 
 
+def test_a_spreadsheet_that_saves_an_older_manifest_loses_no_label(folder):
+    project = project_of(folder / "m.csv", older := "id,hand,label,split\na,a.npy,,\nb,a.npy,,\n")
+    paint(project, "a", 0, 99, "wave")
+    (folder / "m.csv").write_text(older.replace("b,a.npy,,", "b,a.npy,,test"))
+    project.refresh()
+    assert "labels of 1 row. If you did not mean that, get them back from m.csv.2.bak" in project.saver.notice
+    assert "a,a.npy,wave" in (folder / "m.csv.2.bak").read_text()
+
+
+def test_time_outside_a_row_stays_unchecked_when_the_row_is_widened(folder):
+    (folder / "m.csv").write_text("id,hand,hand_rate,start,end\na,a.npy,10,2,5.03\n")
+    for start in 0, 4:
+        paint(project_of(folder / "m.csv"), "a", start, 9, "background" if start else "wave")
+    assert project_of(folder / "m.csv").progress == {"a": "all"}
+    (folder / "m.csv").write_text(f"{HEADER}\na,a.npy,10,m_annotations/a.csv")
+    assert saved(folder / "m.csv", "a") == [(0, 2, "?"), (2, 4, "wave"), (5.03, 10, "?")]
+
+
+def test_a_linked_file_gets_the_edit_and_a_stream_with_no_clock_is_refused_first(folder):
+    (folder / "real.csv").write_text("start,end,label")
+    (folder / "a.csv").symlink_to("real.csv")
+    paint(project_of(folder / "m.csv", f"{HEADER}\na,a.npy,10,a.csv"), "a", 1, 2, "wave")
+    assert "1.0,2.0,wave" in (folder / "real.csv").read_text()
+    with pytest.raises(KinesicError, match=r"line 2: .* carries no times"):
+        project_of(folder / "n.csv", "id,hand\na,a.npy")
+
+
 def test_a_tier_that_nobody_has_checked_is_not_rest(folder):
     project = project_of(folder / "m.csv", "id,hand,hand_rate\na,a.npy,10\n", tiers=["right", "left"])
     paint(project, "a", 0, 10, "background", "left")
@@ -182,7 +212,11 @@ def test_a_class_is_known_in_any_spelling_and_bad_names_are_refused(folder):
             project.add_class(name)
     with pytest.raises(KinesicError, match="Unknown class"):
         project.apply([Edit("a", project.labels("a").version, [Interval(0, 1, "big Wave")])])
-    assert project.classes == ["Big wave"]
+    paint(project, "a", 0, 1, "nod")
+    project.remove_class("Big wave")
+    with pytest.raises(KinesicError, match="labels part of a"):
+        project.remove_class("nod")
+    assert project_of(folder / "m.csv").classes == ["nod"]
 
 
 def test_scores_say_when_their_labels_began_as_proposals(folder):

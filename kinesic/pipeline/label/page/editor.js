@@ -4,6 +4,8 @@ import { at, cut, holding, isGesture, movedBoundary, shifted, within, withPropos
 
 // Shorter playing than this is a slip of the finger, and not a stretch that was watched.
 const WATCHED_SECONDS = 0.05;
+// A step of up to this much leaves nothing unseen.
+const STEP_SECONDS = 0.25;
 
 // Says what an action needs first. It is shown as a hint, and not as a fault.
 export class Advice extends Error {}
@@ -20,6 +22,8 @@ export class Editor {
   selection = null;
   // What has played without a jump.
   watched = { start: 0, end: 0 };
+  // The player's time when the present action was asked for, if it has moved on since.
+  pressed = null;
   undone = [];
   done = [];
   #fresh = new Map();
@@ -32,13 +36,13 @@ export class Editor {
   // The cursor as a boundary. On the last frame, it is the end, which no frame starts at.
   get cursor() {
     const [start, end] = this.labels.span;
-    const last = this.player.frames && this.player.time >= this.player.snap(end - 0.002);
-    return last ? end : clamp(this.player.time, start, end);
+    const time = this.pressed ?? this.player.time;
+    return time >= this.player.snap(end - 0.002) ? end : Math.max(start, time);
   }
 
   // What Accept and the rest class act on.
   get target() {
-    const { start, end } = this.watched;
+    const [start, end] = [this.watched.start, Math.min(this.watched.end, this.pressed == null ? Infinity : this.cursor)];
     return this.selection ?? (end - start > WATCHED_SECONDS ? { start, end, tier: this.tier, stretch: true } : null);
   }
 
@@ -75,16 +79,20 @@ export class Editor {
   // Follows the player.
   onTime() {
     if (!this.labels) return;
-    if (this.player.playing || this.cursor - this.watched.end < 0.25) this.watched.end = Math.max(this.watched.end, this.cursor);
+    const { cursor, player, watched } = this;
+    if (cursor - watched.end <= STEP_SECONDS + player.playing * player.video.playbackRate) watched.end = Math.max(watched.end, cursor);
+    else this.watched = { start: cursor, end: cursor };
     const { anchor, open } = this.selection ?? {};
     if (open) Object.assign(this.selection, { start: Math.min(anchor, this.cursor), end: Math.max(anchor, this.cursor) });
   }
 
   togglePlay() {
     if (this.player.playing) return this.player.pause();
-    const [start, end] = this.labels.span;
-    const from = this.cursor === end ? start : this.cursor;
-    if (!this.selection?.open) this.select(null);
+    const { selection } = this;
+    const chosen = selection?.stretch && !selection.open && selection.start <= this.cursor && this.cursor <= selection.end;
+    const [start, end] = chosen ? [selection.start, selection.end] : this.labels.span;
+    const from = this.cursor >= this.player.snap(end - 0.002) ? start : this.cursor;
+    if (!chosen && !selection?.open) this.select(null);
     this.#jumped(from);
     this.player.play(from, end);
   }
@@ -132,14 +140,16 @@ export class Editor {
     this.select(this.selection?.stretch ? Object.assign(this.selection, { tier: this.tier }) : null);
   }
 
-  // Gives the selection a class. With none, it labels what has just played since the last label.
+  // Gives the selection a class. With none, it labels what has just played, or else the gesture at the cursor.
   async label(label) {
-    if (label === REST && !this.clips && this.target?.stretch) {
-      const gaps = within(this.saved.get(this.tier), this.target).filter((each) => each.label === UNCHECKED);
-      return this.#paint(gaps.map((gap) => ({ ...cut(gap, this.target), label })), "That is all checked. To make labels rest, reject them.");
+    const [saved, { target, cursor }] = [this.saved.get(this.tier), this];
+    if (label === REST && !this.clips && (!target || target.stretch)) {
+      if (!target) throw new Advice("0 calls rest what is selected or has just played. Play on, or select a stretch.");
+      const gaps = within(saved, target).filter((each) => each.label === UNCHECKED);
+      return this.#paint(gaps.map((gap) => ({ ...cut(gap, target), label })), "That is all checked. To make labels rest, reject them.");
     }
-    const gap = at(this.saved.get(this.tier), this.cursor - 0.002);
-    const played = this.target && gap.label === UNCHECKED ? cut(gap, { start: this.watched.start, end: this.cursor }) : null;
+    const last = at(saved, cursor - 0.002);
+    const played = target && last.label === UNCHECKED ? cut(last, { start: this.watched.start, end: cursor }) : null;
     const chosen = this.selection ?? played ?? this.#under();
     // A clip whose class is changed has nothing left of its proposal.
     const cells = this.clips && label !== chosen.label ? [] : chosen.cells;
@@ -151,12 +161,15 @@ export class Editor {
     const { target } = this;
     const proposals = this.pieces.get(this.tier).filter((each) => each.proposed);
     if (!proposals.length) throw new Advice("There are no proposals here to accept.");
-    if (!target) return this.select(proposals.find((each) => each.end > this.cursor) ?? proposals[0], { play: true });
     // A gesture that has only begun to play is left for later, since its halves would count as two.
     const whole = (each) => this.selection || !isGesture(each) || (each.start > target.start - 0.1 && each.end < target.end + 0.1);
-    const chosen = within(proposals, target).filter(whole);
+    const chosen = target ? within(proposals, target).filter(whole) : [];
+    const slight = (each) => !isGesture(each) && Math.min(each.end, target.end) - Math.max(each.start, target.start) < STEP_SECONDS;
+    if (!this.selection && chosen.every(slight)) {
+      return this.select(proposals.find((each) => each.end > this.cursor) ?? proposals[0], { play: true });
+    }
     const parts = chosen.map((each) => (this.selection || !isGesture(each) ? cut(each, target) : each));
-    await this.#paint(parts, `There is no whole proposal in what ${this.selection ? "is selected" : "has just played"}.`);
+    await this.#paint(parts, "The selection holds no proposal.");
     await this.#goOn(target);
   }
 
@@ -238,14 +251,16 @@ export class Editor {
     return this.selection;
   }
 
+  // Returns the labelled gesture that holds the cursor, or ends at it. A proposal has to be selected.
   #under() {
-    const piece = at(this.pieces.get(this.tier), this.cursor);
-    if (piece.proposed || isGesture(piece)) return piece;
-    throw new Advice("First select a stretch: drag along the lane, or press I at its start.");
+    const found = [this.cursor, this.cursor - 0.002].map((time) => at(this.saved.get(this.tier), time)).find(isGesture);
+    if (!found) throw new Advice("First select a stretch: drag along the lane, or press I at its start.");
+    return found;
   }
 
   #jumped(time) {
-    if (time < this.watched.start - 0.002 || time > this.watched.end + 0.25) this.watched = { start: time, end: time };
+    this.pressed = null;
+    if (time < this.watched.start - 0.002 || time > this.watched.end + STEP_SECONDS) this.watched = { start: time, end: time };
   }
 
   // New proposals wait wherever the old ones are selected or have been watched, so what is accepted is what was seen.

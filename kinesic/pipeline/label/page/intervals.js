@@ -57,7 +57,8 @@ export function movedBoundary(intervals, from, to) {
   const nothing = { start: from, end: from, label: UNCHECKED, tier: intervals[0].tier };
   const [left, right] = ["end", "start"].map((side) => intervals.find((each) => each[side] === from) ?? nothing);
   const [growing, shrinking] = to < from ? [right, left] : [left, right];
-  const gained = { start: Math.min(from, to), end: Math.max(from, to) };
+  // Rest and unchecked time grow only over their neighbour.
+  const gained = cut({ start: Math.min(from, to), end: Math.max(from, to) }, shrinking);
   const whole = { start: Math.min(growing.start, to), end: Math.max(growing.end, to) };
   const accepted = shrinking.proposed && isGesture(shrinking) ? [shrinking] : [];
   return [...accepted, { ...growing, ...(isGesture(growing) ? whole : gained) }];

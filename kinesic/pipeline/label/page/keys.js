@@ -49,7 +49,8 @@ export function bindKeys(onAction, onDigit) {
   document.addEventListener("keydown", (event) => {
     const { target, key } = event;
     if (document.querySelector("dialog[open]") || event.altKey || event.isComposing) return;
-    if (target.matches("input, select")) return void (key === "Escape" && target.blur());
+    if (key === "Escape") target.blur();
+    if (target.matches("input, select")) return;
     if (target.matches("button, a") && (key === "Enter" || key === " ")) return;
     const control = event.ctrlKey || event.metaKey;
     // The place of a digit's key counts, since some layouts need Shift for the digit itself.

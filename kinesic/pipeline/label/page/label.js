@@ -24,9 +24,12 @@ let queue = Promise.resolve();
 
 // Runs actions one after another, so that each works on what the one before it saved.
 function act(action) {
+  const [id, time] = [page.id, stage.player.playing ? stage.player.time : null];
   page.waiting++;
   queue = queue.then(async () => {
     try {
+      editor.pressed = id === page.id && stage.player.time > time ? time : null;
+      editor.onTime();
       const steps = editor.done.length;
       await action();
       report({ action: "" });
@@ -37,6 +40,7 @@ function act(action) {
       else if (error.constructor === Error) report({ action: error.message });
       else reportError(error);
     }
+    editor.pressed = null;
     page.waiting--;
     showSaved();
   });
@@ -68,7 +72,7 @@ function onChange() {
   lanes.draw();
   const pieces = labels ? [...editor.pieces.values()].flat() : [];
   const proposed = pieces.some((each) => each.proposed);
-  const needs = { undo: editor.done.length, redo: editor.undone.length, accept: proposed, help: true, next: true };
+  const needs = { undo: editor.done.length, redo: editor.undone.length, accept: proposed, play: Boolean(labels?.videos.length), help: true, next: true };
   for (const button of document.querySelectorAll("[data-action]")) button.disabled = !(needs[button.dataset.action] ?? labels);
   if (!labels) return void (byId("hint").textContent = "");
   const general = [
@@ -105,6 +109,7 @@ async function update(state) {
   showClasses(state.classes);
   showWork(state.workers);
   report({ files: state.fault ?? "", server: "" });
+  byId("notice").textContent = state.notice;
   if (state.copying != null) stage.say(copying(state.copying));
   if (lanes.dragging) return;
   const first = !editor.labels;
@@ -160,7 +165,13 @@ function showClasses(classes) {
     const swatch = make("i", { className: "swatch" });
     swatch.style.background = colour;
     const onclick = () => act(() => editor.labels && editor.label(label));
-    return make("button", { title: name, onclick }, swatch, make("span", {}, name), key < 10 ? make("kbd", {}, key) : "");
+    const remove = () => act(() => ask("classes/remove", {}, label));
+    return make(
+      "div",
+      { className: "row" },
+      make("button", { title: name, onclick }, swatch, make("span", {}, name), key < 10 ? make("kbd", {}, key) : ""),
+      make("button", { className: "remove", title: `Remove ${name}, if no label has it`, disabled: !key, onclick: remove }, "×"),
+    );
   };
   const buttons = classes.slice(0, MAX_CLASS_BUTTONS).map(([name, colour], index) => button(name, name, colour, index + 1));
   byId("classes").replaceChildren(...buttons, editor.clips ? "" : button(REST, "rest", "#8f99a355", 0));
@@ -264,17 +275,20 @@ byId("adding").onsubmit = (event) => {
   field.blur();
   act(async () => {
     if (!name) return;
-    const { name: known } = await ask("classes", {}, name);
+    const [before, { name: known }] = [page.classes, await ask("classes", {}, name)];
     await update(await ask("state", { id: page.id }));
-    // Only what the user has chosen takes the class, and not a clip, which is always selected.
-    if (editor.selection && (!editor.clips || editor.selection.proposed || editor.selection.label === UNCHECKED)) await editor.label(known);
+    // A clip is always selected, so a new class is only added.
+    if (editor.selection && (!editor.clips || before.includes(known))) await editor.label(known);
   });
 };
 byId("stream").onchange = () => editor.labels && showVideo();
 addEventListener("beforeunload", (event) => page.waiting && event.preventDefault());
 
 const idInAddress = () => new URLSearchParams(`id=${location.hash.slice(1)}`).get("id");
-addEventListener("hashchange", () => act(() => open(idInAddress() || null)));
+addEventListener("hashchange", () => {
+  document.activeElement.blur(); // The keys now belong to the recording.
+  act(() => open(idInAddress() || null));
+});
 act(async () => {
   try {
     recordings.set(await ask("recordings"));

@@ -89,9 +89,8 @@ export class Lanes {
     const piece = hit.segment?.source;
     const onScale = tier == null || this.editor.clips;
     const selected = piece && !proposed && isGesture(piece) && piece === this.editor.selection;
-    const inner = hit.edge && piece && (isGesture(piece) || !this.editor.labels.span.includes(piece[hit.edge]));
-    // A drag from the edge of unchecked time selects, since that is where the next label starts.
-    const kind = onScale ? "scrub" : inner && piece.label !== UNCHECKED ? "boundary" : selected ? "move" : "stretch";
+    // Only a gesture has edges to drag. Beside one, a drag selects, since the next label often starts there.
+    const kind = onScale ? "scrub" : hit.edge && isGesture(piece) ? "boundary" : selected ? "move" : "stretch";
     return { ...hit, tier, proposed, piece, kind };
   }
 
@@ -126,6 +125,7 @@ export class Lanes {
     } else {
       drag.to = this.#snapped(time, tier, kind === "boundary" ? piece[edge] : null);
       const other = kind === "boundary" ? piece[edge === "start" ? "end" : "start"] : this.#snapped(drag.time, tier);
+      if (kind === "boundary") drag.to = edge === "start" ? Math.min(drag.to, other) : Math.max(drag.to, other);
       const span = { start: Math.min(other, drag.to), end: Math.max(other, drag.to), tier };
       drag.preview = kind === "boundary" ? { ...piece, ...span } : { ...span, stretch: true };
     }
