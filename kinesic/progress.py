@@ -11,12 +11,11 @@ from typing import TypeVar
 from tqdm import tqdm
 
 T = TypeVar("T")
+Report = Callable[[str, int, int | None], None]
 
 SHOW_PROGRESS = ContextVar("show_progress", default=False)
 # While this is set, it is told what is being done, how many are done, and of how many.
-ON_PROGRESS: ContextVar[Callable[[str, int, int | None], None] | None] = ContextVar(
-    "on_progress", default=None
-)
+ON_PROGRESS: ContextVar[Report | None] = ContextVar("on_progress", default=None)
 LINE_SECONDS = 30.0
 
 

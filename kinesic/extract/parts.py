@@ -20,7 +20,10 @@ from kinesic.data.store_writer import StoreRecord
 from kinesic.data.types import Extent
 from kinesic.extract.engine import Engine
 from kinesic.extract.jobs import Chunk, Failed, Finished, Job
+from kinesic.progress import ON_PROGRESS, Report
 from kinesic.schema import digest_of, to_plain
+
+REACHED = "reached"
 
 
 def parts_folder(features: Path, modality: str, recipe: Recipe) -> Path:
@@ -30,15 +33,16 @@ def parts_folder(features: Path, modality: str, recipe: Recipe) -> Path:
 
 
 class PartWriter:
-    """Writes one part, a chunk at a time."""
+    """Writes one part, a chunk at a time, and reports the second that it has reached as `REACHED`."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, report: Report | None = None) -> None:
         self._path, self._temp = path, temp_path(path)
         self._file = self._temp.open("wb")
         self._checksum = self._width = 0
         self._blocks: list[tuple[int, str]] = []
         self._times: list[np.ndarray] = []
         self._frames: list[np.ndarray] = []
+        self._report = report
 
     def append(self, chunk: Chunk) -> None:
         once = (chunk.repeats == 1).all()
@@ -48,6 +52,8 @@ class PartWriter:
         self._blocks.append((len(rows), rows.dtype.str))
         self._times.append(chunk.times.repeat(chunk.repeats))
         self._frames.append(chunk.frames.repeat(chunk.repeats))
+        if self._report:
+            self._report(REACHED, int(chunk.times.max(initial=0)), None)
 
     def finish(self, extent: Extent) -> None:
         self._write(np.concatenate(self._times, dtype=np.float64).data)
@@ -113,9 +119,10 @@ JobResult = tuple[str, Finished | Failed]
 def write_parts(engine: Engine, jobs: Sequence[Job], folders: dict[str, Path]) -> Iterator[JobResult]:
     """Extract jobs into each modality's parts folder. Yields how each one ends."""
     features, unfinished = next(iter(folders.values())).parents[1], set[PartWriter]()
+    report = ON_PROGRESS.get()  # The engine's threads have contexts of their own.
 
     def new_writer(job: Job, modality: str) -> PartWriter:
-        unfinished.add(writer := PartWriter(folders[modality] / job.fingerprint))
+        unfinished.add(writer := PartWriter(folders[modality] / job.fingerprint, report))
         return writer
 
     try:

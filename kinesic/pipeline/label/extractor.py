@@ -12,6 +12,7 @@ from kinesic.data.recipe import Recipe
 from kinesic.data.store import Store, store_paths
 from kinesic.data.types import Manifest, Recording
 from kinesic.errors import Failure, counted, listing
+from kinesic.extract.parts import REACHED
 from kinesic.pipeline.config import Config
 from kinesic.pipeline.extract import fill_stores
 from kinesic.pipeline.label.workers import Link, Status
@@ -39,11 +40,15 @@ class Extractor:
         manifest = read_manifest(self.manifest, sources=False)
         recipes, due = self._plan(manifest)
         failures: list[Failure] = []
-        total, size, began = len(due), 1, time.monotonic()
+        total, size, began, finished = len(due), 1, time.monotonic(), 0
 
         def report(description: str, done: int, of: int | None) -> None:
-            count = total - len(due) + (len(batch) * done // of if of and description == "extracting" else 0)
-            link.show(f"Extracting features: {count:,} of {total:,}", count / total)
+            nonlocal finished
+            if description == "extracting" and of:
+                finished = total - len(due) + len(batch) * done // of
+            # One recording can take an hour.
+            within = f", and {done // 60} min of the next" if description == REACHED and done >= 120 else ""
+            link.show(f"Extracting features: {finished:,} of {total:,}{within}", finished / total)
 
         while due:
             due.sort(key=lambda each: (each.id != link.wish.focus, not each.labelled))

@@ -41,7 +41,7 @@ class Link:
         self.wish: Wish = pickle.load(wishes)
 
     def send(self, result: object) -> None:
-        pickle.dump(result, self._results)
+        self._results.write(pickle.dumps(result))  # In one call, which keeps threads apart.
         self._results.flush()
 
     def show(self, text: str, share: float) -> None:
