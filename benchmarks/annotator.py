@@ -144,7 +144,7 @@ def main():
         (browser := Browser(driver)).emulate(width=1920, height=1080)
         for proposals in False, True:
             actions, waits, scores = label_all(browser=browser, proposals=proposals, **vars(arguments))
-            agreement = ", ".join(f"{name} {scores[name]:.1f}" for name in ("accuracy", "edit", "f1_50"))
+            agreement = ", ".join(f"{name} {scores[name]:.1f}" for name in ("accuracy", "edit", "f1@50"))
             print(f"{'With proposals' if proposals else 'From nothing'}: {actions} actions; {agreement}")
     print(f"From an edit to proposals: median {statistics.median(waits):.1f} s, at most {max(waits):.1f} s")
 
