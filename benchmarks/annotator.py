@@ -23,7 +23,7 @@ from kinesic.data.types import BACKGROUND, UNLABELLED, Segment
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 from tests.browser import Browser, start_chromium
-from tests.labelling import PROPOSALS, LabelPage
+from tests.labelling import LABELS, PROPOSALS, LabelPage
 
 SAME_SECONDS = 1e-3
 
@@ -56,11 +56,10 @@ class Annotator:
         self.page.drag(*times, **options)
 
     def select(self, start, end):
-        """Select along the proposals, where no label's edge is in the way."""
-        edges = (time for each in self.page.proposals() for time in (each.start, each.end))
-        # A press on an edge would drag that, so the drag then goes the other way, or along the labels.
-        clear = min((abs(start - edge) for edge in edges), default=1e9) > self.page.seconds_of(8)
-        self.drag(start, end, lane=PROPOSALS if clear else 0)
+        """Drag along a lane that is empty where the stretch starts, so that no edge is in the way."""
+        just_after = start + self.page.seconds_of(1)
+        unchecked = any(s.label == UNLABELLED and s.start <= just_after < s.end for s in self.page.labels())
+        self.drag(start, end, lane=LABELS if unchecked else PROPOSALS, nudge=1)
 
     def mark(self, start, end, label):
         self.select(start, end)
