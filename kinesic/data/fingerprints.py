@@ -12,6 +12,7 @@ from pathlib import Path
 
 from kinesic.data.files import version_of, write_text
 from kinesic.data.keypoints.openpose import openpose_files
+from kinesic.data.signals.reader import STAMPED_SUFFIXES
 from kinesic.data.types import Stream
 from kinesic.data.video.frames import files_of
 from kinesic.data.video.probe import misread_by_first_release
@@ -32,7 +33,9 @@ def fingerprints(streams: Sequence[Stream], memo: Path | None = None) -> list[st
 def fingerprint_of(content: str, stream: Stream) -> str:
     """Return a stream's fingerprint, given the digest of its bytes. Other streams decide any second part."""
     focus = (stream.crop, stream.person) if stream.crop or stream.person else ()
-    offset = () if stream.offset is None else (stream.offset,)
+    # An offset of 0 changes nothing, unless it overrules a signal's stamps.
+    stamped = stream.offset == 0 and stream.path.suffix.lower() in STAMPED_SUFFIXES
+    offset = (stream.offset,) if stream.offset or stamped else ()
     own = _hash(content, stream.rate, stream.start, stream.end, *focus, *offset)
     return own if stream.lined_up is None else f"{own}-{_hash(stream.lined_up)[:8]}"
 

@@ -9,10 +9,11 @@ import h5py
 from kinesic.data.video.frames import PICTURE_SUFFIXES, VIDEO_SUFFIXES
 from kinesic.errors import KinesicError
 
+UNREAD = "in a format that kinesic does not read"
 _FEATURES = "Give its folder to `train` or `predict` as --features, beside a manifest."
 _IMPORT = "Make a manifest from it with `kinesic import {}`."
 # What each suffix stands for, and what can be done with it.
-KINDS = {
+OTHER_KINDS = {
     suffix: kind
     for suffixes, kind in (
         (VIDEO_SUFFIXES, ("a video", "")),
@@ -29,12 +30,9 @@ KINDS = {
         ((".pdf", ".docx", ".html"), ("a document", "")),
         (
             (".c3d", ".mat", ".edf", ".bdf", ".xdf", ".bag", ".mcap", ".gt3x", ".cwa", ".tak", ".parquet"),
-            ("in a format that kinesic does not read", "Export it as CSV."),
+            (UNREAD, "Export it as CSV."),
         ),
-        (
-            (".xls", ".xlsb", ".ods", ".numbers"),
-            ("in a format that kinesic does not read", "Save it as .xlsx or CSV."),
-        ),
+        ((".xls", ".xlsb", ".ods", ".numbers"), (UNREAD, "Save it as .xlsx or CSV.")),
     )
     for suffix in suffixes
 }
@@ -57,8 +55,8 @@ def refuse_other_kind(path: Path, wanted: str) -> None:
         kind = "a features folder", _FEATURES.replace("its folder", "it")
     elif is_store(path):
         kind = "a store of features", _FEATURES
-    elif path.suffix.lower() in KINDS and path.is_file():
-        kind = KINDS[path.suffix.lower()]
+    elif path.suffix.lower() in OTHER_KINDS and path.is_file():
+        kind = OTHER_KINDS[path.suffix.lower()]
     else:
         return
     if kind[0] != wanted:

@@ -261,7 +261,8 @@ def open_stores(
     extract = command("extract", manifest.path, "-o", folder)
     if not (paths := store_paths(folder)):
         refuse_other_kind(folder, "a features folder")
-        raise KinesicError(f"{folder} holds no store. Run: {extract}")
+        fault = "is a file, not a features folder." if folder.is_file() else f"holds no store. Run: {extract}"
+        raise KinesicError(f"{folder} {fault}")
     for name in set(names or ()) - paths.keys():
         raise unknown(f"modality in {folder}:", name, paths)
     with contextlib.ExitStack() as stack:

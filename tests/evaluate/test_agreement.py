@@ -8,6 +8,7 @@ import kinesic
 from kinesic.cli.main import cli
 from kinesic.data.formats.annotations import write_annotations
 from kinesic.data.formats.elan_writer import write_eaf
+from kinesic.data.types import Stream
 from kinesic.errors import KinesicError
 from kinesic.evaluate.metrics import all_metrics
 from kinesic.pipeline.evaluate import write_evaluation
@@ -82,7 +83,7 @@ def test_two_coders(coded, words):
 
 def test_coders_are_compared_over_all_of_a_linked_video(coded):
     video = make_video(coded / "x.mp4", ticks=range(30))
-    write_eaf(coded / "ann.eaf", {"gestures": segments(FIRST)}, video)
+    write_eaf(coded / "ann.eaf", {"gestures": segments(FIRST)}, Stream(video))
     found = kinesic.evaluate("ann.eaf", predictions="bo.csv", output="out").metrics["agreement"]
     assert found["kappa"] == pytest.approx(kappa(FIRST.ljust(30, "-"), SECOND.ljust(30, "-")))
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -11,10 +12,12 @@ import pytest
 
 import kinesic
 from kinesic import KinesicError
+from kinesic.data.fingerprints import fingerprints
+from kinesic.data.formats.writers import write_labels
 from kinesic.data.manifest.reader import read_manifest, write_manifest
 from kinesic.data.signals.reader import read_signal
 from kinesic.data.timeline import Timeline
-from kinesic.data.types import Stream
+from kinesic.data.types import Segment, Stream
 from kinesic.data.video.reader import open_video
 from tests.signals import QUICK, found_and_false, gestures, read_csv, write_csv
 from tests.videos import number_in, numbered, write_frames, write_video
@@ -96,6 +99,44 @@ def test_a_videos_rows_are_the_same_but_later_and_a_new_offset_makes_them_stale(
     assert kinesic.inspect(tmp_path / "f", manifest=tmp_path / "m.csv").facts["coverage"]["video"][
         "stale"
     ] == ["b"]
+
+
+def test_subtitles_elan_and_boris_go_by_the_videos_own_clock(tmp_path):
+    video = Stream(write_video(tmp_path / "a.mp4", numbered(30)), offset=2)
+    found = {"a": [Segment(0, 1, "early"), Segment(1.5, 2.25, "cut"), Segment(2.5, 3, "wave")]}
+    for suffix in ("srt", "eaf", "boris"):
+        write_labels(tmp_path / f"a.{suffix}", found, {"a": video})
+    cues = re.findall(r"00:00:(\d\d,\d+)", (tmp_path / "a.srt").read_text())
+    assert cues == ["00,000", "00,250", "00,500", "01,000"]
+    assert re.findall(r'TIME_VALUE="(\d+)"', (tmp_path / "a.eaf").read_text()) == ["0", "250", "500", "1000"]
+    events = json.loads((tmp_path / "a.boris").read_text())["observations"]["a"]["events"]
+    assert [event[0] for event in events] == [0, 0.25, 0.5, 1]
+
+    # A signal that is named like the video neither lends it an offset nor takes its own.
+    write_labels(tmp_path / "unlinked.eaf", found, {})
+    rows = [
+        ("id", "wrist", "wrist_offset", "video", "video_offset", "annotations"),
+        ("a", stamped(tmp_path / "a.csv", 0), 0.25, "a.mp4", 2, "a.eaf"),
+        ("b", "a.csv", "", "a.mp4", 1, "a.eaf"),
+        ("c", "a.csv", 0.25, "", "", "a.eaf"),
+        ("d", "a.csv", "", "a.mp4", 2, "unlinked.eaf"),
+    ]
+    read = read_manifest(write_csv(tmp_path / "m.csv", rows)).recordings
+    assert [each.segments[-1].start for each in read] == [2.5, 1.5, 0.5, 2.5]
+    assert read[1].streams["wrist"].offset is None
+
+
+def test_what_moves_nothing_makes_no_store_stale(tmp_path):
+    write_video(tmp_path / "a.mp4", numbered(3))
+    files = [stamped(tmp_path / f"{name}.csv", UNIX) for name in "ab"]
+    rows = [("a", "b", "video", "video_offset"), (*files, "a.mp4", 0)]
+    streams = list(read_manifest(write_csv(tmp_path / "m.csv", rows)).recordings[0].streams.values())
+    assert fingerprints(streams) == fingerprints([Stream(each.path) for each in streams])
+
+
+def test_a_column_of_files_that_cannot_be_read_is_not_dropped_in_silence(tmp_path, caplog):
+    read_manifest(write_csv(tmp_path / "m.csv", [("a", "mocap"), (stamped(tmp_path / "a.csv", 0), "a.c3d")]))
+    assert "'mocap' is only a note" in caplog.text
 
 
 @pytest.mark.parametrize(

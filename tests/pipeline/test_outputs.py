@@ -12,7 +12,7 @@ from kinesic.cli.main import cli
 from kinesic.data.files import write_text
 from kinesic.data.formats.elan_writer import write_eaf
 from kinesic.data.outputs import LEDGER, Outputs
-from kinesic.data.types import Segment
+from kinesic.data.types import Segment, Stream
 from tests.signals import CLASSES, QUICK, clips, gestures
 
 FAST = {"epochs": 1, "set": {**QUICK, "train.members": 1}}
@@ -42,7 +42,7 @@ def study(tmp_path_factory):
     kinesic.run(gestures(folder), folder / "run", **FAST)
     (folder / "clips").mkdir()
     kinesic.run(clips(folder / "clips", CLASSES * 4), folder / "clips" / "run", **FAST)
-    write_eaf(folder / "elan" / "a.eaf", {"hand": [Segment(0, 1, "up")]}, folder / "elan" / "a.webm")
+    write_eaf(folder / "elan" / "a.eaf", {"hand": [Segment(0, 1, "up")]}, Stream(folder / "elan" / "a.webm"))
     shutil.copy(VIDEO, folder / "a.webm"), shutil.copy(VIDEO, folder / "elan" / "a.webm")
     return folder
 

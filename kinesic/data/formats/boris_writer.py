@@ -8,11 +8,11 @@ from pathlib import Path
 from kinesic.data.files import write_text
 from kinesic.data.formats.boris import DESCRIPTION
 from kinesic.data.formats.discovery import header_of
-from kinesic.data.types import Segment
-from kinesic.data.video.probe import picture_delay
+from kinesic.data.types import Segment, Stream
+from kinesic.data.video.probe import picture_delay, player_lag
 
 
-def write(path: Path, predictions: Mapping[str, Sequence[Segment]], media: Mapping[str, Path]) -> None:
+def write(path: Path, predictions: Mapping[str, Sequence[Segment]], media: Mapping[str, Stream]) -> None:
     """Write one project (format 7.0), with an observation a recording and a state event a class.
 
     A tier is a subject, since BORIS lets only different subjects do the same thing at once.
@@ -40,21 +40,21 @@ def write(path: Path, predictions: Mapping[str, Sequence[Segment]], media: Mappi
     write_text(path, json.dumps(project))
 
 
-def _observation(segments: Sequence[Segment], video: Path | None, date: str) -> dict[str, object]:
+def _observation(segments: Sequence[Segment], video: Stream | None, date: str) -> dict[str, object]:
     events: list[tuple[float, str, str, str, str]] = []
-    delay = picture_delay(video)
-    for each in segments:
+    lag = player_lag(video)
+    for each in (each for each in segments if each.end + lag > 0):
         comment = "" if each.confidence is None else f"confidence {float(each.confidence)}"
-        events.append((float(each.start) + delay, each.tier, each.label, "", comment))
-        events.append((float(each.end) + delay, each.tier, each.label, "", ""))
+        events.append((max(0.0, float(each.start) + lag), each.tier, each.label, "", comment))
+        events.append((float(each.end) + lag, each.tier, each.label, "", ""))
     if any(each.tier for each in segments):
         events.sort(key=lambda event: event[0])
     entry: dict[str, object] = {"date": date, "description": "", "time offset": 0.0, "events": events}
     entry |= {"independent_variables": {}, "close_behaviors_between_videos": False}
     if video is None:
         return entry | {"type": "LIVE", "file": {}}
-    file, (rate, seconds) = str(video.resolve()), header_of(video)
-    facts = {"length": seconds + delay, "fps": rate, "hasVideo": True, "hasAudio": False}
+    file, (rate, seconds) = str(video.path.resolve()), header_of(video.path)
+    facts = {"length": seconds + picture_delay(video.path), "fps": rate, "hasVideo": True, "hasAudio": False}
     return entry | {
         "type": "MEDIA",
         "file": {str(player): [file] if player == 1 else [] for player in range(1, 9)},

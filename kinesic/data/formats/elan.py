@@ -13,10 +13,13 @@ from xml.etree.ElementTree import Element, ParseError
 from kinesic.data.formats.discovery import MAX_BYTES, linked_file
 from kinesic.data.formats.elan_text import OFFSET_GUESS, read_export
 from kinesic.data.formats.overlaps import underlaid, without_overlaps
+from kinesic.data.kinds import refuse_other_kind
+from kinesic.data.signals.reader import SIGNAL_SUFFIXES
+from kinesic.data.tables.sheets import TABLE_SUFFIXES
 from kinesic.data.tiers import joined
 from kinesic.data.types import UNLABELLED, Recording, Segment, Stream
 from kinesic.data.video.frames import VIDEO_SUFFIXES
-from kinesic.data.video.probe import picture_delay
+from kinesic.data.video.probe import player_lag
 from kinesic.errors import KinesicError, listing, unknown
 from kinesic.guesses import report_guess
 
@@ -57,7 +60,11 @@ def read_eaf(path: Path, *, tier: str | None = None, streams: Iterable[Stream] =
 
 def documents(path: Path) -> dict[str, Element]:
     """Return an ELAN file's document under an empty name, or those of an export. Other files have none."""
-    return {"": parse(path)} if path.suffix.lower() == ".eaf" else read_export(path)
+    if path.suffix.lower() == ".eaf":
+        return {"": parse(path)}
+    if path.suffix.lower() not in TABLE_SUFFIXES:
+        refuse_other_kind(path, "an ELAN file or a table")
+    return read_export(path)
 
 
 def _document_of(path: Path, streams: list[Stream]) -> Element:
@@ -123,16 +130,18 @@ def videos_of(root: Element) -> list[dict[str, str]]:
 def video_of(root: Element, streams: Iterable[Stream]) -> dict[str, str]:
     """Return the linked video that is the earliest of `streams`, or else the first, `placed` as that is."""
     streams = list(streams)
-    for stream in streams:
+    for stream in (*_videos(streams), *streams):  # A signal is often named like its video.
         if video := _link(root, stream):
             return placed(video, stream)
+    if is_ours(root) and videos_of(root) == [{}]:  # It was written in the recording's seconds.
+        return {}
     return placed(videos_of(root)[0], next(iter(_videos(streams)), Stream(Path())))
 
 
 def placed(video: dict[str, str], stream: Stream) -> dict[str, str]:
     """Make a linked video's origin count from the start of the recording in which it is `stream`."""
-    delay = picture_delay(stream.path) if _videos([stream]) else 0
-    return video | {STARTS: str((stream.offset or 0) - delay)}
+    is_signal = stream.path.suffix.lower() in SIGNAL_SUFFIXES  # Its offset says nothing of the video's.
+    return video if is_signal else video | {STARTS: str(-player_lag(stream))}
 
 
 def _videos(streams: Iterable[Stream]) -> list[Stream]:
@@ -156,11 +165,11 @@ def _link(root: Element, stream: Stream) -> dict[str, str]:
 def offsets_of(path: Path, streams: Mapping[str, Stream]) -> dict[str, float]:
     """Return when the streams that have no offset start, if ELAN has synchronised them with another."""
     root = parse(path)
-    zero = origin_of(path, video_of(root, streams.values()))
+    zero = origin_of(path, first := video_of(root, streams.values()))
     lags = {
         name: (zero - origin_of(path, placed(link, each))) / 1000
         for name, each in streams.items()
-        if each.offset is None and (link := _link(root, each))
+        if each.offset is None and (link := _link(root, each)) and links_of(link) != links_of(first)
     }
     return {name: lag for name, lag in lags.items() if lag}
 

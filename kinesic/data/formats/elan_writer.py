@@ -16,8 +16,8 @@ from kinesic.data.files import write_text
 from kinesic.data.formats import elan
 from kinesic.data.formats.discovery import linked_file
 from kinesic.data.formats.elan import AUTHOR, CONFIDENCE, TIER, TIERED
-from kinesic.data.types import BACKGROUND, UNLABELLED, Recording, Segment, by_tier
-from kinesic.data.video.probe import picture_delay
+from kinesic.data.types import BACKGROUND, UNLABELLED, Recording, Segment, Stream, by_tier
+from kinesic.data.video.probe import player_lag
 from kinesic.errors import KinesicError
 
 ONE_TO_ONE = "Symbolic_Association"
@@ -131,7 +131,7 @@ def _unused(start: str, end: str, taken: Container[str | None]) -> str:
     return next(name for name in names if name not in taken and f"{name} confidence" not in taken)
 
 
-def write(path: Path, predictions: Mapping[str, Sequence[Segment]], media: Mapping[str, Path]) -> None:
+def write(path: Path, predictions: Mapping[str, Sequence[Segment]], media: Mapping[str, Stream]) -> None:
     """Write one recording's labels in the tiers that `read_eaf` prefers."""
     ((id, segments),) = predictions.items()
     if any(each.tier for each in segments):
@@ -147,13 +147,13 @@ def _gestures(segments: Sequence[Segment]) -> dict[str, list[Segment]]:
 
 
 def write_eaf(
-    path: Path, tiers: Mapping[str, Sequence[Segment]], media: Path | None, *, kind: str = "default-lt"
+    path: Path, tiers: Mapping[str, Sequence[Segment]], media: Stream | None, *, kind: str = "default-lt"
 ) -> None:
     """Write EAF 3.0. Times are rounded to milliseconds, and a segment that then has no length is left out."""
     document = Document(fromstring(EMPTY_DOCUMENT))
     document.root.set("DATE", datetime.datetime.now().astimezone().isoformat(timespec="seconds"))
     if media is not None:
-        mime, target = mimetypes.guess_type(media.name)[0], media.resolve()
+        mime, target = mimetypes.guess_type(media.path.name)[0], media.path.resolve()
         url = _url(f"file:///{target.as_posix().lstrip('/')}")
         link = SubElement(document.header, "MEDIA_DESCRIPTOR", MEDIA_URL=url)
         link.set("MIME_TYPE", mime if mime in ("video/mp4", "video/mpeg", "video/quicktime") else "video/*")
@@ -161,7 +161,7 @@ def write_eaf(
             link.set("RELATIVE_MEDIA_URL", relative)
     document.add_type(kind, TIME_ALIGNABLE="true")
     for name, segments in tiers.items():
-        document.add_tier(name, kind, segments, -round(1000 * picture_delay(media)))
+        document.add_tier(name, kind, segments, -round(1000 * player_lag(media)))
     document.save(path)
 
 

@@ -12,8 +12,8 @@ from kinesic.data.formats import boris_writer, elan_writer
 from kinesic.data.formats.annotations import write_predictions
 from kinesic.data.names import safe_name
 from kinesic.data.tiers import caption
-from kinesic.data.types import BACKGROUND, Recording, Segment
-from kinesic.data.video.probe import picture_delay
+from kinesic.data.types import BACKGROUND, Recording, Segment, Stream
+from kinesic.data.video.probe import player_lag
 from kinesic.errors import KinesicError, listing
 from kinesic.schema import to_plain
 
@@ -22,18 +22,18 @@ Predictions = Mapping[str, Sequence[Segment]]
 SUBRIP_MARKUP = re.compile(r"[<{\\]|&(?=#?\w+;)|-(?=->)")
 
 
-def _write_json(path: Path, predictions: Predictions, media: Mapping[str, Path]) -> None:
+def _write_json(path: Path, predictions: Predictions, media: Mapping[str, Stream]) -> None:
     document = {id: to_plain(segments) for id, segments in predictions.items()}
     write_text(path, json.dumps(document, ensure_ascii=False, indent=1, default=float) + "\n")
 
 
-def _write_subtitles(path: Path, predictions: Predictions, media: Mapping[str, Path]) -> None:
+def _write_subtitles(path: Path, predictions: Predictions, media: Mapping[str, Stream]) -> None:
     """Write one recording as SubRip or WebVTT, with a cue for each segment."""
     ((id, segments),) = predictions.items()
-    is_vtt, delay = path.suffix.lower() == ".vtt", picture_delay(media.get(id))
+    is_vtt, lag = path.suffix.lower() == ".vtt", player_lag(media.get(id))
     cues: list[str] = []
     for segment in segments:
-        start, end = round((segment.start + delay) * 1000), round((segment.end + delay) * 1000)
+        start, end = (max(0, round((time + lag) * 1000)) for time in (segment.start, segment.end))
         if start < end:
             times = f"{_timestamp(start)} --> {_timestamp(end)}".replace(".", "." if is_vtt else ",")
             name = " ".join(caption(segment).split())  # A line break in a name would end its cue.
@@ -47,7 +47,7 @@ def _timestamp(milliseconds: int) -> str:
     return f"{seconds // 3600:02}:{seconds // 60 % 60:02}:{seconds % 60:02}.{milliseconds % 1000:03}"
 
 
-WRITERS: dict[str, Callable[[Path, Predictions, Mapping[str, Path]], None]] = {
+WRITERS: dict[str, Callable[[Path, Predictions, Mapping[str, Stream]], None]] = {
     ".csv": lambda path, predictions, media: write_predictions(path, predictions),
     ".json": _write_json,
     ".srt": _write_subtitles,
@@ -89,7 +89,7 @@ def label_files(path: Path, recordings: Iterable[Recording]) -> dict[Path, list[
 def write_labels(
     path: Path,
     predictions: Predictions,
-    media: Mapping[str, Path],
+    media: Mapping[str, Stream],
     *,
     recordings: Iterable[Recording] = (),
     classes: Sequence[str] = (),
@@ -97,7 +97,7 @@ def write_labels(
     """Write predictions in the format that the suffix names, and return the files written.
 
     Args:
-        media: Each recording's video, for the formats that link to it. It need not have every id.
+        media: Each recording's video, whose clock subtitles, ELAN and BORIS go by. Ids may be missing.
         recordings: The manifest's rows. One that has an ELAN file gets a copy of it, with further tiers.
         classes: For the vocabulary of those tiers.
     """

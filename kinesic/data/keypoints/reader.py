@@ -110,6 +110,8 @@ def track_of(
     wanted = list(dict.fromkeys(name.rpartition(".")[0] for name in channels or own_channels or ()))
     if not wanted or not len(found.frames):
         raise KinesicError(f"{path} holds no points: nobody was found in any frame.")
+    if "" in wanted:
+        raise KinesicError(f"{path} holds keypoints, but the channels {listing(channels or ())} are needed.")
     lacking = set(wanted) - set(names)
     if len(set(names)) < len(names) or (lacking and names and not (found.sparse and lacking < set(wanted))):
         raise KinesicError(

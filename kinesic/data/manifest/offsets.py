@@ -29,8 +29,9 @@ def lined_up(streams: dict[str, Stream], clock_of: Callable[[Stream], Clock | No
             if _counts_from_zero(clock) and _counts_from_zero(other):
                 continue
             if -clock.length < (lag := clock.first - other.first) < other.length:
-                streams[name] = replace(stream, lined_up=(start := round(other_start + lag, 6)))
-                report_guess(stream.path, "signals whose stamps overlap are taken to share a clock")
+                if (start := round(other_start + lag, 6)) != round(clock.start, 6):
+                    streams[name] = replace(stream, lined_up=start)
+                    report_guess(stream.path, "signals whose stamps overlap are taken to share a clock")
                 break
             if min(clock.first, other.first) > EPOCH_SECONDS[0]:
                 fix = "If they do not, give a column <stream>_offset"

@@ -15,6 +15,7 @@ from kinesic.data.formats import elan
 from kinesic.data.formats.annotations import Annotations, gather_annotations
 from kinesic.data.gaps import with_gaps
 from kinesic.data.keypoints.reader import is_openpose
+from kinesic.data.kinds import OTHER_KINDS, UNREAD
 from kinesic.data.manifest.columns import KINDS, RESERVED, URL, USUAL_STREAMS, stream_columns, suffix
 from kinesic.data.manifest.offsets import lined_up
 from kinesic.data.names import SPLITS, WINDOWS_DEVICE, class_faults, subject_faults, tier_faults
@@ -149,6 +150,10 @@ class RowReader:
             if self.labels and absent and (name := next((name for name in names if name in notes), "")):
                 does = "only picks someone in a recording" if name == "person" else "is only a note"
                 log.warning("%s: the column %r %s. Did you mean %r?", path, name, does, meant)
+        for name in self.notes:
+            kind, fix = OTHER_KINDS.get(suffix(next(filter(None, self.table.column(name)), "")), ("", ""))
+            if kind == UNREAD:
+                log.warning("%s: the column %r is only a note, as it is %s. %s", path, name, kind, fix)
 
     def _recording(self, cells: dict[str, str]) -> Recording:
         start = self._number(cells, "start", self.table.numbers.seconds) or 0.0
@@ -260,7 +265,7 @@ class RowReader:
             return recording
         file, streams = Path(path), recording.streams.values()
         # Each video of an ELAN file or export has its own offset.
-        key = (path, *(each.path for each in streams))
+        key = (path, *((each.path, each.offset) for each in streams))
         if (found := self.annotations.get(key)) is None:
             found = self.annotations[key] = gather_annotations(file, self.faults, streams)
             for line, segment in zip(found.lines, found.segments, strict=True):

@@ -12,7 +12,7 @@ from typing import Any, Literal, TypeVar
 from kinesic.data.files import write_text
 from kinesic.data.recipe import Recipe
 from kinesic.data.tiers import joined
-from kinesic.data.types import BACKGROUND, Extent, Segment, Task
+from kinesic.data.types import BACKGROUND, Extent, Segment, Stream, Task
 from kinesic.errors import KinesicError
 from kinesic.schema import FORMAT_VERSION, build, check_version, file_format, to_plain
 
@@ -72,6 +72,10 @@ class RecordingResult:
     fingerprints: tuple[str, ...] = ()
     media_rate: float | None = None
     media_offset: float | None = None
+
+    def video(self, folder: Path) -> Stream | None:
+        """Return `media` as a stream, given the folder that its path counts from."""
+        return Stream(folder / self.media, self.media_rate, offset=self.media_offset) if self.media else None
 
 
 @file_format("rule epoch seed history outcomes validation rate scores recipes")

@@ -1,6 +1,7 @@
 """Tells a table's channels from its clocks, counters and notes, by their names and their first values."""
 
 import contextlib
+import itertools
 import math
 import re
 from collections.abc import Container, Sequence
@@ -15,11 +16,12 @@ from kinesic.data.tables.clocks import (
     SECONDS_PER_UNIT,
     epoch_tick,
     is_time_name,
+    tick_at,
     unwrapped,
     usual_step,
 )
 from kinesic.data.tables.numbers import Numbers
-from kinesic.data.tables.samples import GAPS, is_number, parse_cell, quick_parser
+from kinesic.data.tables.samples import GAPS, UNIT, is_number, parse_cell, quick_parser
 from kinesic.data.tables.sheets import HEAD_ROWS
 from kinesic.data.tables.table import column_name
 
@@ -28,6 +30,8 @@ Role = Literal["channel", "clock", "ramp", "counter", "note"]
 
 # Fewer values than this can rise steadily by chance.
 MIN_RAMP_VALUES = 10
+# What falls in over this share of its steps is a measurement.
+NOISY = 0.2
 # Labels would give the answer away.
 NOTES = re.compile(r"labels?|class|subject")
 COUNTERS = re.compile(r"|frame(_id|_idx|_index|_number)?|unnamed_0")
@@ -41,7 +45,7 @@ _MAYBE_COUNTER = re.compile(rf"(^|_)(counter|samples?|rows?|{_NUMBER})(_n)?$|^(n
 _DATE = re.compile(r"\d+([-./])\d+\1\d")
 _CLOCK = (
     r"(time_?)?stamps?|(date|up)?time|date|epoch|unix|utc|clock|elapsed|ts|ticks?|millis|micros"
-    r"|zeit|temps|tiempo|tempo|tijd"
+    r"|zeit|temps|tiempo|tempo|tijd|czas|aika|zaman|время|时间|時間|시간"
 )
 # One of these alone does not tell the time.
 _CLOCK_PART = re.compile(
@@ -49,7 +53,7 @@ _CLOCK_PART = re.compile(
 )
 _WHOLLY_CLOCK = re.compile(rf"{_OWNER}(({_CLOCK})_?)+(fine|coarse|{'|'.join(SECONDS_PER_UNIT)})?")
 _PARTLY_CLOCK = re.compile(rf"(^|_)({_CLOCK}|sec(ond)?s)(_|\d|$)|time(stamp|[mun]s$)")
-_TIME_UNIT = re.compile(r"[(\[]([mµμun]?s|sec|seconds)[)\]]$")
+_BRACKETED = re.compile(r"[(\[](.*)[)\]]$")
 # What is named like a measurement is one, however steadily it rises.
 _MEASURED = re.compile(
     r"(^|_)([a-z]?[xyzw]|ch(an(nel)?)?|value|signal|sensor|roll|pitch|yaw|steps?|thumb|middle|ring|pinky|little"
@@ -99,19 +103,25 @@ class SignalColumn:
 
 
 def columns_of(
-    header: SignalHeader, samples: Sequence[list[str]], numbers: Numbers, channels: Container[int] = ()
+    header: SignalHeader,
+    samples: Sequence[list[str]],
+    numbers: Numbers,
+    rate: float | None,
+    channels: Container[int] = (),
 ) -> list[SignalColumn]:
     """Give each column its role, but for those that are already known to be `channels`."""
     columns: list[SignalColumn] = []
     clocks: list[SignalColumn] = []
     leading = True
+    below = itertools.zip_longest(*samples, fillvalue="")
     for index, typed in enumerate(header.names):
+        cells = next(below, ("",))
         unit = header.units.get(index, "").strip("()[]")
         name = typed if header.is_numbered else column_name(typed)
         columns.append(column := SignalColumn(index, name, f"{typed} ({unit})" if unit else typed))
         if index not in channels:
-            holds_numbers = _read_values(column, [row[index] for row in samples if index < len(row)], numbers)
-            column.role = _role(column, clocks, leading=leading and not clocks) if holds_numbers else "note"
+            numeric = _read_values(column, cells, numbers)
+            column.role = _role(column, clocks, rate, leading=leading and not clocks) if numeric else "note"
         clocks += [column] if column.role == "clock" else []
         leading &= column.role != "channel"
     # A table is there for its channels, so not all of it can be clocks and counters.
@@ -122,17 +132,19 @@ def columns_of(
 
 
 def counted(values: np.ndarray) -> np.ndarray | None:
-    """Return the samples' numbers from 0, if these values count them. They may wrap, and skip lost ones."""
+    """Return the samples' numbers from 0, if these values count them. They may start again, and skip some."""
     steps = np.diff(values)
     if not len(steps) or (values % 1 != 0).any():
         return None
-    steps[steps < 0] += np.ptp(values) + 1
+    # Only a full register shows how many were lost as it wrapped. Other counters start again with each trial.
+    size, back = int(np.ptp(values)) + 1, steps < 0
+    steps[back] = steps[back] + size if size.bit_count() == 1 else 1
     if not steps.all() or (steps == 1).mean() < 0.8 or steps.mean() > 10:
         return None
     return np.r_[0, steps.cumsum()].astype(np.int64)
 
 
-def _read_values(column: SignalColumn, cells: list[str], numbers: Numbers) -> bool:
+def _read_values(column: SignalColumn, cells: Sequence[str], numbers: Numbers) -> bool:
     """Fill in a column's values, and tell whether it holds numbers, and not words, dates or labels."""
     try:
         values = list(map(quick_parser(numbers), cells))
@@ -145,27 +157,32 @@ def _read_values(column: SignalColumn, cells: list[str], numbers: Numbers) -> bo
         if filled and not values and not column.is_named_time:
             # Numbers that cannot be parsed are a channel's, and are reported when it is read.
             return any(is_number(cell) and not _DATE.match(cell) for cell in filled)
-    column.values = np.array(list(filter(math.isfinite, values)))
+    column.values = np.array(values if math.isfinite(sum(values)) else list(filter(math.isfinite, values)))
     return not NOTES.fullmatch(column.name)
 
 
-def _role(column: SignalColumn, clocks: list[SignalColumn], *, leading: bool) -> Role:
+def _role(column: SignalColumn, clocks: list[SignalColumn], rate: float | None, *, leading: bool) -> Role:
     """Go by the name where that is sure, and else by what the name and the values say together."""
     name, values = column.name, column.values
     if column.is_named_time:
         return "clock"
-    if column.is_named and not column.dated:
-        return "counter"
+    # Only in seconds is Unix time small enough to be a measurement instead.
+    if (epoch := epoch_tick(values)) and epoch < 1:
+        return "clock"
     steps = values[1:] - values[:-1]
     rises, falls = (np.count_nonzero(moves) / max(1, len(steps)) for moves in (steps > 0, steps < 0))
-    if falls > 0.2:
+    if column.is_named and not (column.dated or epoch):
+        measures = _CLOCK_PART.fullmatch(name) and falls > NOISY and (values % 1).any()  # As `second` may.
+        return "channel" if measures else "counter"
+    if falls > NOISY:
         return "channel"
     if column.dated or (_WHOLLY_CLOCK.fullmatch(name) and (rises or name not in ("ts", "tempo"))):
         return "clock"
     words = column_name(re.sub(r"(?<=[a-z])(?=[A-Z])", "_", column.typed))
-    timelike = _PARTLY_CLOCK.search(words) or _TIME_UNIT.search(column.typed)
-    measured = _MEASURED.search(words) or column.typed.endswith((")", "]"))
-    if not falls and epoch_tick(values) and (timelike or (rises and not measured)):
+    unit = match[1] if (match := _BRACKETED.search(column.typed)) else ""
+    timelike = _PARTLY_CLOCK.search(words) or (unit in SECONDS_PER_UNIT and unit != "min")
+    measured = _MEASURED.search(words) or UNIT.fullmatch(unit)
+    if epoch and not falls and (timelike or rises or not measured):
         return "clock"
     if timelike and rises >= 0.4 and (np.diff(unwrapped(values)) < 0).mean() < 0.02:
         return "clock"
@@ -175,12 +192,20 @@ def _role(column: SignalColumn, clocks: list[SignalColumn], *, leading: bool) ->
         return "counter"
     if _MAYBE_COUNTER.search(words) and (counts or (whole and is_long and rises == 1 and not measured)):
         return "counter"
+    # A packet's number is repeated for each of its samples.
+    runs = np.diff(moves := np.flatnonzero(steps), prepend=-1, append=len(steps))
+    even = len(moves) >= MIN_RAMP_VALUES and runs.max() == runs[1:-1].min()
+    if even and not measured and np.ptp(values) >= 7 and counted(values[moves]) is not None:
+        return "counter"
     if measured or not is_long or rises < 0.8:
         return "channel"
     if counts:
         return "counter"
-    paces = (usual_step(each.values) / usual_step(values) for each in clocks)
-    keeps_time = any(abs(math.remainder(math.log10(pace), 3)) < 0.005 for pace in paces if pace)
+    periods = filter(None, [rate and 1 / rate, *(usual_step(each.values) for each in clocks)])
+    keeps_time = any(
+        abs(math.remainder(math.log10(each / usual_step(values)), 3)) < 0.005 for each in periods
+    )
+    leading = leading and (not rate or bool(tick_at(rate, values)))
     return "ramp" if (whole or leading or keeps_time) and _is_steady(unwrapped(values)) else "channel"
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from kinesic.data.tables.clocks import EPOCH_SECONDS
+from kinesic.data.tables.clocks import EPOCH_SECONDS, is_time_name
 from kinesic.data.tables.numbers import Numbers
 from kinesic.data.tables.samples import GAPS, are_units, is_number, parse_cell
 from kinesic.data.tables.sheets import HEAD_ROWS, MAX_TITLE_ROWS, Row, trimmed
@@ -72,6 +72,9 @@ def read_header(path: Path, rows: Iterator[Row], delimiter: str) -> tuple[Signal
             elif cell and not cell[0].isdigit():
                 units.setdefault(index, cell)
     names = above[-1][above[-1][:1] == ["#"] and delimiter == " " :] if above else []
+    if names[:1] == [""] and len(above) > 1:  # A clock's name may stand a row higher, beside the markers'.
+        higher = [cell if is_time_name(cell) else "" for cell in above[-2]] + [""] * len(names)
+        names = [name or cell for name, cell in zip(names, higher, strict=False)]
     whole = (cell.lstrip("-").isdigit() for _, cells in samples for cell in cells)
     if len(names) == 1 == len(above) and width == 2 and delimiter == "," and all(whole):
         raise KinesicError(

@@ -143,7 +143,7 @@ def _in_holes(times: np.ndarray, values: np.ndarray) -> np.ndarray:
     return empty & (marks[after] - marks[after - 1] > longest_pause(times[~empty]))
 
 
-def signal_layout(path: Path) -> tuple[bool, list[str]]:
+def signal_layout(path: Path, rate: float | None = None) -> tuple[bool, list[str]]:
     """Return whether a signal file carries its own times, and its channels' names if it has a header."""
     if path.suffix.lower() == ".npz":
         with _readable(path), zipfile.ZipFile(path) as archive:
@@ -151,7 +151,7 @@ def signal_layout(path: Path) -> tuple[bool, list[str]]:
             return len(names) > 1 and any(map(is_time_name, names)), []
     if path.suffix.lower() == ".npy":
         return False, []
-    with open_table(path) as table:
+    with open_table(path, rate) as table:
         return table.states_times, [each.name for each in table.channels if not table.header.is_numbered]
 
 
@@ -319,9 +319,9 @@ def _fill_gaps(path: Path, times: np.ndarray, values: np.ndarray) -> None:
 
 def usual_channels(streams: Sequence[Stream]) -> tuple[str, ...] | None:
     """Return the channel names that most of these signals' headers have, in the first one's order."""
-    paths, headers = list(dict.fromkeys(stream.path for stream in streams)), []
-    for path in paths[:: len(paths) // MAX_VOTING_FILES + 1]:
+    files, headers = list({stream.path: stream.rate for stream in streams}.items()), []
+    for path, rate in files[:: len(files) // MAX_VOTING_FILES + 1]:
         with contextlib.suppress(KinesicError, OSError):  # It fails by name, and alone, when it is read.
-            headers.append(signal_layout(path)[1])
+            headers.append(signal_layout(path, rate)[1])
     usual = statistics.multimode(frozenset(names) for names in headers if names)[:1]
     return next((tuple(names) for names in headers if frozenset(names) in usual), None)

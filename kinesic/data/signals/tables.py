@@ -11,6 +11,7 @@ import numpy as np
 from kinesic.data.signals.columns import MIN_RAMP_VALUES, SignalColumn, columns_of, counted
 from kinesic.data.signals.headers import read_header
 from kinesic.data.tables.clocks import (
+    DAY,
     Clock,
     doubtful_unit,
     elapsed_seconds,
@@ -27,7 +28,7 @@ from kinesic.guesses import report_guess
 
 # A column that only its values give away must keep that up for so many rows.
 PROOF_ROWS, PROOF_CELLS = 1000, 200_000
-UNIT_NAMES = {1.0: "s", 1e-3: "ms", 1e-6: "µs", 1e-9: "ns"}
+UNIT_NAMES = {DAY: "days", 1.0: "s", 1e-3: "ms", 1e-6: "µs", 1e-9: "ns"}
 
 
 class SignalTable:
@@ -44,11 +45,12 @@ class SignalTable:
         self.header, self._head = read_header(path, rows, delimiter)
         self.rate = rate or self.header.rate
         self._numbers = Numbers(path, cells := [cells for _, cells in self._head], delimiter)
-        self.columns = columns_of(self.header, cells, self._numbers)
+        self.columns = columns_of(self.header, cells, self._numbers, self.rate)
         if any(each.is_doubtful for each in self.columns):
             self._head += itertools.islice(rows, min(PROOF_ROWS, PROOF_CELLS // len(self.columns)))
             known = {each.index for each in self.channels}
-            self.columns = columns_of(self.header, [cells for _, cells in self._head], self._numbers, known)
+            more = [cells for _, cells in self._head]
+            self.columns = columns_of(self.header, more, self._numbers, self.rate, known)
         clocks = [
             each
             for each in self.columns
@@ -103,7 +105,7 @@ class SignalTable:
         used = sorted({*clocks, *(each.index for each in (*taken, counter, fraction) if each)})
         labels = [""] * len(self.columns)
         for index in used:
-            labels[index] = self.columns[index].name
+            labels[index] = self.columns[index].name or f"column {index + 1}"
         table, lines = parse_samples(
             path, itertools.chain(self._head, self._rows), labels, self._numbers, clocks
         )

@@ -15,7 +15,7 @@ from kinesic.guesses import report_guess
 
 SECONDS_PER_UNIT = {
     **dict.fromkeys(("s", "sec", "secs", "seconds"), 1.0),
-    **dict.fromkeys(("ms", "msec", "millis", "milliseconds"), 1e-3),
+    **dict.fromkeys(("ms", "msec", "millis", "milliseconds", "мс", "毫秒"), 1e-3),
     **dict.fromkeys(("us", "µs", "μs", "usec", "micros", "microseconds"), 1e-6),
     **dict.fromkeys(("ns", "nanos", "nanoseconds"), 1e-9),
     **dict.fromkeys(("min", "minutes"), 60.0),
@@ -23,6 +23,8 @@ SECONDS_PER_UNIT = {
 TICKS = (1.0, 1e-3, 1e-6, 1e-9)
 # Unix time from 1998 to 2049.
 EPOCH_SECONDS = (9e8, 2.5e9)
+# Excel and MATLAB count dates in days, which reached this in 1982.
+DAY, FIRST_SERIAL_DAY = 86_400.0, 30_000
 # Where a clock starts again: its register is full, or an hour or a day is over.
 WRAPS = (3600, 1 << 16, 86_400, 1 << 24, 86_400_000, 1 << 31, 1 << 32)
 # A clock that starts later than this, or than twice its signal's length, did not start with the recording.
@@ -57,11 +59,12 @@ class Clock:
     def of(cls, path: Path, first: float, period: float, length: float, elapsed: float | None = None) -> Self:
         """Place a signal by its first stamp, or by a second clock's `elapsed` seconds."""
         late, unless = first if elapsed is None else elapsed, "unless a column <stream>_offset says otherwise"
-        if late < 1.5 * period or late > EPOCH_SECONDS[0]:
+        if abs(late) < 1.5 * period or late > EPOCH_SECONDS[0]:
             return cls(first, length)
-        if late > min(MAX_LATE_SECONDS, 2 * length):
+        if not 0 < late <= min(MAX_LATE_SECONDS, 2 * length):
             report_guess(
-                path, f"its clock starts long after 0, so its first sample is moved to 0 s, {unless}"
+                path,
+                f"its clock does not start near 0, so its first sample is moved to 0 s, {unless}",
             )
             return cls(first, length)
         report_guess(
@@ -106,8 +109,18 @@ def usual_step(stamps: np.ndarray) -> float:
 def epoch_tick(stamps: np.ndarray) -> float | None:
     """Return the unit in which stamps are Unix time. An uptime of that size would rise far too fast."""
     low, high = EPOCH_SECONDS
-    tick = next((tick for tick in TICKS if len(stamps) and low < stamps[0] * tick < high), None)
+    if not len(stamps) or (first := float(stamps[0])) < low:
+        return None
+    tick = next((tick for tick in TICKS if low < first * tick < high), None)
     return tick if tick and usual_step(stamps) * tick <= (60 if tick == 1 else 2) else None
+
+
+def tick_at(rate: float | None, stamps: np.ndarray) -> float | None:
+    """Return the unit in which stamps keep time with a rate, if there is one."""
+    if not rate or len(stamps) < 2:
+        return None
+    mean = np.ptp(unwrapped(stamps)) / (len(stamps) - 1)
+    return next((tick for tick in TICKS if 0.8 < mean * tick * rate < 1.25), None)
 
 
 def tick_seconds(name: str, stamps: np.ndarray, rate: float | None) -> float | None:
@@ -118,12 +131,12 @@ def tick_seconds(name: str, stamps: np.ndarray, rate: float | None) -> float | N
         return named[-1]
     if column_name(name).replace("_", "") == "sampletimefine":  # Xsens: µs on a DOT, and 10 kHz on an MTi.
         return 1e-6 if step > 1000 else 1e-4
-    whole = bool((stamps % 1 == 0).all())
-    if epoch or (step < 2 and not whole):
-        return epoch or 1.0
+    if tick := tick_at(rate, stamps) or epoch:  # Two weeks of uptime in ms look like Unix time.
+        return tick
+    if step < 2 and (stamps % 1).any():
+        return DAY if stamps[0] > FIRST_SERIAL_DAY and 0 < step < 2 / DAY else 1.0
     if rate:
-        mean = np.ptp(unwrapped(stamps)) / (len(stamps) - 1) if len(stamps) > 1 else 0
-        return next((tick for tick in TICKS if 0.8 < mean * tick * rate < 1.25), None)
+        return None
     if step < 2:
         return 1.0 if is_time_name(name) else None
     return 1e-9 if 2e6 <= step < 2e9 else None  # In any other unit, samples would be seconds apart.

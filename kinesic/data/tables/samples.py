@@ -29,7 +29,7 @@ NARROW = 4
 GAPS = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "none", "-"})
 TRUTHS = {"true": 1.0, "false": 0.0}
 _NUMERIC = re.compile(rf"[-+−]?(inf|[.,]?[0-9][-+0-9.,:eETZ ]*)|{DATE_TIME.pattern}")
-_UNIT = re.compile(
+UNIT = re.compile(
     rf"[(\[].*[)\]]|\S*[/^%°²]\S*|[\d.,]+ ?(hz|s)|{'|'.join(SECONDS_PER_UNIT)}"
     r"|[mcuµμnk]?([mgvant]|pa|ohms?|hz)|hpa|nm|n\.?mm|deg(rees?)?|rad|dps|gauss|bpm|a\.?u\.?"
     r"|(no_?)?units?|local_flux|(un)?cal|raw",
@@ -70,7 +70,7 @@ def are_units(cells: list[str], names: list[str]) -> bool:
     """Tell whether a row gives the units of the names above it. Neither has empty cells at its end."""
     filled = list(filter(None, cells))
     named = len(list(filter(None, names))) >= len(filled) and len(names) >= len(cells)
-    return named and 2 * sum(bool(_UNIT.fullmatch(cell)) for cell in filled) > len(filled)
+    return named and 2 * sum(bool(UNIT.fullmatch(cell)) for cell in filled) > len(filled)
 
 
 def parse_cell(cell: str, numbers: Numbers, *, is_time: bool) -> float:

@@ -7,6 +7,7 @@ from pathlib import Path
 import av
 
 from kinesic.data.files import version_of
+from kinesic.data.types import Stream
 from kinesic.data.video.container import open_by_content, video_tracks
 from kinesic.data.video.file import VideoFile
 from kinesic.data.video.frames import RAW_SUFFIXES, VIDEO_SUFFIXES
@@ -28,6 +29,11 @@ def lacks_rate(path: Path) -> bool:
         with contextlib.suppress(KinesicError), VideoFile(path, threads=1) as video:
             return not video.rate
     return path.is_dir()
+
+
+def player_lag(video: Stream | None) -> float:
+    """Return what turns a second of the recording into the time that a player of this video shows."""
+    return picture_delay(video.path) - (video.offset or 0) if video else 0.0
 
 
 def picture_delay(path: Path | None) -> float:

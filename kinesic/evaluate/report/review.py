@@ -49,7 +49,7 @@ def write_review(
             "predicted": [segment for segment in result.predicted if segment.label != BACKGROUND],
             "review": [Segment(one.start, one.end, one.reason) for one in sorted(items) if one.row == row],
         }
-        write_eaf(path, tiers, folder / result.media if result.media else None)
+        write_eaf(path, tiers, result.video(folder))
     if kept:
         log.info("Kept %s in %s, which may hold your corrections.", listing(kept), folder / "review")
     return names

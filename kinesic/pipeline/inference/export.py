@@ -150,7 +150,7 @@ def _predictions(folder: Path, path: Path, outputs: Outputs) -> Export:
     if not outcomes:
         way = command("predict", folder, "MANIFEST", "-o", path)
         raise KinesicError(f"{folder} has no test recordings. To label others, run: {way}")
-    media = {each.id: (folder / each.media).resolve() for each in outcomes if each.media}
+    media = {each.id: video for each in outcomes if (video := each.video(folder))}
     with outputs.writing():
         return Export(tuple(write_labels(path, {each.id: each.predicted for each in outcomes}, media)))
 

@@ -161,9 +161,9 @@ class Predictor:
         if not result.segments:
             return result
         if path.suffix.lower() not in CODECS:
-            media, rows = {id: video.path for id, video in videos.items()}, manifest.recordings
+            rows = manifest.recordings
             with outputs.writing():
-                files = write_labels(path, result.segments, media, recordings=rows, classes=self.run.classes)
+                files = write_labels(path, result.segments, videos, recordings=rows, classes=self.run.classes)
         else:
             files = [path if len(manifest.recordings) == 1 else named_for(path, id) for id in result.segments]
             drawn = {id: overlaid(segments) for id, segments in result.segments.items()}

@@ -13,7 +13,7 @@ from kinesic.data.formats.elan import read_eaf
 from kinesic.data.formats.writers import write_labels
 from kinesic.data.manifest.reader import read_manifest
 from kinesic.data.timeline import Timeline
-from kinesic.data.types import Segment
+from kinesic.data.types import Segment, Stream
 from kinesic.train.splits import make_splits
 from tests.elan_files import write_elan
 from tests.videos import numbered, write_video
@@ -135,7 +135,7 @@ def test_labels_count_from_the_first_frame_where_the_sound_starts_earlier(tmp_pa
     (tmp_path / "m.csv").write_text("video,annotations\na.mov,a.eaf\n")
     assert segments(tmp_path, "a.eaf") == [read_manifest(tmp_path / "m.csv").recordings[0].segments] == [wave]
     for suffix in ("eaf", "boris"):
-        write_labels(tmp_path / f"p.{suffix}", {"a": wave}, {"a": video})
+        write_labels(tmp_path / f"p.{suffix}", {"a": wave}, {"a": Stream(video)})
     assert read_eaf(tmp_path / "p.eaf") == [Segment(1.2, 1.8, "wave")]
     assert json.loads((tmp_path / "p.boris").read_text())["observations"]["a"]["events"][0][0] == 1.2
     back = import_("boris", tmp_path / "p.boris", tmp_path / "back.csv").manifest

@@ -6,7 +6,7 @@ from kinesic import KinesicError, import_
 from kinesic.data.formats.elan import read_eaf
 from kinesic.data.formats.elan_writer import write_eaf
 from kinesic.data.manifest.reader import read_manifest
-from kinesic.data.types import Segment
+from kinesic.data.types import Segment, Stream
 
 
 def aligned(id, first, second, text):
@@ -93,7 +93,7 @@ def test_import_follows_the_video_and_adds_its_origin(tmp_path):
 
 def test_a_written_file_stands_in_a_manifest(tmp_path):
     (tmp_path / "a #1.mp4").touch()
-    write_eaf(tmp_path / "a.eaf", {"gestures": [Segment(0.5, 1, "wave")]}, tmp_path / "a #1.mp4")
+    write_eaf(tmp_path / "a.eaf", {"gestures": [Segment(0.5, 1, "wave")]}, Stream(tmp_path / "a #1.mp4"))
     (tmp_path / "m.csv").write_text("video,annotations\na #1.mp4,a.eaf\n")
     assert read_manifest(tmp_path / "m.csv").recordings[0].segments == (Segment(0.5, 1, "wave"),)
     link = ElementTree.parse(tmp_path / "a.eaf").find("HEADER/MEDIA_DESCRIPTOR")

@@ -9,7 +9,7 @@ from kinesic.data.formats.elan import read_eaf
 from kinesic.data.formats.writers import write_labels
 from kinesic.data.manifest.reader import read_manifest
 from kinesic.data.tiers import overlaid
-from kinesic.data.types import Segment
+from kinesic.data.types import Segment, Stream
 from tests.elan_files import write_elan
 
 HOUSE, TREE = [(0.1, 0.6, "house")], [(0.4, 1.2, "tree")]
@@ -135,7 +135,7 @@ def test_every_format_carries_tiers(tmp_path):
     both = [Segment(0, 2, "wave", 0.5, "left"), Segment(1, 3, "wave", 0.75, "right")]
     (tmp_path / "a.mp4").touch()
     for suffix in ("csv", "json", "srt", "eaf", "boris"):
-        write_labels(tmp_path / f"p.{suffix}", {"a": both}, {"a": tmp_path / "a.mp4"})
+        write_labels(tmp_path / f"p.{suffix}", {"a": both}, {"a": Stream(tmp_path / "a.mp4")})
     assert read_predictions(tmp_path / "p.csv")["a"] == read_eaf(tmp_path / "p.eaf") == both
     assert [Segment(**each) for each in json.loads((tmp_path / "p.json").read_text())["a"]] == both
     assert "00:00:01,000 --> 00:00:03,000\nright: wave\n" in (tmp_path / "p.srt").read_text()

@@ -9,7 +9,7 @@ from kinesic import KinesicError
 from kinesic.data.formats import boris_import, elan
 from kinesic.data.formats.annotations import read_predictions
 from kinesic.data.formats.writers import WRITERS, write_labels
-from kinesic.data.types import Segment
+from kinesic.data.types import Segment, Stream
 
 NAMES = ["wave", "手势 1", "007", "NA", "=1+1", "<b>&amp;</b>", 'a,"b";c', "a\nb", "c\rd", "x --> y", "?"]
 
@@ -43,7 +43,7 @@ def video(tmp_path_factory):
 @pytest.mark.parametrize("suffix", READ_BACK)
 @given(segments=timelines())
 def test_segments_survive_a_write_and_a_read(video, suffix, segments):
-    (path,) = write_labels(video.with_suffix(suffix), {"a": segments}, {"a": video})
+    (path,) = write_labels(video.with_suffix(suffix), {"a": segments}, {"a": Stream(video)})
     assert READ_BACK[suffix](path) == segments
 
 

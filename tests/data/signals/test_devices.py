@@ -29,7 +29,7 @@ def written(folder, header, cells, *, delimiter=",", name="s.csv", count=COUNT):
 
 
 def read(path, rate=None):
-    layout = usual_layout([Stream(path)])
+    layout = usual_layout([Stream(path, rate)])
     return read_signal(Stream(path, rate), layout.channels, layout.keypoints), layout.channels
 
 
@@ -53,6 +53,15 @@ DEVICES = {
     "unix µs": ("ts,a,b", lambda n: [UNIX * 10**6 + 20_000 * n]),
     "unix ns": ("#timestamp [ns],a,b", lambda n: [UNIX * 10**9 + 123 + 20_000_000 * n]),
     "unix under any name": ("wann,a,b", lambda n: [UNIX * 1000 + 20 * n]),
+    "unix named like a measurement": ("x,a,b", lambda n: [UNIX + n / 50]),
+    "dates with no name, as from pandas": (",a,b", lambda n: [dated("%F %T.%f")(n)]),
+    "unix with no name": (",a,b", lambda n: [UNIX * 1000 + 20 * n]),
+    "unix that stands still or falls": (
+        "time,began,fix,came,a,b",
+        lambda n: [n / 50, UNIX * 1000, UNIX + n // 60, UNIX * 1000 + 20 * n + n % 2 * 30],
+    ),
+    "milliseconds in Russian": ("Время (мс),a,b", lambda n: [20 * n]),
+    "a clock's name a row higher": ("Frame#,Time,wrist,\n,,a,b", lambda n: [n + 1, n / 50]),
     "unix with no header": ("", lambda n: [UNIX * 1000 + 20 * n]),
     "a wrong unit": ("time_s,a,b", lambda n: [UNIX * 1000 + 20 * n]),
     "uptime in ns that looks like unix ms": ("timestamp,a,b", lambda n: [UNIX * 1000 + 20_000_000 * n]),
@@ -131,6 +140,18 @@ def test_a_rate_settles_a_clock_without_a_unit(tmp_path, name, step):
     assert_clean(read(written(tmp_path, f"{name},a,b", lambda n: [10**8 + step * n]), rate=50)[0])
 
 
+@pytest.mark.parametrize(("first", "step"), [(0, 0.5), (UNIX, 20)])
+def test_a_rate_tells_milliseconds_from_seconds(tmp_path, first, step):
+    path = written(tmp_path, "time,a,b", lambda n: [first + step * n])
+    assert read(path, rate=1000 / step)[0].extent.end == pytest.approx(COUNT * step / 1000)
+
+
+@pytest.mark.parametrize("day", [45_244.5, 739_204.5])
+def test_dates_may_count_days(tmp_path, day):
+    path = written(tmp_path, "time,a,b", lambda n: [day + n / 50 / 86_400])
+    np.testing.assert_allclose(read(path)[0].times, TIMES, atol=1e-4)
+
+
 def test_whole_steps_of_one_are_seconds_with_a_warning(tmp_path):
     signal, _ = read(written(tmp_path, "time,a,b", lambda n: [n]))
     assert (signal.extent.end, "taken for a second" in signal.remarks[0]) == (COUNT, True)
@@ -162,6 +183,7 @@ def test_no_counter_is_a_channel_whatever_its_name_and_place(tmp_path):
         ("contact_time", lambda n: n // 100 % 2 * 0.25),
         ("EDA (uS)", lambda n: 2 + n / 1000),
         ("t", lambda n: 21 + n // 20 / 10),
+        ("second", lambda n: n % 3 / 4),
         ("adc", lambda n: UNIX + n % 5),
     ],
 )
@@ -172,10 +194,22 @@ def test_no_measurement_is_taken_for_a_counter(tmp_path, name, value):
 
 @pytest.mark.parametrize(
     ("name", "value"),
-    [("imu_packet", lambda n: n // 4), ("wann", lambda n: n / 50 + n % 3 / 200), ("hmm", lambda n: 655 * n)],
+    [
+        ("imu_packet", lambda n: n // 4),
+        ("paket", lambda n: (250 + n // 4) % 256),
+        ("Zähler (-)", lambda n: n),
+        ("frame", lambda n: n if n < 30 else n - 30),
+        ("wann", lambda n: n / 50 + n % 3 / 200),
+        ("hmm", lambda n: 655 * n),
+    ],
 )
 def test_a_counter_may_repeat_and_a_clock_may_jitter(tmp_path, name, value):
     assert_clean(read(written(tmp_path, f"{name},a,b", lambda n: [value(n)]), rate=50)[0])
+
+
+def test_a_ramp_is_a_clock_only_if_it_keeps_time_with_the_rate(tmp_path):
+    path = written(tmp_path, "q,wann,a,b", lambda n: [n / 10, n / 50])
+    assert read(path, rate=50)[1] == ("q", "a", "b")
 
 
 def test_the_only_channel_may_count(tmp_path):

@@ -79,7 +79,7 @@ def test_a_stack_of_pictures_is_not_taken_for_one_in_silence(tmp_path):
 def test_a_picture_that_starts_after_the_sound_shifts_no_label(tmp_path, name):
     video = write_video(tmp_path / name, numbered(30), times=1 + np.arange(30) / 30, sound=("aac", 0, 2, 0))
     for suffix in ("eaf", "srt"):
-        write_labels(tmp_path / f"a.{suffix}", {"a": [Segment(0.2, 0.8, "wave")]}, {"a": video})
+        write_labels(tmp_path / f"a.{suffix}", {"a": [Segment(0.2, 0.8, "wave")]}, {"a": Stream(video)})
     assert re.findall(r'TIME_VALUE="(\d+)"', (tmp_path / "a.eaf").read_text()) == ["1200", "1800"]
     assert "00:00:01,200 --> 00:00:01,800" in (tmp_path / "a.srt").read_text()
     kinesic.import_("elan", tmp_path / "a.eaf", tmp_path / "m.csv")
