@@ -22,7 +22,7 @@ PROJECT_SUFFIXES = (".boris", ".boris.gz")
 COLUMNS = {"time", "start", "subject", "behavior"}
 
 
-class Event(NamedTuple):
+class CodedEvent(NamedTuple):
     """A state, or a point, whose `stop` is None.
 
     Attributes:
@@ -54,7 +54,7 @@ class Observation:
     id: str
     files: list[tuple[str, float]] = field(default_factory=list)
     offset: float = 0.0
-    events: list[Event] = field(default_factory=list)
+    events: list[CodedEvent] = field(default_factory=list)
     interval: tuple[float, float] = (0.0, math.inf)
     created: list[float] = field(default_factory=list)
     total: float = 0.0
@@ -104,7 +104,9 @@ def _project(path: Path) -> Iterator[Observation]:
             raise KinesicError(f"{path}: add {listing(sorted(undefined))} of {id!r} to the ethogram.")
         marks = []
         for time, subject, code, modifiers, comment, *_ in entry["events"]:
-            event = Event(float(time), None, str(subject) or NOBODY, str(code), str(modifiers), str(comment))
+            event = CodedEvent(
+                float(time), None, str(subject) or NOBODY, str(code), str(modifiers), str(comment)
+            )
             marks.append(("" if states[code] else "POINT", event))
         media, dated = entry.get("media_info", {}), entry.get("media_creation_date_as_offset")
         first, last = map(float, entry.get("observation time interval") or (0, 0))
@@ -119,9 +121,9 @@ def _project(path: Path) -> Iterator[Observation]:
         )
 
 
-def _paired(marks: list[tuple[str, Event]]) -> list[Event]:
+def _paired(marks: list[tuple[str, CodedEvent]]) -> list[CodedEvent]:
     """Make events of marks. With no status, each turns its subject's behaviour and modifiers on or off."""
-    events, last = [], dict[tuple[str, ...], tuple[bool, Event]]()
+    events, last = [], dict[tuple[str, ...], tuple[bool, CodedEvent]]()
     for status, mark in sorted(marks, key=lambda pair: pair[1].start):
         if status in ("POINT", "STATE"):
             events.append(mark)
@@ -181,7 +183,7 @@ def _table(table: Table) -> list[Observation]:
             faults.append(f"{file_line(table.path, line)}: a time {error}")
             continue
         modifiers = "|".join(text for name, text in row.items() if name.startswith("modifier")).rstrip("|")
-        event = Event(start, stop, row["subject"] or NOBODY, row["behavior"], modifiers)
+        event = CodedEvent(start, stop, row["subject"] or NOBODY, row["behavior"], modifiers)
         marks[id].append((status, event))
         file = row.get("media_file") or row.get("media_file_path") or row.get("media_file_name", "")
         starts[id][file] = min(start, starts[id].get(file, start))

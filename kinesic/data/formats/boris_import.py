@@ -9,7 +9,14 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from kinesic.data.formats.boris import NOBODY, Event, Observation, is_export, is_project, read_observations
+from kinesic.data.formats.boris import (
+    NOBODY,
+    CodedEvent,
+    Observation,
+    is_export,
+    is_project,
+    read_observations,
+)
 from kinesic.data.formats.discovery import FileTree, header_of, linked_file, streams
 from kinesic.data.formats.overlaps import disjoint, underlaid
 from kinesic.data.types import UNLABELLED, Recording, Segment
@@ -87,7 +94,7 @@ def _observations(path: Path) -> Iterator[tuple[Path, Observation]]:
         log.warning("Not read, as they are no events in CSV, TSV or .xlsx: %s.", listing(others, limit=5))
 
 
-def _with_modifiers(event: Event) -> Event:
+def _with_modifiers(event: CodedEvent) -> CodedEvent:
     chosen = (each for each in event.modifiers.split("|") if each not in ("", "None"))
     return event._replace(behaviour=" ".join([event.behaviour, *chosen]))
 
@@ -142,7 +149,7 @@ def _length(video: Path | None) -> float:
     return picture_delay(video) + header_of(video)[1] if video else 0.0
 
 
-def _touches(event: Event, start: float, end: float) -> bool:
+def _touches(event: CodedEvent, start: float, end: float) -> bool:
     """Tell whether an event shows that someone coded the video between two times."""
     if event.stop is None or not event.paired:
         return any(start <= time < end for time in (event.start, event.stop) if time is not None)
@@ -150,7 +157,7 @@ def _touches(event: Event, start: float, end: float) -> bool:
 
 
 def _segments(
-    id: str, events: list[Event], point_seconds: float | None, end: float
+    id: str, events: list[CodedEvent], point_seconds: float | None, end: float
 ) -> tuple[list[Segment], list[Segment]]:
     """Return the labels on BORIS's clock, where the videos stop at `end`, and unpaired states as `?`."""
     states, unknowns, unpaired = [], [], []
@@ -177,7 +184,10 @@ def _segments(
         for time, (low, high) in zip(times, itertools.pairwise(limits), strict=True)
     }
     brief = [Segment(*spans[each.start], each.behaviour) for each in points]
-    return underlaid(brief, disjoint(states)), unknowns
+    # Each behaviour gives way to the points by itself, so that overlaps between behaviours still show.
+    by_label = ([each for each in states if each.label == label] for label in {each.label for each in states})
+    parts = {*brief, *(part for own in by_label for part in underlaid(brief, disjoint(own)))}
+    return sorted(parts, key=lambda each: (each.start, each.end, each.label)), unknowns
 
 
 def _cut(segments: Sequence[Segment], zero: float, end: float) -> list[Segment]:

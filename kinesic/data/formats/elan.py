@@ -1,5 +1,6 @@
 """Reads ELAN annotation files (EAF 2.7 to 3.0). Times are whole milliseconds."""
 
+import copy
 import itertools
 import logging
 import re
@@ -11,7 +12,7 @@ from urllib.parse import unquote
 from xml.etree.ElementTree import Element, ParseError
 
 from kinesic.data.formats.discovery import MAX_BYTES, linked_file
-from kinesic.data.formats.elan_text import OFFSET_GUESS, read_export
+from kinesic.data.formats.elan_text import read_export
 from kinesic.data.formats.overlaps import underlaid, without_overlaps
 from kinesic.data.tiers import joined
 from kinesic.data.types import UNLABELLED, Recording, Segment, Stream
@@ -78,15 +79,15 @@ def _document_of(path: Path, streams: list[Stream]) -> Element:
 
 def with_media(path: Path, name: str, root: Element) -> Element:
     """Give an exported document that links no media those of its ELAN file, if that is at hand."""
-    if path.suffix.lower() == ".eaf" or root.findall("HEADER/*"):
+    if path.suffix.lower() == ".eaf":
         return root
-    source = linked_file(path.parent, name or path.with_suffix(".eaf").name)
-    header = parse(source).find("HEADER") if source and source.suffix.lower() == ".eaf" else None
-    if header is not None and origin_of(path, next((each.attrib for each in header), {})):
-        report_guess(path, OFFSET_GUESS)
-    linked = Element(root.tag)
-    linked.extend([Element("HEADER") if header is None else header, *root[1:]])
-    return linked
+    source = not root.findall("HEADER/*") and linked_file(path.parent, name or path.with_suffix(".eaf").name)
+    if source and source.suffix.lower() == ".eaf":
+        root = copy.copy(root)  # The export's own is cached.
+        root[:1] = parse(source).findall("HEADER") or root[:1]
+    if any(origin_of(path, master.attrib) for master in root[0][:1]):
+        report_guess(path, "the times are taken to lack the master media's offset, as they do by default")
+    return root
 
 
 def parse(path: Path) -> Element:
@@ -155,7 +156,7 @@ def _link(root: Element, stream: Stream) -> dict[str, str]:
 
 def offsets_of(path: Path, streams: Mapping[str, Stream]) -> dict[str, float]:
     """Return when the streams that have no offset start, if ELAN has synchronised them with another."""
-    root = parse(path)
+    root = _document_of(path, [*streams.values()])
     zero = origin_of(path, video_of(root, streams.values()))
     lags = {
         name: (zero - origin_of(path, placed(link, each))) / 1000

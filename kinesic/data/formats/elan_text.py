@@ -39,12 +39,12 @@ HEADING = re.compile(
     re.IGNORECASE,
 )
 DURATION = re.compile("dur|dauer|duur|tidsl|длит|間隔|지속|时长", re.IGNORECASE)
-OFFSET_GUESS = "the times are taken to lack the master media's offset, as they do by default"
+# The export of an open file goes on with `, duration: ...`.
 MEDIA = re.compile(r"#(.+) -- offset: (-?\d+)")
 ANNOTATION_ID = re.compile(r" ?\[a(?:nn)?\d+\]$")
 
 
-class Layout(NamedTuple):
+class TimeColumns(NamedTuple):
     """Where a row's times are. They are `parts`, such as begin and end, each in all of `formats`.
 
     Attributes:
@@ -129,7 +129,7 @@ def _read_export(path: Path, _version: tuple[int, ...]) -> dict[str, Element]:
     layout = _headed(path, header) if header else _guessed(path, body[:200], tabbed=tabbed)
     if layout is None:
         return {}
-    names = header[layout.stop :] if not layout.first else []
+    names = trimmed(header[layout.stop :]) if not layout.first else []
     return {
         name: _document(path, source, layout, names) for name, source in (sources or {"": Source()}).items()
     }
@@ -160,7 +160,7 @@ def _sources(rows: Sequence[Row]) -> dict[str, Source]:
     for line, row in rows:
         at = next((at for at, cell in enumerate(row) if cell.lower().endswith(".eaf")), len(row))
         cells, name = row[:at], max(row[at:], key=len, default="").removeprefix("#")
-        if link := MEDIA.fullmatch(row[0]):
+        if link := MEDIA.match(row[0]):
             media[link[1]] = link[2]
         elif not cells:
             above, media = name, {}
@@ -173,7 +173,7 @@ def _sources(rows: Sequence[Row]) -> dict[str, Source]:
     return sources
 
 
-def _headed(path: Path, header: list[str]) -> Layout:
+def _headed(path: Path, header: list[str]) -> TimeColumns:
     """Return the layout that a header names."""
     first = next(at for at, cell in enumerate(header) if HEADING.fullmatch(cell))
     headings = [*filter(None, itertools.takewhile(bool, map(HEADING.fullmatch, header[first:])))]
@@ -186,13 +186,13 @@ def _headed(path: Path, header: list[str]) -> Layout:
     own = headings[: len(headings) // len(names)]
     code = (own[-1]["timecode"] or "").upper()
     rate = NTSC if "NTSC" in code else PAL_50 if "50" in code else PAL
-    return Layout(first, parts, tuple(str(each.lastgroup) for each in own), rate)
+    return TimeColumns(first, parts, tuple(str(each.lastgroup) for each in own), rate)
 
 
-def _guessed(path: Path, rows: Sequence[list[str]], *, tabbed: bool) -> Layout | None:
+def _guessed(path: Path, rows: Sequence[list[str]], *, tabbed: bool) -> TimeColumns | None:
     """Return the widest layout under which most rows are sound. Names and values may be numbers too."""
     layouts = [
-        Layout(first, parts, formats, rate)
+        TimeColumns(first, parts, formats, rate)
         for first in (2, 1, 0)
         if rows and len(rows[0]) > first and any(each.fullmatch(rows[0][first]) for each in FORMATS.values())
         for parts in (("begin", "end", "duration"), ("begin", "end"), ("begin", "duration"))
@@ -228,22 +228,22 @@ def _guessed(path: Path, rows: Sequence[list[str]], *, tabbed: bool) -> Layout |
     return layout
 
 
-def _document(path: Path, source: Source, layout: Layout, names: list[str]) -> Element:
+def _document(path: Path, source: Source, layout: TimeColumns, names: list[str]) -> Element:
     root = Element("ANNOTATION_DOCUMENT")
     header, order = SubElement(root, "HEADER"), SubElement(root, "TIME_ORDER")
     for url, origin in source.media.items():
         SubElement(header, "MEDIA_DESCRIPTOR", MEDIA_URL=url, TIME_ORIGIN=origin)
-    if int(next(iter(source.media.values()), 0)):
-        report_guess(path, OFFSET_GUESS)
     if bad := next((line for line, cells in source.rows if not layout.fits(cells)), 0):
         raise KinesicError(f"{file_line(path, bad)} lacks the times of an annotation. Export the file again.")
     rows = [cells for _, cells in source.rows]
     tiers: dict[tuple[str, str], list[tuple[int, int, str]]] = defaultdict(list)
-    for at, name in enumerate(names, layout.stop):
-        tiers[name, ""] += _column(rows, layout, at)
-    for cells in () if names else rows:
-        name, participant, *_ = *cells[: layout.first], "", ""
-        tiers[name, participant].append((*layout.span(cells), [*cells, ""][layout.stop]))
+    if len(names) > 1:
+        for at, name in enumerate(names, layout.stop):
+            tiers[name, ""] += _column(rows, layout, at)
+    else:  # Each row is one annotation, even if it is empty.
+        for cells in rows:
+            name, participant, *_ = *(names or cells[: layout.first]), "", ""
+            tiers[name, participant].append((*layout.span(cells), [*cells, ""][layout.stop]))
     numbers = itertools.count()
     for (name, participant), annotations in tiers.items():
         tier = SubElement(root, "TIER", TIER_ID=name, PARTICIPANT=participant)
@@ -258,7 +258,7 @@ def _document(path: Path, source: Source, layout: Layout, names: list[str]) -> E
     return root
 
 
-def _column(rows: Sequence[list[str]], layout: Layout, at: int) -> list[tuple[int, int, str]]:
+def _column(rows: Sequence[list[str]], layout: TimeColumns, at: int) -> list[tuple[int, int, str]]:
     """Return a tier's annotations. ELAN repeats one in each row that other tiers cut it into."""
     whole: list[tuple[int, int, str]] = []
     before: list[str] = []

@@ -1,5 +1,6 @@
 """The layout of MS-TCN and its successors: `features/`, `groundTruth/`, `mapping.txt` and `splits/`."""
 
+import contextlib
 import itertools
 import json
 import logging
@@ -24,6 +25,7 @@ from kinesic.data.types import (
     Manifest,
     Recording,
     Segment,
+    Stream,
     runs_of,
     segment_at,
 )
@@ -57,6 +59,7 @@ def read(path: Path, *, copies: Path, rate: float | None = None, split: int | No
     truths = {match[1] or match[2]: file for file, match in listed if file.is_file()}
     # The lists of 50 Salads that came with TCN leave `rgb-` out.
     parts = {f"rgb-{name}" if f"rgb-{name}" in truths else name: part for name, part in parts.items()}
+    time_first = _is_time_first(tree)
     faults, recordings, assumed = [], [], False
     for name in progress(list(parts or truths), "Copying features"):
         try:
@@ -64,9 +67,12 @@ def read(path: Path, *, copies: Path, rate: float | None = None, split: int | No
             source, extra = tree.find(f"features/{name}.npy"), sidecar.get("recordings", {}).get(name, {})
             copy, video = None, None if source else tree.video(name)
             if source:
-                values = _by_time(source, len(labels))
+                values = _by_time(source, len(labels), time_first=time_first)
                 copy, labels = write_array(copies / f"{safe_name(name)}.npy", values), labels[: len(values)]
-            known = rate or extra.get("rate") or (video and header_of(video)[0])
+            own_rate, seconds = header_of(video) if video else (0.0, 0.0)
+            if (frames := round(own_rate * seconds)) > 1.1 * len(labels) + MAX_ROWS_APART:
+                raise KinesicError(f"{video} has {frames} frames, but {len(labels)} labels. Give one a frame")
+            known = rate or extra.get("rate") or own_rate
             per_second, assumed = float(known or USUAL_RATE), assumed or not known
             edges = sorted({*runs_of(np.array(labels))[0].tolist(), *extra.get("seams", []), len(labels)})
             spelling = sidecar.get("classes", {})
@@ -76,7 +82,9 @@ def read(path: Path, *, copies: Path, rate: float | None = None, split: int | No
                 if labels[first] != BACKGROUND
             )
             id, subject = extra.get("id", name), extra.get("subject")
-            found = streams(per_second, features=copy, video=video)
+            found = streams(per_second, features=copy)
+            if video:  # Frames past the last label are not background.
+                found["video"] = Stream(video, per_second, end=len(labels) / per_second)
             recordings.append(Recording(id, found, segments=segments, subject=subject, split=parts.get(name)))
         except KinesicError as error:
             faults.append(str(error))
@@ -103,15 +111,27 @@ def _labels(path: Path, classes: dict[str, str] | None) -> list[str]:
     return [classes[label] for label in labels] if classes else labels
 
 
-def _by_time(path: Path, rows: int) -> np.ndarray:
-    """Return features as (time, channels), with no more steps than there are labels."""
+def _array(path: Path) -> np.ndarray:
     try:
-        values = np.lib.format.open_memmap(path, "r")
+        return np.lib.format.open_memmap(path, "r")
     except (OSError, ValueError) as error:
         raise KinesicError(f"{path} is not an array of numbers: {error}") from error
-    slack = min(MAX_ROWS_APART, rows // 10)
-    for each in (values.T, values) if values.ndim == 2 else ():
-        if abs(len(each) - rows) <= slack:
+
+
+def _is_time_first(tree: FileTree) -> bool:
+    """Tell a data set's axis of time by its lengths, which vary. A single array may be nearly square."""
+    shapes = []
+    for file, _ in tree.matching(r"features/[^/]+\.npy"):
+        with contextlib.suppress(KinesicError):  # It is reported if it is used.
+            shapes.append(_array(file).shape)
+    return len({shape[:1] for shape in shapes}) > len({shape[1:] for shape in shapes})
+
+
+def _by_time(path: Path, rows: int, *, time_first: bool) -> np.ndarray:
+    """Return features as (time, channels), with no more steps than there are labels."""
+    values, slack = _array(path), min(MAX_ROWS_APART, rows // 10)
+    for each in (values, values.T) if time_first else (values.T, values):
+        if each.ndim == 2 and abs(len(each) - rows) <= slack:
             return each[:rows]
     raise KinesicError(f"{path} has the shape {values.shape}, but {rows} labels need (channels, {rows})")
 

@@ -7,7 +7,7 @@ import os
 import re
 import stat
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -21,6 +21,7 @@ from kinesic.data.names import SPLITS, WINDOWS_DEVICE, class_faults, subject_fau
 from kinesic.data.signals.reader import ARRAY_SUFFIXES, clock_of, lacks_times
 from kinesic.data.tables.numbers import PLAIN
 from kinesic.data.tables.samples import is_number
+from kinesic.data.tables.sheets import TABLE_SUFFIXES
 from kinesic.data.tables.table import read_table
 from kinesic.data.types import (
     BACKGROUND,
@@ -158,7 +159,7 @@ class RowReader:
         if end is not None and end <= start:
             self._fault(f"end ({end:g}) is not after start ({start:g})")
         streams = {name: self._stream(cells, name, start, end) for name in self.kinds if cells[name]}
-        if len(streams) > 1 and (eaf := self._eaf(cells)):
+        if len(streams) > 1 and (eaf := self._eaf(cells) or self._eaf(cells, TABLE_SUFFIXES)):
             with contextlib.suppress(KinesicError):  # Reading its annotations says what is wrong.
                 for name, lag in elan.offsets_of(eaf, streams).items():
                     streams[name] = replace(streams[name], start=max(start, lag), offset=lag)
@@ -190,10 +191,12 @@ class RowReader:
         )
         return self._annotated(recording, cells) if self.labels and cells.get("annotations") else recording
 
-    def _eaf(self, cells: dict[str, str]) -> Path | None:
-        """Return the row's own ELAN file, if it is on this machine."""
+    def _eaf(self, cells: dict[str, str], suffixes: Collection[str] = (".eaf",)) -> Path | None:
+        """Return the row's own ELAN file, or what may be its export, if it is on this machine."""
         named = (cells.get(name, "") for name in ("eaf", "annotations"))
-        paths = (self._path(cell, "eaf") for cell in named if suffix(cell) == ".eaf" and not URL.match(cell))
+        paths = (
+            self._path(cell, "eaf") for cell in named if suffix(cell) in suffixes and not URL.match(cell)
+        )
         return next(map(Path, filter(os.path.isfile, paths)), None)
 
     def _stream(self, cells: dict[str, str], name: str, start: float, end: float | None) -> Stream:

@@ -2,13 +2,14 @@
 
 import contextlib
 import functools
+import math
 from pathlib import Path
 
 import av
 
 from kinesic.data.files import version_of
 from kinesic.data.video.container import open_by_content, video_tracks
-from kinesic.data.video.file import VideoFile
+from kinesic.data.video.file import VideoFile, packet_index
 from kinesic.data.video.frames import RAW_SUFFIXES, VIDEO_SUFFIXES
 from kinesic.errors import KinesicError
 
@@ -47,6 +48,15 @@ def _picture_delay(path: Path, _version: object) -> float:
             # An audio codec's lead-in lies just before 0, and is not played.
             return max(0.0, round(video.origin - (0 if -0.1 < start < 0 else start), 3))
     return 0.0
+
+
+def last_frame_time(path: Path) -> float:
+    """Return the time of a video's last frame, or infinity if the header's length cannot be the sound's."""
+    with VideoFile(path, threads=1) as video:
+        if video.track.frames or len(video.container.streams) == 1:
+            return math.inf
+    index = packet_index(path)
+    return float(index.stamps[-1] - index.stamps[0]) * index.tick_seconds if len(index.stamps) else math.inf
 
 
 def misread_by_first_release(path: Path) -> bool:

@@ -15,7 +15,7 @@ from kinesic.data.outputs import Outputs, refuse_inputs
 from kinesic.data.types import BACKGROUND, UNLABELLED, Recording
 from kinesic.errors import KinesicError, listing, raise_faults, unknown
 from kinesic.evaluate.text_table import text_table
-from kinesic.pipeline.tools.usable import fitted, read_back, with_subjects
+from kinesic.pipeline.tools.usable import cut_to_videos, read_back, with_subjects
 
 log = logging.getLogger(__name__)
 
@@ -111,7 +111,7 @@ def import_(
             ids = listing(missing, limit=5)
             cause = f"No media was found for {ids}" if missing else "No recording was found"
             raise KinesicError(f"{cause} in {path}. docs/formats.md shows the layout of {format}.")
-        recordings, unfit = fitted(without_overlaps(recordings))
+        recordings, unfit = cut_to_videos(without_overlaps(recordings))
         raise_faults(f"{path} cannot be imported", [] if recordings else unfit)
         recordings = with_subjects(path, recordings, unnamed)
         recordings = recordings if format == "folders" else _with_test_split(recordings)

@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import math
 import re
 from collections.abc import Sequence
 from dataclasses import replace
@@ -13,6 +14,7 @@ from kinesic.data.names import safe_name
 from kinesic.data.timeline import Timeline
 from kinesic.data.types import UNLABELLED, Recording
 from kinesic.data.video.frames import VIDEO_SUFFIXES
+from kinesic.data.video.probe import last_frame_time
 from kinesic.data.video.reader import open_video
 from kinesic.errors import KinesicError, listing, raise_faults
 from kinesic.progress import progress
@@ -23,7 +25,7 @@ log = logging.getLogger(__name__)
 MAX_CUT_SECONDS = 1.0
 
 
-def fitted(recordings: Sequence[Recording]) -> tuple[list[Recording], list[str]]:
+def cut_to_videos(recordings: Sequence[Recording]) -> tuple[list[Recording], list[str]]:
     """Cut labels to their videos. Return the recordings that this suits, and a fault for each other one."""
     kept, faults, cut = [], [], []
     for each in progress(recordings, "Measuring videos"):
@@ -50,7 +52,8 @@ def _short_end(recording: Recording, last: float) -> float | None:
     if last and (stream.path.suffix.lower() in VIDEO_SUFFIXES or stream.path.is_dir()):
         with contextlib.suppress(KinesicError):  # `extract` names a damaged video, and goes on without it.
             declared = Timeline(open_video(stream).declared())
-            if last > declared.extent.end + declared.tolerance / 2:  # A header may be wrong.
+            end = min(declared.extent.end, math.inf if stream.path.is_dir() else last_frame_time(stream.path))
+            if last > end + declared.tolerance / 2:  # A header may be wrong.
                 next(open_video(stream).pictures_at([stream.start]))  # Damage is the likelier cause.
                 timeline = Timeline.of_source(stream)
                 return timeline.extent.end if last > timeline.extent.end + timeline.tolerance else None

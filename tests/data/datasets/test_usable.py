@@ -89,6 +89,12 @@ def test_labels_past_the_end_are_cut_or_left_out(lab):
     assert [row.segments for row in read_manifest(lab / "m.csv").recordings] == [(Segment(1, 2, "wave"),)]
 
 
+def test_labels_end_with_the_picture_where_the_sound_goes_on(tmp_path):
+    write_video(tmp_path / "a.mkv", numbered(20, size=(16, 16)), rate=10, sound=("pcm_s16le", 0, 3, 1))
+    write_elan(tmp_path / "a.eaf", {("t", ""): [(1, 2.8, "wave")]}, {"a.mkv": 0})
+    assert segments(tmp_path) == [(Segment(1, 2, "wave"),)]
+
+
 def test_a_subject_is_in_all_rows_or_in_none(lab):
     for name, who in (("a", "Ann"), ("b", "")):
         write_elan(lab / f"{name}.eaf", {("t", who): [(0, 1, "wave")]}, {f"{name}.mp4": 0})

@@ -174,3 +174,9 @@ def test_a_workbook_has_a_sheet_for_each_observation(load, tmp_path):
     book.create_sheet().append(["my notes"])
     book.save(tmp_path / "t.xlsx")
     assert load("t.xlsx", {}) == {"one": WAVE, "two": WAVE}
+
+
+def test_point_events_hide_no_overlap_of_states(load):
+    text = project((0, "wave"), (0.2, "nod"), (0.8, "nod"), (1, "wave"), (1.5, "clap"))
+    with pytest.raises(KinesicError, match="overlap nod, wave for half"):
+        load("p.boris", {"p.boris": text}, point_seconds=0.2)

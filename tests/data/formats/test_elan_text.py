@@ -148,3 +148,26 @@ def test_two_coders_exports_are_compared(tmp_path):
         (tmp_path / name).write_text("right\t\t0.5\t1.25\twave\n")
     scores = evaluate(tmp_path / "one.txt", predictions=tmp_path / "two.txt", output=tmp_path / "out")
     assert scores.metrics["accuracy"] == 100
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        "r\t\t0.5\t1.25\twave\n",
+        '"Begin Time - msec","End Time - msec","r"\n500,1250,"wave"\n',
+        '"r",0.5,1.25,"wave"\n',
+    ],
+)
+def test_the_export_of_an_open_file_lines_up_its_videos(tmp_path, table):
+    more = "duration: 00:00:05.000 / 5.000 / 5000, ms per sample: 40.0"
+    media = f'"#file:///C:/a.mp4 -- offset: 0, {more}"\n"#file:///C:/b.mp4 -- offset: 800, {more}"\n\n'
+    late = (Segment(0, 0.8, "?"), Segment(1.3, 2.05, "wave"))
+    assert read(tmp_path, media + table, videos=["a.mp4", "b.mp4"]) == [WAVE, late]
+    (tmp_path / "m.csv").write_text("video,side,annotations\na.mp4,b.mp4,x.txt\n")
+    (row,) = read_manifest(tmp_path / "m.csv", sources=False).recordings
+    assert (row.segments, row.streams["side"].offset) == (WAVE, -0.8)
+
+
+def test_an_empty_annotation_in_a_tier_s_column_is_not_background(tmp_path):
+    text = "Begin Time - msec\tEnd Time - msec\tright\t\n500\t1250\twave\n1500\t2000\t\n"
+    assert read(tmp_path, text) == [(*WAVE, Segment(1.5, 2, "?"))]

@@ -11,6 +11,7 @@ from kinesic.data.manifest.reader import read_manifest
 from kinesic.data.store import Store
 from kinesic.data.types import Manifest, Recording, Segment, Stream
 from tests.stores import make_store
+from tests.videos import numbered, write_video
 
 
 def manifest_of(folder, *recordings):
@@ -116,3 +117,18 @@ def test_videos_stand_in_for_features(layout):
         (layout / f"features/{name}.npy").rename(layout / f"{name}.mp4")
     rows = read_manifest(import_("mstcn", layout, layout / "m.csv", rate=2).manifest).recordings
     assert [row.streams["video"].path.name for row in rows] == ["a b.mp4", "c.mp4"]
+    assert [row.first_stream.end for row in rows] == [1.5, 1.5]
+    write_video(layout / "c.mp4", numbered(30, size=(16, 16)))
+    with pytest.raises(KinesicError, match=r"c\.mp4 has 30 frames, but 3 labels"):
+        import_("mstcn", layout, layout / "m.csv")
+
+
+@pytest.mark.parametrize("steps", [39, 40])
+@pytest.mark.parametrize("axes", [(0, 1), (1, 0)])
+def test_an_array_about_as_long_as_it_is_wide_lies_as_the_others_do(layout, steps, axes):
+    values = np.arange(steps * 40.0).reshape(steps, 40)
+    np.save(layout / "features/a b.npy", np.zeros((3, 40)).transpose(axes))
+    np.save(layout / "features/c.npy", values.transpose(axes))
+    (layout / "groundTruth/c.txt").write_text("pour\n" * 40)
+    row = read_manifest(import_("mstcn", layout, layout / "m.csv").manifest).recordings[1]
+    assert np.array_equal(np.load(row.first_stream.path), values)
