@@ -81,10 +81,11 @@ def with_media(path: Path, name: str, root: Element) -> Element:
     """Give an exported document that links no media those of its ELAN file, if that is at hand."""
     if path.suffix.lower() == ".eaf":
         return root
-    source = not root.findall("HEADER/*") and linked_file(path.parent, name or path.with_suffix(".eaf").name)
-    if source and source.suffix.lower() == ".eaf":
+    if not root.findall("HEADER/*"):
+        source = linked_file(path.parent, name or path.with_suffix(".eaf").name)
+        own = parse(source).findall("HEADER") if source and source.suffix.lower() == ".eaf" else []
         root = copy.copy(root)  # The export's own is cached.
-        root[:1] = parse(source).findall("HEADER") or root[:1]
+        root[:1] = own or [Element("HEADER")]
     if any(origin_of(path, master.attrib) for master in root[0][:1]):
         report_guess(path, "the times are taken to lack the master media's offset, as they do by default")
     return root

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from kinesic.data.formats.annotations import HEADERS
+from kinesic.data.formats.elan_text import read_export
 from kinesic.data.names import safe_name
 from kinesic.data.tables.sheets import TABLE_SUFFIXES, open_rows, trimmed
 from kinesic.data.tables.table import MAX_TABLE_BYTES, Table, read_table, write_table
@@ -101,4 +102,6 @@ def progress_of(recording: Recording) -> str:
 
 def _table(recording: Recording) -> Table | None:
     path = recording.annotations
-    return read_table(path, expect=OWN_COLUMNS) if path and path.suffix.lower() in TABLE_SUFFIXES else None
+    if not path or path.suffix.lower() not in TABLE_SUFFIXES or read_export(path):
+        return None
+    return read_table(path, expect=OWN_COLUMNS)

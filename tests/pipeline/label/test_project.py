@@ -72,11 +72,12 @@ def test_a_users_table_is_edited_in_place_with_its_notes_and_backed_up_once(fold
     assert (folder / "m.csv").read_text() == manifest
 
 
-@pytest.mark.parametrize("kind", ["elan", "frames", "title", "unnamed", "shared", "part"])
+@pytest.mark.parametrize("kind", ["elan", "export", "frames", "title", "unnamed", "shared", "part"])
 def test_a_file_that_would_lose_something_is_left_alone_and_copied(folder, kind):
     file = folder / ("a.eaf" if kind == "elan" else "a.csv")
     texts = {
         "unnamed": "start,end,,label\n1,2,a note,wave",
+        "export": "Gloss,,1.0,2.0,1.0,wave",
         "frames": "start_frame,end_frame,label\n10,20,wave",
         "title": "Coded in May\nstart,end,label\n1,2,wave",
     }
