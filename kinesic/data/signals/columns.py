@@ -175,7 +175,8 @@ def _role(column: SignalColumn, clocks: list[SignalColumn], rate: float | None, 
         measures = _CLOCK_PART.fullmatch(name) and falls > NOISY and (values % 1).any()  # As `second` may.
         return "channel" if measures else "counter"
     if falls > NOISY:
-        return "channel"
+        counts_down = len(values) >= MIN_RAMP_VALUES and falls > 0.8 and counted(-values) is not None
+        return "counter" if counts_down and not (_MEASURED.search(name) or "(" in column.typed) else "channel"
     if column.dated or (_WHOLLY_CLOCK.fullmatch(name) and (rises or name not in ("ts", "tempo"))):
         return "clock"
     words = column_name(re.sub(r"(?<=[a-z])(?=[A-Z])", "_", column.typed))

@@ -201,6 +201,7 @@ def test_no_measurement_is_taken_for_a_counter(tmp_path, name, value):
         ("frame", lambda n: n if n < 30 else n - 30),
         ("wann", lambda n: n / 50 + n % 3 / 200),
         ("hmm", lambda n: 655 * n),
+        ("remaining", lambda n: 5000 - n),
     ],
 )
 def test_a_counter_may_repeat_and_a_clock_may_jitter(tmp_path, name, value):
