@@ -20,6 +20,7 @@ from kinesic.errors import KinesicError, command
 from kinesic.pipeline.config import Config, Options, resolve
 from kinesic.pipeline.parallel import Placement, parallel_map, place, train_all, with_head
 from kinesic.pipeline.splits import plan_splits
+from kinesic.pipeline.unlabelled import unlabelled_by_fold
 from kinesic.schema import to_plain
 from kinesic.train.examples import classes_of, examples_by_tier, examples_of
 from kinesic.train.heads.fold import Fold
@@ -126,11 +127,12 @@ def fit_heads(
             for tier, labelled in tiers.items()
         }
         widths = {name: store.width for name, store in stores.items()}
-        data = data_digest(
-            (each.id, each.subject, each.truth, each.fingerprints) for each in examples.values()
-        )
         settings, rates = to_plain(config), _typed_rates(manifest)
         refit = _refitted(manifest, config, splits[0])
+        sides = dict(enumerate(splits)) | ({FINAL: Split(refit, (), ())} if refit else {})
+        unlabelled = unlabelled_by_fold(manifest, features, stores, examples, sides, config.train)
+        used = examples | {each.id: each for own in unlabelled.values() for each in own}
+        data = data_digest((each.id, each.subject, each.truth, each.fingerprints) for each in used.values())
         names = tuple(sorted({name for own in classes.values() for name in own}))
         run = Run(
             "head",
@@ -165,13 +167,17 @@ def fit_heads(
             shared = labelled, stores, config.head, config.train, config.seed, not marked
             home = RunDir(folder.path.resolve())  # Workers have working folders of their own.
             unfinished = folder.unfinished_folds(folder.started() or own)
-            if folds := [Fold(home, number, own, *shared) for number in unfinished if number != FINAL]:
+            if folds := [
+                Fold(home, n, own, *shared, unlabelled.get(n, ())) for n in unfinished if n != FINAL
+            ]:
                 _train_folds(folds, config, threads, scheduler)
             if FINAL in unfinished:
                 names = classes_of(
                     [labelled[id] for id in refit], tier, background=manifest.task == "segment"
                 )
-                final = Refit(home, FINAL, dataclasses.replace(own, classes=names), *shared)
+                final = Refit(
+                    home, FINAL, dataclasses.replace(own, classes=names), *shared, unlabelled.get(FINAL, ())
+                )
                 _train_folds([final], config, threads, scheduler)
     return Training.of(run_dir)
 

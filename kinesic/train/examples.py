@@ -63,19 +63,10 @@ class Example:
 def examples_of(manifest: Manifest, stores: dict[str, Store], run: Path) -> dict[str, Example]:
     """Return the labelled recordings, after listing any whose features are missing, stale or damaged."""
     recordings = [recording for recording in manifest.recordings if recording.labelled]
-    if unlabelled := [recording.id for recording in manifest.recordings if not recording.labelled]:
-        log.warning("Left out, having no labels: %s.", listing(unlabelled))
     _check_stores(manifest, recordings, stores)
     examples, faults, lengths, home = {}, [], list[Length](), run.resolve()
     for recording in recordings:
-        # A column that the manifest does not have says nothing against the store.
-        held = {
-            name: store
-            for name, store in stores.items()
-            if recording.id in store
-            and (store.recipe.stream in recording.streams or store.recipe.stream not in manifest.streams)
-        }
-        if not held:
+        if not (held := _stores_of(recording, manifest, stores)):
             log.warning("Left out, having none of the modalities: %s.", recording.id)
             continue
         own = list(typed_lengths(recording, {s.recipe.stream: s.extent(recording.id) for s in held.values()}))
@@ -101,6 +92,31 @@ def examples_of(manifest: Manifest, stores: dict[str, Store], run: Path) -> dict
     if not examples:
         raise KinesicError(f"No labelled recording of {manifest.path} is in the stores {listing(stores)}.")
     return examples
+
+
+def unlabelled_examples(manifest: Manifest, stores: Mapping[str, Store]) -> dict[str, Example]:
+    """Return the rows that have no labels, as far as the stores have them sound and up to date."""
+    rows = [each for each in manifest.recordings if not each.labelled]
+    streams = list({stream for each in rows for stream in each.streams.values()})
+    digests = dict(zip(streams, fingerprints(streams, next(iter(stores.values())).path.parent), strict=True))
+    faults = (ids for store in stores.values() for ids in store_faults(store, rows, digests).values())
+    unusable, examples = set[str]().union(*faults), {}
+    for row in rows:
+        if row.id not in unusable and (held := _stores_of(row, manifest, stores)):
+            extent = next(iter(held.values())).extent(row.id)
+            own = tuple(dict.fromkeys(store.fingerprint(row.id) for store in held.values()))
+            examples[row.id] = Example(row.id, row.subject, extent, (), tuple(held), own, None)
+    return examples
+
+
+def _stores_of(recording: Recording, manifest: Manifest, stores: Mapping[str, Store]) -> dict[str, Store]:
+    """A column that the manifest does not have says nothing against a store."""
+    return {
+        name: store
+        for name, store in stores.items()
+        if recording.id in store
+        and (store.recipe.stream in recording.streams or store.recipe.stream not in manifest.streams)
+    }
 
 
 def examples_by_tier(examples: dict[str, Example], tiers: Sequence[str]) -> dict[str, dict[str, Example]]:

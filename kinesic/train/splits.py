@@ -4,7 +4,7 @@ import hashlib
 import logging
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -84,6 +84,19 @@ def make_splits(
     return tuple(splits)
 
 
+def apart_from(
+    held_out: Collection[str], recordings: Sequence[Recording], excerpts: Mapping[str, Sequence[Excerpt]]
+) -> set[str]:
+    """Return the recordings that share no subject and no data with any that is held out, or marked to be.
+
+    Where subjects are named, a row with none may be anyone's, and is left out.
+    """
+    named = any(each.subject for each in recordings)
+    groups = _Splitter(excerpts, 0).groups(recordings)
+    free = (group for group in groups if not any(r.id in held_out or r.split == "test" for r in group))
+    return {each.id for group in free for each in group if each.subject or not named}
+
+
 def _check_subjects(recordings: Sequence[Recording], *, folds: int | str | None, by_column: bool) -> None:
     """Refuse rows without a subject among rows that have one: each may be anyone's."""
     nameless = [each for each in recordings if not each.subject and not (by_column and each.split)]
@@ -136,7 +149,7 @@ class _Splitter:
 
     def hold_out(self, recordings: Sequence[Recording], share: float, side: str) -> Group:
         """Take a share of each stratum, sparing the groups without which some class could not be trained."""
-        groups = self._groups(recordings)
+        groups = self.groups(recordings)
         strata = self._strata(groups)
         classes = {id(group): set().union(*map(classes_in, group)) for group in groups}
         left, taken = Counter(name for names in classes.values() for name in names), list[Group]()
@@ -168,11 +181,11 @@ class _Splitter:
             ):
                 return False
             recordings = [each for each in recordings if each.split not in fixed]
-        return all(len({sides[each.id] for each in group}) == 1 for group in self._groups(recordings))
+        return all(len({sides[each.id] for each in group}) == 1 for group in self.groups(recordings))
 
     def folds(self, recordings: Sequence[Recording], folds: int | str, *, reduced: bool) -> list[Group]:
         """Return the test side of each fold. If the recordings are `reduced`, there may be fewer folds."""
-        groups = self._groups(recordings)
+        groups = self.groups(recordings)
         count = folds if isinstance(folds, int) else len(groups)
         count = min(count, len(groups)) if reduced else count
         if not 2 <= count <= len(groups):
@@ -193,7 +206,7 @@ class _Splitter:
             return [_among(recordings, groups[fold::count]) for fold in range(count)]
         return [_among(recordings, dealt[fold]) for fold in range(count)]
 
-    def _groups(self, recordings: Sequence[Recording]) -> list[Group]:
+    def groups(self, recordings: Sequence[Recording]) -> list[Group]:
         """Gather what must stay together: a subject's recordings, or else a file's; and any that overlap."""
         overlaps = list(overlapping({each.id: self._excerpts[each.id] for each in recordings}))
         if any(each.subject for each in recordings):

@@ -14,7 +14,7 @@ from kinesic.data.runs.records import CONFIG_FILE, ENCODER_CARD, ENCODER_WEIGHTS
 SHEETS = ("masks.png", "activations.png")
 # What only a program reads, in a run and in each of its folds.
 _RECORDS = re.compile(
-    r"(model|encoder|checkpoint|(checkpoint-)?member-\d+)\.safetensors|(result|encoder)\.json|\..+\.draft\.\w+"
+    r"(model|encoder|checkpoint|(checkpoint-)?member-\d+(\.\d)?)\.safetensors|(result|encoder)\.json|\..+\.draft\.\w+"
 )
 # What a person may edit, by the command that writes it.
 EDITABLE = {

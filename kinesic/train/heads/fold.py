@@ -2,10 +2,11 @@
 
 import functools
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -21,10 +22,10 @@ from kinesic.train.heads.alignment import STEPS_PER_GESTURE, Alignment
 from kinesic.train.heads.false_alarms import least_confidence
 from kinesic.train.heads.member import MemberJob
 from kinesic.train.heads.model import Model, ModelConfig, StepScores
+from kinesic.train.heads.pseudo_labels import drawn_from, labelled_seconds
 from kinesic.train.heads.settings import TrainSettings
-from kinesic.train.heads.targets import Targets
+from kinesic.train.heads.targets import Targets, prior_of
 from kinesic.train.heads.temperature import fit_temperature
-from kinesic.train.heads.viterbi import fit_prior
 from kinesic.train.seeding import seeded
 
 log = logging.getLogger(__name__)
@@ -42,6 +43,7 @@ class Fold:
     Attributes:
         spare_val: The validation recordings were set aside by kinesic, not by the manifest. Where the
             epoch is not chosen on them, members after the first learn from them too.
+        unlabelled: Recordings for self-training, which have nothing in common with those held out.
     """
 
     run_dir: RunDir
@@ -53,6 +55,7 @@ class Fold:
     settings: TrainSettings
     seed: int
     spare_val: bool
+    unlabelled: Sequence[Example] = ()
 
     def jobs(self) -> list[MemberJob]:
         """Return the members that are still to be trained."""
@@ -62,9 +65,11 @@ class Fold:
         (train, val, _), jobs = self._sides(), []
         for member, path in enumerate(self._member_paths()):
             sides = (train, val, []) if member and self._learns_val else (train, [], val)
-            jobs.append(
-                MemberJob(path, self._config, self.stores, *sides, self.settings, self.seed * 1000 + member)
+            job = MemberJob(path, self._config, self.stores, *sides, self.settings, self.seed * 1000 + member)
+            drawn = drawn_from(
+                self.unlabelled, labelled_seconds(train + val), np.random.default_rng(job.seed)
             )
+            jobs.append(replace(job, unlabelled=drawn))
         return [job for job in jobs if not job.path.exists()]
 
     def finish(self, _device: str, threads: int) -> None:
@@ -97,10 +102,7 @@ class Fold:
         model.scalers.load_state_dict(first.scalers.state_dict())
         model.skeletons.load_state_dict(first.skeletons.state_dict())
         if config.decoding == "durations":
-            edges = (config.alignment.edges(each.id, each.sources(self.stores)) for each in train)
-            targets = (Targets.of(*pair, config) for pair in zip(train, edges, strict=True))
-            prior = fit_prior(((each.labels, each.segments) for each in targets), len(config.classes))
-            first.prior = model.prior = prior
+            first.prior = model.prior = prior_of(train, self.stores, config)
         if model.open_set:
             clips = (
                 (each.id, each.sources(self.stores))

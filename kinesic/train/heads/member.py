@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from kinesic.data.runs.records import FoldResult
 from kinesic.data.store import Store
 from kinesic.errors import KinesicError
 from kinesic.models.heads import losses
@@ -21,7 +22,9 @@ from kinesic.train.examples import NO_LABELLED_TIME, Example
 from kinesic.train.heads.dataset import Batch, WindowDataset
 from kinesic.train.heads.inputs import InputTransform
 from kinesic.train.heads.model import Model, ModelConfig
+from kinesic.train.heads.pseudo_labels import KEPT_SHARES, UPDATES_SHARE, pseudo_labelled
 from kinesic.train.heads.settings import TrainSettings
+from kinesic.train.heads.targets import prior_of
 from kinesic.train.heads.windows import MAX_BATCH_STEPS
 from kinesic.train.heads.workload import Schedule
 from kinesic.train.seeding import seed_device, seeded
@@ -40,6 +43,7 @@ class MemberJob:
         extra: More recordings to learn from.
         start: A model's file and one of its members, which is trained further, for `refit` of the epochs.
         max_updates: Train for no more epochs than it takes to make this many updates.
+        unlabelled: Recordings for self-training.
     """
 
     path: Path
@@ -52,22 +56,43 @@ class MemberJob:
     seed: int
     start: tuple[Path, int] | None = None
     max_updates: int | None = None
+    unlabelled: Sequence[Example] = ()
 
     def __call__(self, device: str, threads: int) -> None:
-        checkpoint, settings = self.path.with_name(f"checkpoint-{self.path.name}"), self.settings
+        shares = (KEPT_SHARES[-1:] if self.start else KEPT_SHARES) if self.unlabelled else ()
+        names = (self.path.stem, *(f"{self.path.stem}.{number + 1}" for number in range(len(shares))))
+        checkpoints = [self.path.with_name(f"checkpoint-{name}{self.path.suffix}") for name in names]
+        model, result, updates = self._fit(checkpoints[0], device, threads)
+        for share, checkpoint in zip(shares, checkpoints[1:], strict=True):
+            with seeded(self.seed, threads=threads):
+                model.to("cpu").eval()
+                if self.config.decoding == "durations":
+                    model.prior = prior_of(self.train + self.extra, self.stores, self.config)
+                model.open_set = None  # It is fitted only when the members are gathered.
+                extra = self.extra + pseudo_labelled(model, self.unlabelled, self.stores, share)
+            student = replace(self, extra=extra, start=None, max_updates=math.ceil(updates * UPDATES_SHARE))
+            model, result, _ = student._fit(checkpoint, device, threads)
+        write_tensors(self.path, model.state_dict(), result)
+        for checkpoint in checkpoints:
+            checkpoint.unlink(missing_ok=True)
+
+    def _fit(self, checkpoint: Path, device: str, threads: int) -> tuple[Model, FoldResult, int]:
+        """Train a network. Also return how many updates its whole schedule has."""
+        settings, title = (
+            self.settings,
+            f"{self.path.parent.name} {checkpoint.stem.removeprefix('checkpoint-')}",
+        )
         with seeded(self.seed, threads=threads, device=device):
             model = Model(dataclasses.replace(self.config, members=1))
             if self.start:
                 _warm_start(model, *self.start)
-            module, title = HeadModule(self, model, device), f"{self.path.parent.name} {self.path.stem}"
-            epochs, group = module.schedule.epochs, ProcessGroup(device)
-            epochs = math.ceil(epochs * settings.refit) if self.start else epochs
+            module = HeadModule(self, model, device)
+            schedule, group = module.schedule, ProcessGroup(device)
+            epochs = math.ceil(schedule.epochs * settings.refit) if self.start else schedule.epochs
             if self.max_updates:
-                epochs = min(epochs, math.ceil(self.max_updates / module.schedule.updates))
+                epochs = min(epochs, math.ceil(self.max_updates / schedule.updates))
             trainer = Trainer(checkpoint, group, epochs, settings.schedule, settings.select, title)
-            result = trainer.fit(module, self.seed)
-        write_tensors(self.path, model.state_dict(), result)
-        checkpoint.unlink(missing_ok=True)
+            return model, trainer.fit(module, self.seed), schedule.epochs * schedule.updates
 
 
 def _warm_start(model: Model, file: Path, member: int) -> None:

@@ -1,14 +1,17 @@
 """What a head should say at each step of a labelled recording."""
 
 import dataclasses
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from kinesic.data.store import Store
 from kinesic.data.types import BACKGROUND, runs_of, segment_at
 from kinesic.models.heads.losses import UNSCORED
 from kinesic.train.examples import Example
 from kinesic.train.heads.model import ModelConfig
+from kinesic.train.heads.viterbi import SegmentPrior, fit_prior
 
 # A repeat is marked on this many steps, since its start is known no better.
 REPEAT_STEPS = 2
@@ -61,3 +64,11 @@ class Targets:
         marks = np.zeros(len(self.labels) + REPEAT_STEPS, bool)
         marks[firsts[:, None] + np.arange(REPEAT_STEPS)] = True
         return marks[: len(self.labels)]
+
+
+def prior_of(examples: Sequence[Example], stores: Mapping[str, Store], config: ModelConfig) -> SegmentPrior:
+    """Count the orders and durations of some recordings' labels, in a model's steps."""
+    targets = (
+        Targets.of(each, config.alignment.edges(each.id, each.sources(stores)), config) for each in examples
+    )
+    return fit_prior(((each.labels, each.segments) for each in targets), len(config.classes))
