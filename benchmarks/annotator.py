@@ -4,17 +4,14 @@
 
 It works the real page in Chromium, once from nothing and once with proposals. A key, a click, a drag and a
 typed name are one action each. It knows the truth, and watching costs it nothing. It leaves a boundary that
-is within the tolerance of the true one. It also times how long each recording's last edit takes to give
-fresh proposals for the next. The manifest has segments in seconds, and no tiers.
+is within the tolerance of the true one. The manifest has segments in seconds, and no tiers.
 """
 
 import argparse
 import dataclasses
 import itertools
-import statistics
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import kinesic
@@ -106,21 +103,19 @@ class Annotator:
 
 
 def label_all(manifest, features, browser, tolerance, *, proposals):
-    """Return the actions, the waits for proposals, and the scores of the labels against the truth."""
-    rows, waits = read_manifest(manifest).recordings, []
+    """Return the actions, and the scores of the labels against the truth."""
+    rows = read_manifest(manifest).recordings
     with tempfile.TemporaryDirectory() as folder:
         blank = Path(folder, "blank.csv")
         write_manifest(blank, [dataclasses.replace(each, segments=None, annotations=None) for each in rows])
         with kinesic.label(blank, features=features) as server:
             annotator = Annotator(page := LabelPage(browser, server.url), tolerance)
             for number, row in enumerate(rows):
-                began = time.monotonic()
                 if number:
                     annotator.press("PAGE_DOWN")
                 page.wait_until_open(row.id)
                 if proposals and number:
                     page.wait_for_proposals()
-                    waits.append(time.monotonic() - began)
                     # A person would still be watching the video when the whole training ends.
                     page.wait_until_idle()
                 for run in annotated_runs(row.segments):
@@ -129,7 +124,7 @@ def label_all(manifest, features, browser, tolerance, *, proposals):
             browser.check()
             browser.clear()
         metrics = kinesic.evaluate(manifest, predictions=blank, output=Path(folder, "scores")).metrics
-    return annotator.actions, waits, metrics
+    return annotator.actions, metrics
 
 
 def main():
@@ -142,10 +137,9 @@ def main():
     with start_chromium() as driver:
         (browser := Browser(driver)).emulate(width=1920, height=1080)
         for proposals in False, True:
-            actions, waits, scores = label_all(browser=browser, proposals=proposals, **vars(arguments))
+            actions, scores = label_all(browser=browser, proposals=proposals, **vars(arguments))
             agreement = ", ".join(f"{name} {scores[name]:.1f}" for name in ("accuracy", "edit", "f1@50"))
             print(f"{'With proposals' if proposals else 'From nothing'}: {actions} actions; {agreement}")
-    print(f"From an edit to proposals: median {statistics.median(waits):.1f} s, at most {max(waits):.1f} s")
 
 
 if __name__ == "__main__":

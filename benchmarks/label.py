@@ -1,12 +1,15 @@
 """Times the labelling page on a two-hour video among 5,000 recordings, and kills its server during edits.
 
     python benchmarks/label.py [--kills 50]
+    python benchmarks/label.py --study MANIFEST FEATURES
 
-Each recording has a made-up signal, from which the model learns, so that no encoder has to run.
+Each recording has a made-up signal, from which the model learns, so that no encoder has to run. With a
+study of your own, it times only the wait for proposals, with all recordings but the last labelled.
 """
 
 import argparse
 import contextlib
+import dataclasses
 import http.client
 import itertools
 import json
@@ -25,7 +28,7 @@ import av
 import numpy as np
 
 import kinesic
-from kinesic.data.manifest.reader import read_manifest
+from kinesic.data.manifest.reader import read_manifest, write_manifest
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 from tests.browser import Browser, start_chromium
@@ -122,6 +125,29 @@ def smoothness(manifest):
         browser.clear()
 
 
+def retraining(manifest, features):
+    """Time fresh proposals after one edit, and after a second that comes just as the model has begun."""
+    *rows, last = read_manifest(manifest).recordings
+    with tempfile.TemporaryDirectory() as folder, start_chromium() as driver:
+        blank = dataclasses.replace(last, segments=None, annotations=None)
+        write_manifest(copy := Path(folder, "copy.csv"), [*rows, blank])
+        (browser := Browser(driver)).emulate()
+        with kinesic.label(copy, features=features) as server:
+            page, starts = LabelPage(browser, server.url, last.id), itertools.count(1, 2)
+            page.wait_until_open(video=True)
+            page.wait_for_proposals()
+
+            def edit(count):
+                for start in itertools.islice(starts, count):
+                    page.drag(start, start + 1)
+                    page.press("1")
+                page.wait_for_proposals()
+
+            timed("From an edit to fresh proposals", lambda: edit(1), 5)
+            timed("From two edits in a row", lambda: edit(2), 5)
+            browser.clear()
+
+
 def ask(url, body=None):
     """Return the server's JSON."""
     request = urllib.request.Request(
@@ -159,7 +185,11 @@ def main():
     """Make the recordings, and run both parts."""
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--kills", type=int, default=50)
+    parser.add_argument("--study", nargs=2, metavar=("MANIFEST", "FEATURES"))
     arguments = parser.parse_args()
+    if arguments.study:
+        retraining(*arguments.study)
+        return
     with tempfile.TemporaryDirectory() as large, tempfile.TemporaryDirectory() as small:
         smoothness(write_study(Path(large), RECORDINGS, HOURS * 3600))
         kills(write_study(Path(small), 400, 10), arguments.kills)
