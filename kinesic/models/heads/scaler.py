@@ -6,6 +6,7 @@ from torch.nn import functional as F
 
 # A channel that barely moved in training must not swamp the rest when it moves for someone new.
 MAX_DEVIATIONS = 10.0
+SPARE_CHANNELS = 16
 
 
 class Scaler(nn.Module):
@@ -47,7 +48,13 @@ def moving_average(x: Tensor, weights: Tensor, radius: int) -> Tensor:
     """Average (T, ..., width) over the steps within `radius` whose weight, (T, ..., 1), is 1 and not 0."""
 
     def moving_sum(values: Tensor) -> Tensor:
-        sums = F.pad(values, (0, 0) * (values.ndim - 1) + (radius + 1, radius)).cumsum(dim=0)
+        # The sum goes down one channel at a time. Rows of 1,024 values would all compete for the same few
+        # lines of the processor's cache, and take five times as long as rows that are a little wider.
+        sums = F.pad(values, (0, SPARE_CHANNELS)).cumsum(dim=0)[..., :-SPARE_CHANNELS]
+        others = (-1,) * (values.ndim - 1)
+        sums = torch.cat(
+            [torch.zeros_like(sums[:1]).expand(radius + 1, *others), sums, sums[-1:].expand(radius, *others)]
+        )
         return sums[2 * radius + 1 :] - sums[: -2 * radius - 1]
 
     return moving_sum(x * weights) / moving_sum(weights).clamp(min=1)

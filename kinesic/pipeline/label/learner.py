@@ -30,7 +30,7 @@ from kinesic.train.heads.model import Model, StepScores, load_model
 from kinesic.train.seeding import seeded
 
 # The tiers share these, so that the wait for proposals does not grow with their number.
-QUICK_UPDATES, FEWEST_UPDATES = 130, 40
+QUICK_UPDATES, FEWEST_UPDATES = 80, 40
 # While edits keep coming, each round still gives this long to the recordings whose proposals are oldest.
 PROPOSING_SECONDS = 1.0
 DOUBT_LEVELS = 10
