@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -70,34 +70,38 @@ class MemberJob:
                     model.prior = prior_of(self.train + self.extra, self.stores, self.config)
                 model.open_set = None  # It is fitted only when the members are gathered.
                 extra = self.extra + pseudo_labelled(model, self.unlabelled, self.stores, share)
-            student = replace(self, extra=extra, start=None, max_updates=math.ceil(updates * UPDATES_SHARE))
-            model, result, _ = student._fit(checkpoint, device, threads)
+            student = replace(self, extra=extra, max_updates=math.ceil(updates * UPDATES_SHARE))
+            model, result, _ = student._fit(checkpoint, device, threads, teacher=model)
         write_tensors(self.path, model.state_dict(), result)
         for checkpoint in checkpoints:
             checkpoint.unlink(missing_ok=True)
 
-    def _fit(self, checkpoint: Path, device: str, threads: int) -> tuple[Model, FoldResult, int]:
-        """Train a network. Also return how many updates its whole schedule has."""
+    def _fit(
+        self, checkpoint: Path, device: str, threads: int, teacher: Model | None = None
+    ) -> tuple[Model, FoldResult, int]:
+        """Train a network, going on from any teacher's weights. Also return how many updates its whole schedule has."""
         settings, title = (
             self.settings,
             f"{self.path.parent.name} {checkpoint.stem.removeprefix('checkpoint-')}",
         )
         with seeded(self.seed, threads=threads, device=device):
             model = Model(dataclasses.replace(self.config, members=1))
-            if self.start:
-                _warm_start(model, *self.start)
+            if teacher:
+                _warm_start(model, teacher.state_dict(), 0)
+            elif self.start:
+                _warm_start(model, read_tensors(self.start[0])[0], self.start[1])
             module = HeadModule(self, model, device)
             schedule, group = module.schedule, ProcessGroup(device)
-            epochs = math.ceil(schedule.epochs * settings.refit) if self.start else schedule.epochs
+            epochs = math.ceil(schedule.epochs * (settings.refit if self.start and not teacher else 1))
             if self.max_updates:
                 epochs = min(epochs, math.ceil(self.max_updates / schedule.updates))
             trainer = Trainer(checkpoint, group, epochs, settings.schedule, settings.select, title)
             return model, trainer.fit(module, self.seed), schedule.epochs * schedule.updates
 
 
-def _warm_start(model: Model, file: Path, member: int) -> None:
+def _warm_start(model: Model, saved: Mapping[str, Tensor], member: int) -> None:
     """Copy a member's weights. A layer stays fresh if a new class or another rate has changed its shape."""
-    saved, network = read_tensors(file)[0], model.members[0]
+    network = model.members[0]
     for name, own in model.skeletons.state_dict(prefix="skeletons.").items():
         own.copy_(saved[name])  # Other bones would be other channels.
     pairs = ((name, own, saved.get(f"members.{member}.{name}")) for name, own in network.state_dict().items())

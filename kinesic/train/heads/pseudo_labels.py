@@ -1,4 +1,4 @@
-"""Self-training: a network labels unlabelled recordings, and a new one learns from those labels too.
+"""Self-training: a network labels unlabelled recordings, and then goes on learning from those labels too.
 
 The first round keeps only the surest segments of each class, so that rare classes keep their share.
 """
