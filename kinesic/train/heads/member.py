@@ -79,11 +79,9 @@ class MemberJob:
     def _fit(
         self, checkpoint: Path, device: str, threads: int, teacher: Model | None = None
     ) -> tuple[Model, FoldResult, int]:
-        """Train a network, going on from any teacher's weights. Also return how many updates its whole schedule has."""
-        settings, title = (
-            self.settings,
-            f"{self.path.parent.name} {checkpoint.stem.removeprefix('checkpoint-')}",
-        )
+        """Train a network, from any teacher's weights. Also return the updates of its whole schedule."""
+        settings, name = self.settings, checkpoint.stem.removeprefix("checkpoint-")
+        title = f"{self.path.parent.name} {name}"
         with seeded(self.seed, threads=threads, device=device):
             model = Model(dataclasses.replace(self.config, members=1))
             if teacher:
