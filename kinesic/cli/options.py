@@ -45,7 +45,7 @@ OPTIONS: dict[str, Decorator] = {
     "encoder": click.option(
         "--encoder",
         metavar="NAME",
-        help="A timm name, weights file or finetune folder: one pooled modality per video column.",
+        help="A timm name, weights file, finetune folder or video model: one modality per video column.",
     ),
     "fps": click.option("--fps", metavar="N|native", help="Frames per second to extract."),
     "precision": click.option(

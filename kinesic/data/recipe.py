@@ -20,7 +20,7 @@ PAPER_GLOVES = (((0, 120, 0), (140, 255, 100)), ((25, 0, 75), (180, 38, 255)))
 @file_format(
     "stream fps sampling frames motion seed crop view depth_range mask_space mask_ranges size encoder stage "
     "pooling grid precision weights trained_on calibration",
-    added="channels options keypoints person follow",
+    added="channels options keypoints person follow window window_seconds",
 )
 @dataclass(frozen=True)
 class Recipe:
@@ -40,8 +40,8 @@ class Recipe:
         mask_space: The colour space of `mask_ranges`, on OpenCV's scales.
         mask_ranges: The (low, high) colours that the glove view keeps.
         size: The side of the square that the frame is resized to. By default, the encoder's own.
-        encoder: A timm name, a weights file or a `finetune` folder. With none, the view itself is
-            averaged over a grid.
+        encoder: A timm name, a weights file, a `finetune` folder or a video model. With none, the view
+            itself is averaged over a grid.
         stage: The encoder's stage to read, as an index into its feature maps. By default, its last.
         pooling: The mean over space; the mean of each cell of a `grid` × `grid`; the whole map; an
             encoder's `change` since the previous frame; or the grid of raw flow in four `directions`.
@@ -59,6 +59,9 @@ class Recipe:
         follow: Show the view a square around what moves, or around the person where one is found. `hands` is
             as `motion`, and records that the videos show hands alone. `auto` becomes what suits the column's
             videos. For landmarks, `auto` leaves the modality out if they show no people.
+        window: How many frames the encoder sees for a row, of which the row's own is the last. `extract`
+            fills in that of MKTB or a video model.
+        window_seconds: The time that those frames are spread over. Filled in likewise.
     """
 
     stream: str = ""
@@ -86,6 +89,8 @@ class Recipe:
     keypoints: PointLayout | None = None
     person: Count | None = None
     follow: Literal["none", "motion", "hands", "person", "auto"] = "none"
+    window: Cells | None = None
+    window_seconds: Positive | None = None
 
     def __post_init__(self) -> None:
         left, top, right, bottom = self.crop
@@ -97,12 +102,18 @@ class Recipe:
             raise KinesicError(f"depth_range {list(self.depth_range)} must go from near to far.")
         if self.pooling == "change" and not self.encoder:
             raise KinesicError("pooling: change needs an encoder. Name one, or set pooling to grid.")
+        if self.is_windowed and not self.encoder:
+            raise KinesicError("A window needs an encoder that sees motion. Name one, or leave window out.")
         if self.pooling == "directions" and (self.encoder or self.view != "flow"):
             raise KinesicError("pooling: directions is for raw flow, with no encoder. Set pooling to grid.")
 
     @property
     def is_signal(self) -> bool:
         return self.view == "signal"
+
+    @property
+    def is_windowed(self) -> bool:
+        return (self.window or 1) > 1
 
     def focused_on(self, stream: Stream) -> "Recipe":
         """Return this recipe for one row of a manifest. Its crop is taken within the row's."""

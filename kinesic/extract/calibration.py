@@ -72,7 +72,7 @@ def _measure(
     chosen = usable[:: math.ceil(len(usable) / MAX_RECORDINGS)]
     # A view that depends on earlier samples needs the recipe's own rate; others can be sampled sparsely.
     sparse, seconds = recipe, MAX_SECONDS / 6
-    if view_of(recipe).history(recipe) == 0:
+    if view_of(recipe).history(recipe) == 0 and not recipe.is_windowed:
         sparse, seconds = dataclasses.replace(recipe, fps=1.0, sampling="all"), MAX_SECONDS
     jobs = []
     for recording in chosen:
@@ -86,7 +86,7 @@ def _measure(
         for job, message in decoders.pictures(jobs, runtime.input_spec.size):
             if isinstance(message, Chunk):
                 present = np.delete(message.values, message.absent, axis=0)
-                seen[job.id].extend(present.reshape(-1, *present.shape[-3:]))
+                seen[job.id].extend(present.reshape(-1, *runtime.input_spec.shape))
     pictures = [picture for job in jobs for picture in seen[job.id]]
     if not pictures:
         raise KinesicError(f"int8 needs frames to calibrate on, and {jobs[0].stream.path} gave none.")

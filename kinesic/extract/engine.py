@@ -164,7 +164,8 @@ class StreamEncoder:
 
     def _encoded(self, chunk: Chunk) -> np.ndarray:
         name, parts = chunk.modality, []
-        stacks = chunk.values.reshape(len(chunk.values), -1, *chunk.values.shape[-3:])
+        axes = len(self._runtimes[name].input_spec.shape)
+        stacks = chunk.values.reshape(len(chunk.values), -1, *chunk.values.shape[-axes:])
         for place in range(stacks.shape[1]):
             changes = self._changes[name, place] if self._recipes[name].pooling == "change" else None
             parts.append(self._runtimes[name].encode(stacks[:, place], changes))

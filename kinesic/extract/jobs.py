@@ -39,7 +39,7 @@ class Chunk:
         frames: (n,) the index of each in its source.
         times: (n,) seconds.
         values: (n, width) rows, or on their way to an encoder, uint8 RGB pictures as the view gives them:
-            (n, height, width, 3) or (n, stack_size, height, width, 3).
+            (n, height, width, 3) or (n, stack_size, height, width, 3). A window is an axis before the height.
         repeats: (n,) how many rows each stands for, so that a repeated frame is encoded once. It is 0 for
             a picture that only gives `change` pooling something to compare the next with.
         absent: The positions of those in which the view did not find its subject. Their pictures are black.

@@ -12,8 +12,10 @@ from kinesic.data.files import version_of
 from kinesic.data.recipe import Recipe
 from kinesic.data.runs.records import ENCODER_CARD, ENCODER_WEIGHTS
 from kinesic.errors import KinesicError, command, unknown
+from kinesic.extract.video_weights import is_hub_id, locate_video_model, video_config
 from kinesic.machine import cache_folder
 from kinesic.models.encoders.sources import CUSTOM_ENCODERS, SHORT_NAMES, WeightsSource
+from kinesic.schema import digest_of
 
 WEIGHT_SUFFIXES = (".safetensors", ".pth", ".pt", ".bin")
 
@@ -22,13 +24,13 @@ def full_name(encoder: str) -> str:
     """Spell an encoder as recipes keep it: a short name in full, and a path from the root."""
     path = Path(encoder).expanduser()
     # A folder that merely shares a timm model's name is not meant.
-    if path.is_file() or (path / ENCODER_CARD).is_file():
+    if path.is_file() or (path / ENCODER_CARD).is_file() or video_config(path):
         return str(path.resolve())
     return SHORT_NAMES.get(encoder.lower().replace("_", "").replace("-", ""), encoder)
 
 
 def locate(encoder: str) -> WeightsSource:
-    """Return where an encoder's weights are. A timm model is downloaded only if it is not cached."""
+    """Return where an encoder's weights are. A model is downloaded only if it is not cached."""
     path = Path(name := full_name(encoder))
     if name in CUSTOM_ENCODERS:
         return WeightsSource(name)
@@ -36,19 +38,31 @@ def locate(encoder: str) -> WeightsSource:
         return WeightsSource(name, path / ENCODER_WEIGHTS, json.loads((path / ENCODER_CARD).read_bytes()))
     if path.is_file():
         return WeightsSource(None, path)
-    if path.is_absolute() or path.suffix in WEIGHT_SUFFIXES or path.is_dir():
-        raise KinesicError(f"{path} is neither a weights file nor a finished `finetune` folder.")
-    return WeightsSource(name.removeprefix("timm/"), _hub_file(name))
+    if is_video_model(name):
+        return locate_video_model(name, weights_folder() / fetched_name(name))
+    name = name.removeprefix("timm/")
+    if path.is_absolute() or path.suffix in WEIGHT_SUFFIXES or path.is_dir() or "/" in name:
+        raise KinesicError(
+            f"{path} is no weights file, finished `finetune` folder, or folder of VideoMAE or V-JEPA 2."
+        )
+    return WeightsSource(name, _hub_file(name))
+
+
+def is_video_model(encoder: str) -> bool:
+    """Tell whether an encoder is a video model's folder or Hugging Face id, without downloading it."""
+    path = Path(encoder).expanduser()
+    is_id = encoder not in CUSTOM_ENCODERS and path.suffix not in WEIGHT_SUFFIXES and is_hub_id(encoder)
+    return is_id or bool(video_config(path))
 
 
 def weights_folder() -> Path:
-    """Return the folder that is searched first for a timm model's weights, as `fetch` names them."""
+    """Return the folder that is searched first for a model's weights, as `fetch` names them."""
     return Path(os.environ.get("KINESIC_WEIGHTS") or cache_folder() / "weights").expanduser()
 
 
 def fetched_name(name: str) -> str:
-    """Return the name under which a timm model's weights file is recognised."""
-    return f"{name.removeprefix('timm/')}.safetensors"
+    """Return the name under which a timm model's weights file, or a video model's folder, is recognised."""
+    return name.replace("/", "--") if is_hub_id(name) else f"{name.removeprefix('timm/')}.safetensors"
 
 
 def local_weights(name: str) -> Path | None:
@@ -67,7 +81,7 @@ def local_weights(name: str) -> Path | None:
 def _hub_file(name: str) -> Path:
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
-    if local := local_weights(name := name.removeprefix("timm/")):
+    if local := local_weights(name):
         return local
     import timm
 
@@ -87,9 +101,10 @@ def _hub_file(name: str) -> Path:
 
 
 def digest(source: WeightsSource) -> str:
-    """Return the SHA-256 of an encoder's weights."""
+    """Return the SHA-256 of an encoder's weights, together with a video model's settings."""
     if source.file:
-        return _file_digest(source.file, version_of(source.file))
+        weights = _file_digest(source.file, version_of(source.file))
+        return digest_of([weights, source.config], len(weights)) if source.config else weights
     from safetensors.torch import save
 
     custom = CUSTOM_ENCODERS[source.name or ""]
@@ -113,25 +128,41 @@ def _file_digest(path: Path, _version: object) -> str:
 
 
 def identified(recipe: Recipe, stored: Recipe | None = None) -> Recipe:
-    """Fill in what a recipe says of its encoder's weights.
+    """Fill in what a recipe says of its encoder's weights and window.
 
     Args:
-        stored: The recipe of the existing store. A timm name is taken to mean the weights that it meant
+        stored: The recipe of the existing store. A model's name is taken to mean the weights that it meant
             then, so that a rerun with nothing to do needs neither them nor a network.
     """
     if not recipe.encoder:
         return recipe
     name = full_name(recipe.encoder)
     if stored and stored.encoder == name and not Path(name).exists() and name not in CUSTOM_ENCODERS:
-        return dataclasses.replace(recipe, encoder=name, weights=stored.weights, trained_on=stored.trained_on)
-    source = locate(name)
-    seen = {kind: tuple(names) for kind, names in source.card["trained_on"].items()} if source.card else None
-    return dataclasses.replace(recipe, encoder=name, weights=digest(source), trained_on=seen)
+        weights, seen, window, seconds = (
+            stored.weights,
+            stored.trained_on,
+            stored.window,
+            stored.window_seconds,
+        )
+    else:
+        card = (source := locate(name)).card
+        seen = {kind: tuple(names) for kind, names in card["trained_on"].items()} if card else None
+        weights, (window, seconds) = digest(source), source.window
+        if recipe.is_windowed and not (source.config or (card and card["kind"] == "mktb")):
+            raise KinesicError(f"{name} sees one frame at a time. A window needs MKTB or a video model.")
+        if source.config and recipe.precision == "int8":
+            raise KinesicError(f"int8 does nothing for a transformer such as {name}. Leave --precision out.")
+    recipe = dataclasses.replace(
+        recipe, encoder=name, weights=weights, trained_on=seen, window=recipe.window or window
+    )
+    return dataclasses.replace(
+        recipe, window_seconds=(recipe.window_seconds or seconds) if recipe.is_windowed else None
+    )
 
 
 def network_of(recipe: Recipe) -> str:
     """Return a digest of all that decides the function from pictures to rows."""
-    shape = recipe.weights, recipe.size, recipe.stage, recipe.pooling, recipe.grid
+    shape = recipe.weights, recipe.size, recipe.stage, recipe.pooling, recipe.grid, recipe.window
     parts = (*shape, recipe.precision, sorted((recipe.calibration or {}).items()))
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:24]
 

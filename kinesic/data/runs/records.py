@@ -24,7 +24,10 @@ MODEL_FILE = "model.safetensors"
 FINAL, FINAL_FOLDER = -1, "fold-final"
 # The two files that make a `finetune` folder an encoder.
 ENCODER_CARD, ENCODER_WEIGHTS = "encoder.json", "encoder.safetensors"
-# The keys of a recipe that decide what such an encoder was shown in training. Its card keeps them.
+# Those of a video model, as transformers saves it. The weights are in either of two formats.
+VIDEO_CONFIGS = ("config.json", "preprocessor_config.json", "video_preprocessor_config.json")
+VIDEO_WEIGHTS = ("model.safetensors", "pytorch_model.bin")
+# The keys of a recipe that decide what a fine-tuned encoder was shown in training. Its card keeps them.
 SHOWN = ("view", "size", "fps", "crop", "depth_range", "mask_space", "mask_ranges")
 
 

@@ -36,6 +36,8 @@ from kinesic.data.runs.records import (
     MODEL_FILE,
     RESULT_FILE,
     RUN_FILE,
+    VIDEO_CONFIGS,
+    VIDEO_WEIGHTS,
     FoldResult,
     Run,
     read_record,
@@ -117,8 +119,9 @@ class RunDir:
             source, copy = Path(recipe.encoder or ""), self._encoder_copy(recipe)
             if not (source.is_absolute() and source.exists()):
                 continue
-            for name in (ENCODER_WEIGHTS, ENCODER_CARD) if source.is_dir() else ("",):
-                if not (copy / name).exists():
+            names = (ENCODER_WEIGHTS, ENCODER_CARD, *VIDEO_WEIGHTS, *VIDEO_CONFIGS)
+            for name in names if source.is_dir() else ("",):
+                if (source / name).exists() and not (copy / name).exists():
                     with atomic_write(copy / name) as temp:
                         shutil.copyfile(source / name, temp)
 

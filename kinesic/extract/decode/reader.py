@@ -23,6 +23,7 @@ from kinesic.extract.jobs import Chunk, Finished, Job, Seam, SectionFinished
 from kinesic.extract.runtimes.base import InputSpec
 from kinesic.extract.sampling import PICKS, Sampler
 from kinesic.extract.views import RAW_SIZE, View, view_of
+from kinesic.extract.window import FrameWindow
 
 ROW_CHUNK_BYTES = 1 << 20
 
@@ -54,6 +55,7 @@ class FrameProcessor:
         self._square: Square | None = None
         self._before: np.ndarray | None = None
         self._view = (view or view_of(recipe))(recipe, spec.size if spec else recipe.size or RAW_SIZE)
+        self._window = FrameWindow(recipe, self._view) if recipe.is_windowed else None
         self._modality, self._spec, self._sampler = modality, spec, sampler
         self._stack = stack if spec else np.stack
         self._pools_change, self._was_absent = recipe.pooling == "change", False
@@ -72,7 +74,10 @@ class FrameProcessor:
             self._follower.see(seconds, load)
         if self._lead:
             yield from self._catch_up()
-        if repeats := int(self._sampler.rows(seconds, load)):
+        repeats = int(self._sampler.rows(seconds, load))
+        if self._window:
+            yield from self._see_window(self._window, index, seconds, load, repeats)
+        elif repeats:
             *again, picture = self._followed(load())
             for each in again:
                 values, absent = self._look(each)
@@ -95,6 +100,20 @@ class FrameProcessor:
 
     def remarks(self) -> list[str]:
         return self._view.remarks()
+
+    def _see_window(
+        self, window: FrameWindow, index: int, seconds: float, load: Callable[[], np.ndarray], repeats: int
+    ) -> Iterator[Chunk]:
+        """Fill the window, which starts afresh after an absence, and when the crop moves."""
+        if not (window.due(seconds) or repeats):
+            return
+        *again, (values, absent) = map(self._look, self._followed(load()))
+        window.add(seconds, values, restart=bool(again) or absent or self._was_absent)
+        self._was_absent = absent
+        if repeats and self._pools_change and window.restarted and not absent:
+            yield from self._add(index, seconds, window.take(), 0, absent)
+        if repeats:
+            yield from self._add(index, seconds, window.take(), repeats, absent)
 
     def _catch_up(self) -> Iterator[Chunk]:
         """Show the view the samples before a section, and give `change` pooling the last of them."""

@@ -74,6 +74,7 @@ def _can_split(job: Job) -> bool:
         not recipe.is_signal
         and recipe.sampling == "all"
         and recipe.follow != "person"
+        and not recipe.is_windowed
         and job.views[name].history(recipe) is not None
         for name, recipe in job.recipes.items()
     )

@@ -7,6 +7,7 @@ import numpy as np
 
 from kinesic.errors import KinesicError
 from kinesic.extract.pooling import ChangePooling
+from kinesic.models.encoders.sources import input_shape
 
 
 @dataclass(frozen=True, slots=True)
@@ -17,11 +18,17 @@ class InputSpec:
         size: The side of its input.
         chunk_size: Pictures at a time.
         resizes: It resizes them itself, as a GPU does at next to no cost.
+        window: The frames that it sees for one row.
     """
 
     size: int
     chunk_size: int = 8
     resizes: bool = False
+    window: int = 1
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return input_shape(self.size, self.window)
 
 
 class ConversionError(KinesicError):
@@ -43,4 +50,4 @@ class Runtime(Protocol):
     description: str
 
     def encode(self, pictures: np.ndarray, changes: ChangePooling | None = None) -> np.ndarray:
-        """Turn (n, height, width, 3) uint8 RGB into (n, width) float32, pooled by `changes` if given."""
+        """Turn (n, *input_spec.shape) uint8 RGB into (n, width) float32, pooled by `changes` if given."""

@@ -68,7 +68,7 @@ def _convert(recipe: Recipe) -> Any:
     from kinesic.extract.runtimes.torch_runtime import load_encoder
 
     encoder = load_encoder(recipe)
-    example = torch.zeros(2, encoder.size, encoder.size, 3, dtype=torch.uint8)
+    example = torch.zeros(2, *encoder.shape, dtype=torch.uint8)
     logging_state = ovc_logger.get_logger_state()
     try:
         with warnings.catch_warnings(action="ignore"):
@@ -107,8 +107,8 @@ class OpenVinoRuntime:
     device = "cpu"
 
     def __init__(self, model: Any, precision: str, batch_size: int) -> None:
-        size = model.input().partial_shape[1].get_length()
-        model.reshape([batch_size, size, size, 3])
+        *window, size, _, _ = shape = [each.get_length() for each in [*model.input().partial_shape][1:]]
+        model.reshape([batch_size, *shape])
         options = {
             "INFERENCE_PRECISION_HINT": PRECISIONS.get(precision, "f32"),
             "INFERENCE_NUM_THREADS": cores(),
@@ -125,7 +125,7 @@ class OpenVinoRuntime:
             ) from error
         streams = network.get_property("NUM_STREAMS")
         self.description, self._batch_size = f"OpenVINO in {precision}", batch_size
-        self.input_spec = InputSpec(size, batch_size * min(8 * streams, 2 * MAX_STREAMS))
+        self.input_spec = InputSpec(size, batch_size * min(8 * streams, 2 * MAX_STREAMS), False, *window)
         self._threads = ThreadPoolExecutor(streams)
         self._idle: queue.SimpleQueue[Any] = queue.SimpleQueue()
         for _ in range(streams):

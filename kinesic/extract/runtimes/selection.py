@@ -7,6 +7,7 @@ from kinesic.data.recipe import Recipe
 from kinesic.errors import KinesicError, require
 from kinesic.extract.runtimes.base import ConversionError, Runtime
 from kinesic.extract.settings import ExtractSettings
+from kinesic.extract.weights import locate
 from kinesic.machine import describe, devices
 
 log = logging.getLogger(__name__)
@@ -25,7 +26,9 @@ def _load(recipe: Recipe, settings: ExtractSettings, device: str) -> list[Runtim
         require("openvino", extra="cpu", purpose="Extraction through OpenVINO")
         if device not in ("auto", "cpu"):
             raise KinesicError(f"OpenVINO runs on the CPU, not on {device}. Leave --device out.")
-    if settings.runtime == "openvino" or runs_in_openvino(settings, device):
+    # Converting a video model takes minutes, and several times its size in memory.
+    is_video_model = recipe.is_windowed and locate(recipe.encoder or "").config
+    if settings.runtime == "openvino" or (runs_in_openvino(settings, device) and not is_video_model):
         from kinesic.extract.runtimes.openvino_runtime import openvino_runtime
 
         try:

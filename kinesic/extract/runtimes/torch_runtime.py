@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import logging
+import math
 import warnings
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -42,9 +43,8 @@ class TorchRuntime:
         self._thread, self._exact = ThreadPoolExecutor(1), precision == "fp32"
         self._gpu: Any = torch.get_device_module(device) if is_asynchronous(device) else None
         self._thread.submit(self._load, encoder, DTYPES[precision], batch_size).result()
-        self.input_spec = InputSpec(
-            encoder.size, len(self._batch), bool(self._gpu) and encoder.size <= MAX_RESIZED
-        )
+        resizes = bool(self._gpu) and encoder.size <= MAX_RESIZED and encoder.window == 1
+        self.input_spec = InputSpec(encoder.size, len(self._batch), resizes, encoder.window)
 
     def encode(self, pictures: np.ndarray, changes: ChangePooling | None = None) -> np.ndarray:
         with self._gpu.device(self.device) if self._gpu else contextlib.nullcontext():
@@ -68,8 +68,7 @@ class TorchRuntime:
             self.encoder = copy.deepcopy(encoder).cast(self.device, dtype)
         while True:
             try:
-                shape = (batch_size, encoder.size, encoder.size, 3)
-                self._batch = torch.zeros(shape, dtype=torch.uint8, device=self.device)
+                self._batch = torch.zeros((batch_size, *encoder.shape), dtype=torch.uint8, device=self.device)
                 self._forward: Callable[[], Tensor] = self._eager
                 self._eager()
                 break
@@ -110,7 +109,7 @@ class TorchRuntime:
 
 def _resized(pictures: Tensor, size: int) -> Tensor:
     """Resize (N, H, W, 3) uint8 with the filter of `views.resize`."""
-    if pictures.shape[1:3] == (size, size):
+    if pictures.shape[-3:-1] == (size, size):
         return pictures
     planes = pictures.permute(0, 3, 1, 2).to(torch.float32, memory_format=torch.contiguous_format)
     return F.interpolate(planes, (size, size), mode="bilinear", antialias=True).round_().permute(0, 2, 3, 1)
@@ -153,7 +152,7 @@ def torch_runtime(encoder: Encoder, device: str, precision: str, batch_size: int
     """Put a copy of the encoder on a device. In `auto`, an encoder that the faster format fails gets fp32."""
     faster = "fp16" if device != "cpu" else "bf16" if has_bf16() else "fp32"
     chosen = precision if precision in DTYPES else faster
-    batch_size = batch_size or (CPU_BATCH if device == "cpu" else GPU_BATCH)
+    batch_size = batch_size or math.ceil((CPU_BATCH if device == "cpu" else GPU_BATCH) / encoder.window)
     try:
         if precision not in DTYPES and not encoder.fits(DTYPES[chosen]):
             log.info("A weight of the encoder overflows %s, so it runs in fp32.", chosen)
@@ -175,11 +174,13 @@ def torch_runtime(encoder: Encoder, device: str, precision: str, batch_size: int
 
 def load_encoder(recipe: Recipe) -> Encoder:
     """Load a recipe's encoder as a torch module, in fp32 on the CPU."""
-    backbone = load_backbone(checked_source(recipe), stage=recipe.stage, size=recipe.size)
+    backbone = load_backbone(
+        checked_source(recipe), stage=recipe.stage, size=recipe.size, window=recipe.window or 1
+    )
     cells = {"mean": 1, "grid": recipe.grid}.get(recipe.pooling)
     encoder = Encoder(backbone, cells, flat=recipe.pooling != "change")
     try:
-        encoder(torch.zeros(1, encoder.size, encoder.size, 3, dtype=torch.uint8))
+        encoder(torch.zeros(1, *encoder.shape, dtype=torch.uint8))
     except (RuntimeError, AssertionError) as error:
         raise KinesicError(
             f"{recipe.encoder} cannot take pictures of {encoder.size} pixels: {error!s:.200}"

@@ -15,8 +15,9 @@ from torch import Tensor, nn
 from kinesic.errors import KinesicError
 from kinesic.guesses import report_guess
 from kinesic.models.encoders import pix2pix
-from kinesic.models.encoders.mktb import TSN, TSNConfig
+from kinesic.models.encoders.mktb import TSN, ClipMap, TSNConfig
 from kinesic.models.encoders.sources import CUSTOM_ENCODERS, SHORT_NAMES, Backbone, WeightsSource
+from kinesic.models.encoders.video_models import load_video_model
 from kinesic.schema import build
 
 # Where a `TSN` keeps its timm model.
@@ -49,8 +50,14 @@ class LastMap(nn.Module):
         return maps.permute(0, 3, 1, 2) if channels_last else maps
 
 
-def load_backbone(source: WeightsSource, *, stage: int | None = None, size: int | None = None) -> Backbone:
-    """Load an encoder up to its last feature map, or up to `stage`."""
+def load_backbone(
+    source: WeightsSource, *, stage: int | None = None, size: int | None = None, window: int = 1
+) -> Backbone:
+    """Load an encoder up to its last feature map, or up to `stage`, to see `window` frames at once."""
+    if source.config:
+        if stage not in (None, -1):
+            raise KinesicError(f"{source.name} is read only at its last layer. Set stage to null.")
+        return load_video_model(source, window, size)
     if not source.file:
         backbone = CUSTOM_ENCODERS[source.name or ""]
         copied = copy.deepcopy(backbone.module)
@@ -61,15 +68,16 @@ def load_backbone(source: WeightsSource, *, stage: int | None = None, size: int 
         if stage is not None:
             raise KinesicError(f"{source.name} is pix2pix, which has only its bottleneck. Set stage to null.")
         return Backbone(load_network(source).bottleneck(), size or pix2pix.SIZE, pix2pix.MEAN, pix2pix.STD)
-    if kind == "mktb" and (network := load_network(source, segments=1)).staged:
-        if stage is not None and not -5 <= stage < 5:
+    if kind == "mktb" and ((network := load_network(source, segments=window)).staged or window > 1):
+        if stage not in (None, -1, *(range(-5, 5) if network.staged else ())):
             raise KinesicError(f"{source.name} has no stage {stage}. ResNets have 0 to 4; -1 is the last.")
-        module: nn.Module = nn.Sequential(*network.layers(5 if stage is None else stage % 5 + 1))
+        stages = 5 if stage is None else stage % 5 + 1
+        module = ClipMap(network, stages) if window > 1 else nn.Sequential(*network.layers(stages))
         card = network.trunk.body.pretrained_cfg
     else:
         body = load_timm(source, stage=stage, size=size)
         module, card = LastMap(body), body.pretrained_cfg
-    return Backbone(module, size or card["input_size"][-1], card["mean"], card["std"])
+    return Backbone(module, size or card["input_size"][-1], card["mean"], card["std"], window)
 
 
 def load_network(source: WeightsSource, **changes: Any) -> Any:

@@ -12,7 +12,7 @@ from torch.nn.utils import fuse_conv_bn_weights
 
 from kinesic.errors import KinesicError
 from kinesic.models.encoders.int8 import Int8Grid
-from kinesic.models.encoders.sources import Backbone
+from kinesic.models.encoders.sources import Backbone, input_shape
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +31,8 @@ class Encoder(nn.Module):
     def __init__(self, backbone: Backbone, cells: int | None, *, flat: bool = True) -> None:
         super().__init__()
         self.size, self.cells, self.flat = backbone.size, cells, flat
-        self.backbone = backbone.module
+        self.backbone, self.window = backbone.module, backbone.window
+        self.shape = input_shape(self.size, self.window)
         self.register_buffer("mean", 255 * torch.tensor(backbone.mean).view(3, 1, 1))
         self.register_buffer("std", 255 * torch.tensor(backbone.std).view(3, 1, 1))
         self.dtype = torch.float32
@@ -41,7 +42,9 @@ class Encoder(nn.Module):
     def cast(self, device: str, dtype: torch.dtype) -> "Encoder":
         """Move to a device. Only the backbone works in `dtype`."""
         self.dtype = dtype
-        self.backbone.to(dtype=dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        flat = all(weight.ndim < 5 for weight in self.backbone.parameters())
+        layout = torch.channels_last if flat else torch.preserve_format
+        self.backbone.to(dtype=dtype, memory_format=layout)  # type: ignore[call-overload]
         return self.to(device)
 
     def fits(self, dtype: torch.dtype) -> bool:
@@ -64,6 +67,8 @@ class Encoder(nn.Module):
             conv.register_forward_pre_hook(functools.partial(_round_input, grid))
 
     def forward(self, pictures: Tensor) -> Tensor:
+        if self.window > 1:
+            pictures = pictures.flatten(0, 1)
         # (N, size, size, 3) uint8 is already the memory order of a channels-last (N, 3, size, size).
         scaled = (pictures.permute(0, 3, 1, 2).float() - self.mean) / self.std
         maps: Tensor = self.backbone(scaled.to(self.dtype)).float()  # (N, C, H, W)

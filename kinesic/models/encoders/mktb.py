@@ -155,3 +155,27 @@ class TSN(nn.Module):
 
     def forward(self, maps: Tensor, skip: int = 0) -> Tensor:
         return self.classifier(self.dropout(self.forward_features(maps, skip)))
+
+
+class ClipMap(nn.Module):
+    """A TSN as an encoder: it maps (B × T, 3, size, size) frames to a stage's (B, C, H, W) mean over time.
+
+    After the last stage, what GRB adds is added at every place, so that the map's mean is the embedding.
+    """
+
+    def __init__(self, network: TSN, stages: int) -> None:
+        super().__init__()
+        self.network, self.stages = network, stages
+
+    @property
+    def body(self) -> nn.Module:
+        return self.network.trunk.body
+
+    def forward(self, maps: Tensor) -> Tensor:
+        for layer in self.network.layers(self.stages):
+            maps = layer(maps)
+        clips = maps.unflatten(0, (-1, self.network.config.segments))  # (B, T, C, H, W)
+        if self.stages < 5:
+            return clips.mean(dim=1)
+        series = clips.mean(dim=(3, 4)).transpose(1, 2)
+        return clips.mean(dim=1) + (self.network.refine(series) - series).mean(dim=2)[..., None, None]

@@ -18,6 +18,10 @@ SHORT_NAMES = {
     "vgg16": "vgg16.tv_in1k",
     "vgg19": "vgg19.tv_in1k",
 }
+# By `model_type` in transformers.
+VIDEO_MODELS = ("videomae", "vjepa2")
+# VideoMAE learnt on such clips, and V-JEPA 2 is evaluated on as many frames.
+VIDEO_WINDOW, VIDEO_SECONDS = 16, 2.0
 
 
 @dataclass(frozen=True)
@@ -28,21 +32,37 @@ class WeightsSource:
         name: Its name. None for a bare file, whose architecture is yet to be recognised.
         file: None for a module given to `add_encoder`.
         card: For a `finetune` folder, its encoder.json.
+        config: For a video model, its config.json with its preprocessor's settings.
     """
 
     name: str | None
     file: Path | None = None
     card: dict[str, Any] | None = None
+    config: dict[str, Any] | None = None
+
+    @property
+    def window(self) -> tuple[int | None, float]:
+        """The frames, if several, and the seconds that it sees at once, unless a recipe says otherwise."""
+        if self.config:
+            return self.config.get("num_frames", VIDEO_WINDOW), VIDEO_SECONDS
+        card = self.card or {}
+        return card.get("window"), card.get("window_seconds", VIDEO_SECONDS)
 
 
 @dataclass(frozen=True)
 class Backbone:
-    """A network from normalised (N, 3, size, size) RGB to feature maps (N, C, H, W) or rows (N, C)."""
+    """A network from normalised (N × window, 3, size, size) RGB to maps (N, C, H, W) or rows (N, C)."""
 
     module: "nn.Module"
     size: int
     mean: tuple[float, ...] = IMAGENET_MEAN
     std: tuple[float, ...] = IMAGENET_STD
+    window: int = 1
+
+
+def input_shape(size: int, window: int) -> tuple[int, ...]:
+    """Return the shape of the RGB pictures that give an encoder one row."""
+    return (window, size, size, 3) if window > 1 else (size, size, 3)
 
 
 CUSTOM_ENCODERS: dict[str, Backbone] = {}

@@ -109,6 +109,8 @@ def saliency_maps(
     engine: Engine,
 ) -> Iterator[SaliencyMap]:
     """Encode again the frames of the stored row at each moment, given the recordings' streams by id."""
+    if recipe.is_windowed:
+        raise KinesicError("its encoder sees a window of frames, and no one picture")
     prepare_views([recipe])
     runtime = engine.runtimes(recipe)[0]
     spec = dataclasses.replace(runtime.input_spec, resizes=False)

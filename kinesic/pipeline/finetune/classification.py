@@ -14,7 +14,7 @@ from kinesic.data.timeline import Timeline
 from kinesic.data.types import UNLABELLED, Recording
 from kinesic.errors import KinesicError, listing, raise_faults
 from kinesic.evaluate.reid import JUNK, rank_scores
-from kinesic.extract.weights import checked_source, locate
+from kinesic.extract.weights import checked_source, is_video_model, locate
 from kinesic.models.encoders.backbones import LastMap, load_backbone, load_timm
 from kinesic.models.encoders.mktb import TSN, TSNConfig
 from kinesic.pipeline.config import Config
@@ -56,8 +56,9 @@ class FrameTask(FinetuneTask):
         return recordings, splits
 
     def _backbone(self) -> tuple[str, int]:
-        source = locate(encoder := self.settings.encoder or "")
-        if not source.file or (source.card and "backbone" not in source.card):
+        encoder = self.settings.encoder or ""
+        source = None if is_video_model(encoder) else locate(encoder)
+        if not (source and source.file) or (source.card and "backbone" not in source.card):
             raise KinesicError(f"{encoder} cannot be a backbone. Give a timm model, or its weights file.")
         return encoder, self.settings.size or load_backbone(source).size
 
@@ -106,7 +107,8 @@ class FrameTask(FinetuneTask):
             timm_card, tested = body.pretrained_cfg, () if self.reid else results[len(val) :]
             name = ".".join(timm_card[key] for key in ("architecture", "tag") if timm_card.get(key))
             result = replace(fitted, outcomes=tested, validation=results[: len(val)], scores=scores)
-            self._finish_fold(prepared, number, network, {"backbone": name, "design": network.config}, result)
+            design = {"backbone": name, "design": network.config} | _window(network.config, train)
+            self._finish_fold(prepared, number, network, design, result)
 
         group.on_rank_zero(finish)
 
@@ -146,6 +148,14 @@ class ClipTask(FrameTask):
                 "row, with start, end and label; or train on single frames, with --model resnet50."
             )
         return super()._select(splits)
+
+
+def _window(config: TSNConfig, clips: Sequence[LabelledFrames]) -> dict[str, float]:
+    """Return what a network that relates frames is to see as an encoder: as much as a typical clip."""
+    if not config.blocks and config.refinement == "none":
+        return {}
+    seconds = np.median([each.frames.extent.end - each.frames.extent.start for each in clips])
+    return {"window": config.segments, "window_seconds": float(f"{seconds:.3g}")}
 
 
 def _reidentifies(recordings: Sequence[Recording], settings: FinetuneSettings) -> bool:

@@ -18,6 +18,7 @@ from kinesic.data.runs.run_dir import RunDir
 from kinesic.data.types import Manifest
 from kinesic.errors import KinesicError, command
 from kinesic.extract.update import Extraction
+from kinesic.extract.weights import is_video_model
 from kinesic.machine import devices
 from kinesic.pipeline.config import Config
 from kinesic.pipeline.extract import fill_stores
@@ -52,9 +53,15 @@ def train_per_fold(
         )
     recipes, cache = recipes_for(manifest, config, stores), run_dir.path / "tuned" / FRAME_CACHE
     homes = [run_dir.path / "tuned" / f"fold-{number}" for number in range(len(splits))]
-    tuned = {name: each for name, each in recipes.items() if each.encoder and not read_card(each.encoder)}
+    tuned = {
+        name: each
+        for name, each in recipes.items()
+        if each.encoder and not (read_card(each.encoder) or is_video_model(each.encoder))
+    }
     if not tuned:
-        raise KinesicError("finetune.model is set, but no modality has a pretrained encoder to fine-tune.")
+        raise KinesicError(
+            "finetune.model is set, but no modality has a pretrained image encoder to fine-tune."
+        )
     for name, recipe in tuned.items():
         own_config = _encoder_config(config, recipe)
         for home, split in zip(homes, splits, strict=True):

@@ -63,7 +63,7 @@ class StreamingPredictor:
         if any(map(uses_networks, recipes.values())):
             load_networks()
         for name, spec in specs.items():
-            runtimes[name].encode(np.zeros((1, spec.size, spec.size, 3), np.uint8))
+            runtimes[name].encode(np.zeros((1, *spec.shape), np.uint8))
         with seeded(0, threads=1):
             model.apply_to([model.alignment.window("", {}, np.arange(2.0))], model)
 

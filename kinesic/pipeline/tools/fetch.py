@@ -9,6 +9,7 @@ from pathlib import Path
 from kinesic.data.files import atomic_write
 from kinesic.data.outputs import Outputs
 from kinesic.data.recipe import Recipe
+from kinesic.data.runs.records import VIDEO_CONFIGS
 from kinesic.errors import KinesicError
 from kinesic.extract.landmarks.weights import fetch_networks, uses_networks
 from kinesic.extract.weights import fetched_name, full_name, locate
@@ -38,7 +39,7 @@ def fetch(
     """Download encoders and the landmark networks into their caches, for a node with no network.
 
     Args:
-        names: timm names, short names, presets or YAML files. By default, what a run with no options needs.
+        names: Encoders, presets or YAML files. By default, what a run with no options needs.
         output: Also copy the weights into this folder, for `KINESIC_WEIGHTS` or `--encoder FILE`.
         overwrite: Replace files that this command did not write, or that have been changed since.
     """
@@ -46,10 +47,15 @@ def fetch(
     asked: Sequence[str | None] = given or [None]
     folder, sources = Path(output).absolute() if output else None, {}
     for name in dict.fromkeys(encoder for each in asked for encoder in encoders_of(each)):
-        file = locate(name).file
-        if file is None or Path(name).is_absolute():
+        source = locate(name)
+        if source.file is None or Path(name).is_absolute():
             raise KinesicError(f"{name} is your own encoder, so there is nothing to fetch. Copy it as it is.")
-        sources[name] = file, fetched_name(name)
+        if source.config:
+            configs = filter(Path.exists, map(source.file.with_name, VIDEO_CONFIGS))
+            for file in (*configs, source.file):
+                sources[f"{name}/{file.name}"] = file, f"{fetched_name(name)}/{file.name}"
+        else:
+            sources[name] = source.file, fetched_name(name)
     if any(uses_networks(recipe) for name in asked for recipe in _recipes_of(name)):
         sources |= {name: (file, file.name) for name, file in fetch_networks().items()}
     files = {}

@@ -46,7 +46,8 @@ def mirror_of(recipe: Recipe, width: int) -> Mirror | None:
 
 def ignores_sides(recipe: Recipe) -> bool:
     """Tell whether mirroring would hardly change a modality. ImageNet's encoders learn on both sides."""
-    return bool(recipe.encoder) and recipe.view != "flow" and recipe.pooling in ("mean", "change")
+    sees_direction = recipe.view == "flow" or recipe.is_windowed
+    return bool(recipe.encoder) and not sees_direction and recipe.pooling in ("mean", "change")
 
 
 def _other_sides(names: Sequence[str]) -> list[int] | None:
