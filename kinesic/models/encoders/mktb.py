@@ -20,6 +20,10 @@ from kinesic.schema import file_format
 class MKTB(nn.Module):
     """1×1 convolution, a sum of depthwise temporal convolutions, 1×1 back, and a skip.
 
+    Each kernel starts with a sum of zero, and the two 1×1 convolutions as each other's inverse. So a new
+    block leaves what is still to the pretrained layers, and adds what moves. If it added nothing, a few
+    hundred clips would be learnt by their looks before it had found the motion.
+
     Args:
         branches: The kernel size and dilation of each temporal convolution.
     """
@@ -27,12 +31,17 @@ class MKTB(nn.Module):
     def __init__(self, channels: int, width: int, branches: Sequence[tuple[int, int]], segments: int) -> None:
         super().__init__()
         self.segments = segments
-        self.reduce = nn.Conv2d(channels, width, 1)
+        self.reduce: Any = _zeroed(nn.Conv2d(channels, width, 1))
         self.branches: Any = nn.ModuleList(
             nn.Conv1d(width, width, size, dilation=dilation, padding="same", groups=width)
             for size, dilation in branches
         )
-        self.expand = _zeroed(nn.Conv2d(width, channels, 1))
+        self.expand: Any = _zeroed(nn.Conv2d(width, channels, 1))
+        with torch.no_grad():
+            self.expand.weight.copy_(nn.init.orthogonal_(self.reduce.weight).transpose(0, 1))
+            for branch in self.branches:
+                branch.weight -= branch.weight.mean(dim=2, keepdim=True)
+                branch.bias.zero_()
 
     def folded(self) -> tuple[Tensor, Tensor]:
         """Return the one (width, 1, taps) kernel, and the bias, that do the work of all branches."""
@@ -81,7 +90,7 @@ class PlainRefinement(nn.Module):
 
 
 def _zeroed(layer: Any) -> Any:
-    """Zero a block's last layer, so that the block starts as the identity."""
+    """Zero a layer. If it is a block's last, the block starts as the identity."""
     nn.init.zeros_(layer.weight)
     nn.init.zeros_(layer.bias)
     return layer

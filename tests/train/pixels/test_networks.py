@@ -56,10 +56,17 @@ def test_grb_equals_non_local_attention_written_out():
     torch.testing.assert_close(block(series), series + block.out(mixed))
 
 
+def test_a_new_mktb_passes_what_is_still_and_adds_what_moves():
+    maps = torch.randn(1, 6, 1, 2).repeat(9, 1, 1, 1)
+    maps[3:, :, 0, 1] += 1
+    added = (MKTB(6, 4, KERNELS, segments=9)(maps) - maps)[4, :, 0].norm(dim=0)
+    assert added[0] < 1e-5 < 0.01 < added[1]
+
+
 @pytest.mark.parametrize("refinement", ["grb", "convolution", "none"])
-def test_new_blocks_start_as_the_identity(refinement):
+def test_new_refinements_start_as_the_identity(refinement):
     body, frames = timm.create_model("resnet10t", num_classes=0).eval(), torch.randn(8, 3, 32, 32)
-    network = TSN(LastMap(body), TSNConfig(("a", "b"), 4, (2, 3, 4, 5), KERNELS, None, refinement))
+    network = TSN(LastMap(body), TSNConfig(("a", "b"), 4, refinement=refinement))
     torch.testing.assert_close(
         network.forward_features(frames), body(frames).unflatten(0, (2, 4)).mean(dim=1)
     )
