@@ -69,7 +69,7 @@ def _download(name: str) -> Path:
                 "-o DIR` elsewhere, copy DIR here, and set KINESIC_WEIGHTS=DIR."
             ) from error
 
-    require("transformers", extra="video", purpose=f"The video model {name}")
+    require("transformers", extra="video", purpose=f"{name} is no folder here. As a Hugging Face id, it")
     folder = Path(fetch(VIDEO_CONFIGS[0], needed=True) or "").parent
     if not video_config(folder):
         raise KinesicError(f"{name} is neither VideoMAE nor V-JEPA 2. Give an image model by its timm name.")

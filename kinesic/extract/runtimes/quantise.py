@@ -18,8 +18,9 @@ Ranges = dict[str, tuple[float, float]]
 
 
 def _convolutions(model: Any) -> dict[str, Any]:
-    """Return the dense convolutions, under the names of their torch modules where those survive."""
+    """Return the dense 2D convolutions, under the names of their torch modules where those survive."""
     found = [node for node in model.get_ordered_ops() if node.get_type_name() == "Convolution"]
+    found = [node for node in found if node.get_output_partial_shape(0).rank.get_length() == 4]
     paths = [node.friendly_name.split("/")[0] for node in found]
     convolutions = {}
     for index, (path, node) in enumerate(zip(paths, found, strict=True)):
@@ -29,12 +30,12 @@ def _convolutions(model: Any) -> dict[str, Any]:
 
 
 def range_probe(model: Any) -> tuple[Any, list[str]]:
-    """Return a graph whose row for a picture is the minimum and maximum input of each named convolution."""
-    convolutions, axes = _convolutions(model), np.array([1, 2, 3])
+    """Return a graph whose row for a batch is the minimum and maximum input of each named convolution."""
+    convolutions, axes = _convolutions(model), np.arange(4)
     if not convolutions:
         raise KinesicError("int8 speeds up convolutions, and this encoder has none. Leave --precision out.")
     extremes = [
-        ops.unsqueeze(reduce(node.input_value(0), axes), np.array([1]))
+        ops.unsqueeze(reduce(node.input_value(0), axes), np.arange(2))
         for node in convolutions.values()
         for reduce in (ops.reduce_min, ops.reduce_max)
     ]

@@ -74,8 +74,8 @@ class GRB(nn.Module):
         self.out = _zeroed(nn.Conv1d(channels, channels, 1))
 
     def forward(self, series: Tensor) -> Tensor:
-        similarity = self.query(series).mT @ self.key(series) / series.shape[1] ** 0.5  # (B, T, T)
-        return series + self.out(self.value(series) @ similarity.softmax(dim=2).mT)
+        similarity = self.key(series).transpose(1, 2) @ self.query(series)  # (B, keys, queries)
+        return series + self.out(self.value(series) @ (similarity / series.shape[1] ** 0.5).softmax(dim=1))
 
 
 class PlainRefinement(nn.Module):

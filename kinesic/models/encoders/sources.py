@@ -44,7 +44,7 @@ class WeightsSource:
     def window(self) -> tuple[int | None, float]:
         """The frames, if several, and the seconds that it sees at once, unless a recipe says otherwise."""
         if self.config:
-            return self.config.get("num_frames", VIDEO_WINDOW), VIDEO_SECONDS
+            return self.config.get("num_frames") or VIDEO_WINDOW, VIDEO_SECONDS
         card = self.card or {}
         return card.get("window"), card.get("window_seconds", VIDEO_SECONDS)
 

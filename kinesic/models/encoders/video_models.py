@@ -38,7 +38,12 @@ def load_video_model(source: WeightsSource, window: int, size: int | None) -> Ba
             size = size or getattr(config, size_key)
             config.update({size_key: size, frames_key: window})
             model, report = transformers.AutoModel.from_pretrained(
-                folder, config=config, dtype=torch.float32, trust_remote_code=False, output_loading_info=True
+                folder,
+                config=config,
+                dtype=torch.float32,
+                trust_remote_code=False,
+                output_loading_info=True,
+                attn_implementation="sdpa",  # A checkpoint could name a kernel to download.
             )
     except Exception as error:  # Each reader of a file raises its own.
         raise KinesicError(f"{folder} cannot be loaded ({error!s:.200}). Download it again.") from error
@@ -51,7 +56,10 @@ def load_video_model(source: WeightsSource, window: int, size: int | None) -> Ba
             f"a multiple of {config.patch_size}. They are {window} and {size}."
         )
     module = TokenMap(model.encoder if is_jepa else model, window, size // config.patch_size)
-    mean, std = source.config.get("image_mean", IMAGENET_MEAN), source.config.get("image_std", IMAGENET_STD)
+    mean, std = (
+        source.config.get("image_mean") or IMAGENET_MEAN,
+        source.config.get("image_std") or IMAGENET_STD,
+    )
     return Backbone(module, size, tuple(mean), tuple(std), window)
 
 

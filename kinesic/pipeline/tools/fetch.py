@@ -75,4 +75,6 @@ def encoders_of(name: str | None) -> list[str]:
 def _recipes_of(name: str | None) -> list[Recipe]:
     if name and name not in PRESETS and not name.endswith((".yaml", ".yml")):
         return [Recipe(encoder=name)]
-    return list(resolve({"config": name}).modalities.values())
+    config = resolve({"config": name})
+    backbones = [Recipe(encoder=config.finetune.encoder)] if config.finetune.encoder else []
+    return [*backbones, *config.modalities.values()]

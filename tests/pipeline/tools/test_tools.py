@@ -55,6 +55,7 @@ def test_a_fetched_file_is_the_same_encoder(tmp_path):
 
 def test_fetch_knows_what_presets_and_defaults_need():
     assert encoders_of("lstm-paper") == ["vgg19.tv_in1k"]
+    assert "resnet18.tv_in1k" in encoders_of("mktb-small")
     assert encoders_of(None) == encoders_of("causal") != []
 
 
