@@ -2,10 +2,13 @@
 
 import difflib
 import importlib.util
+import re
 import shlex
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+
+MAX_CHOICES = 40
 
 
 class KinesicError(Exception):
@@ -40,10 +43,26 @@ def listing(names: Iterable[object], *, limit: int = 20) -> str:
 
 def unknown(what: str, name: object, known: Iterable[object]) -> KinesicError:
     """Make the error for a name outside a known set, suggesting the nearest."""
-    choices = [str(choice) for choice in known]
-    nearest = difflib.get_close_matches(str(name), choices, n=1)
-    hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
-    return KinesicError(f"Unknown {what} {name!r}.{hint} Choose from: {listing(choices, limit=40)}.")
+    choices = list(dict.fromkeys(map(str, known)))
+    words = re.findall(r"[^\W_]+", str(name).lower())
+    nearest = difflib.get_close_matches(str(name), choices, n=3)
+    if len(choices) <= MAX_CHOICES:
+        hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
+        return KinesicError(f"Unknown {what} {name!r}.{hint} Choose from: {', '.join(choices)}.")
+    # Of a long list, only those that hold the name's words, or else are spelt like it, are of any use.
+    holding = (each for each in choices if all(word in re.sub(r"[\W_]", "", each.lower()) for word in words))
+    telling = any(len(word) > 2 for word in words)
+    alike = (
+        sorted(holding, key=lambda each: (not each.lower().startswith(words[0]), len(each)))
+        if telling
+        else []
+    )
+    if not (alike := alike or nearest):
+        return KinesicError(
+            f"Unknown {what} {name!r}. None is like it: they are {listing(choices, limit=8)}."
+        )
+    others = f" Also like it: {listing(alike[1:], limit=7)}." if alike[1:] else ""
+    return KinesicError(f"Unknown {what} {name!r}. Did you mean {alike[0]!r}?{others}")
 
 
 def command(*words: object) -> str:

@@ -15,6 +15,7 @@ from kinesic.errors import KinesicError, unknown
 T = TypeVar("T")
 
 FORMAT_VERSION = 1
+MAX_DEPTH, MAX_SETTINGS = 32, 1_000_000
 
 Count = Annotated[int, "a whole number from 1", lambda value: value >= 1]
 Whole = Annotated[int, "a whole number from 0", lambda value: value >= 0]
@@ -35,6 +36,19 @@ def check_version(path: Path, version: int) -> None:
             f"{path} has format version {version}, and this kinesic reads up to {FORMAT_VERSION}. "
             "Upgrade kinesic to open it."
         )
+
+
+def check_nesting(value: Any, where: object) -> None:
+    """Refuse settings that are nested too deeply to be copied, or that YAML's aliases make endless."""
+    pending = [(value, 0)]
+    for value, depth in pending:
+        if depth > MAX_DEPTH or len(pending) > MAX_SETTINGS:
+            limits = f"{MAX_DEPTH} levels and {MAX_SETTINGS:,} values"
+            raise KinesicError(f"{where} is nested too deeply, or repeats itself. The limits are {limits}.")
+        if isinstance(value, Mapping):
+            pending += [(each, depth + 1 + str(key).count(".")) for key, each in value.items()]
+        elif isinstance(value, list | tuple):
+            pending += [(each, depth + 1) for each in value]
 
 
 def file_format(keys: str, *, added: str = "", **renamed: str) -> Callable[[type[T]], type[T]]:
@@ -128,7 +142,9 @@ def _attempt(kind: Any, value: Any, key: str) -> Any:
         hints, prefix = _hints(kind), f"{key}." if key else ""
         names = {stored: field.name for stored, (field, _) in _format_of(kind).items()}
         for name in value.keys() - names.keys():
-            raise unknown("key", f"{prefix}{name}", list(_keys(kind, prefix)))
+            raise unknown(
+                "key", f"{prefix}{name}", [*(prefix + each for each in names), *_keys(kind, prefix)]
+            )
         return kind(**{names[k]: _convert(hints[names[k]], item, prefix + k) for k, item in value.items()})
     raise TypeError
 

@@ -15,6 +15,8 @@ SPLITS: dict[str, SplitName] = {
     **dict.fromkeys(("val", "valid", "validation", "dev"), "val"),
     **dict.fromkeys(("test", "testing"), "test"),
 }
+# No ELAN file can hold these, and no terminal shows them. Tabs and line breaks do no harm.
+CONTROL = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 WINDOWS_DEVICE = re.compile(r"con|prn|aux|nul|com[0-9]|lpt[0-9]")
 
 
@@ -46,7 +48,9 @@ def _spelling_faults(
     first: dict[str, str] = {}
     faults = []
     for name, place in places.items():
-        if (other := first.setdefault(key(name), name)) != name:
+        if control := CONTROL.search(name):
+            faults.append(f"{place}: {what} {name!r} holds the control character {control[0]!r}. Remove it")
+        elif (other := first.setdefault(key(name), name)) != name:
             clash = f"{what} {name!r} differs only in {differences} from {other!r} ({places[other]})"
             faults.append(f"{place}: {clash}. Spell them alike, or clearly apart")
     return faults
@@ -69,7 +73,7 @@ def tier_faults(places: Mapping[str, str]) -> list[str]:
 
 
 def class_faults(places: Mapping[str, str]) -> list[str]:
-    """Report misspelt classes, and too many classes, given the place where each first appears."""
+    """Report misspelt, unwritable and too many classes, given the place where each first appears."""
     if len(places) > MAX_CLASSES:
         place = list(places.values())[MAX_CLASSES]
         return [f"{place}: over {MAX_CLASSES:,} classes, the limit. Check that the labels are class names"]

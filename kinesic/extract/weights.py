@@ -3,14 +3,13 @@
 import dataclasses
 import functools
 import hashlib
-import json
 import os
 import re
 from pathlib import Path
 
 from kinesic.data.files import version_of
 from kinesic.data.recipe import Recipe
-from kinesic.data.runs.records import ENCODER_CARD, ENCODER_WEIGHTS
+from kinesic.data.runs.records import ENCODER_CARD, ENCODER_WEIGHTS, read_card
 from kinesic.errors import KinesicError, command, unknown
 from kinesic.extract.video_weights import is_hub_id, locate_video_model, video_config
 from kinesic.machine import cache_folder
@@ -35,7 +34,7 @@ def locate(encoder: str) -> WeightsSource:
     if name in CUSTOM_ENCODERS:
         return WeightsSource(name)
     if (path / ENCODER_CARD).is_file():
-        return WeightsSource(name, path / ENCODER_WEIGHTS, json.loads((path / ENCODER_CARD).read_bytes()))
+        return WeightsSource(name, path / ENCODER_WEIGHTS, read_card(name))
     if path.is_file():
         return WeightsSource(None, path)
     if is_video_model(name):

@@ -9,9 +9,11 @@ from typing import Annotated, Any, Literal, TypedDict
 
 import yaml
 
+from kinesic.data.kinds import refuse_other_kind
 from kinesic.data.recipe import Recipe
 from kinesic.data.runs.records import read_card
 from kinesic.data.store import stored_recipes
+from kinesic.data.text import open_text
 from kinesic.data.types import BACKGROUND
 from kinesic.errors import KinesicError, unknown
 from kinesic.extract.settings import ExtractSettings
@@ -23,7 +25,7 @@ from kinesic.pipeline.defaults import (
     former_defaults,
     revision_of,
 )
-from kinesic.schema import build
+from kinesic.schema import build, check_nesting
 from kinesic.train.heads.settings import TrainSettings
 from kinesic.train.pixels.settings import FinetuneSettings
 
@@ -107,6 +109,7 @@ def resolve(options: Options, features: Path | None = None, output: Path | None 
     for name in options.keys() - Options.__annotations__.keys():
         raise unknown("option", name, Options.__annotations__)
     given: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
+    check_nesting(given, "A setting")
     sources = given.get("config", ())
     values: dict[str, Any] = {"defaults": revision_of(output) if output else REVISION}
     for source in sources if isinstance(sources, list | tuple) else [sources]:
@@ -176,12 +179,18 @@ def read_config(source: str | Path) -> Mapping[str, Any]:
     path = Path(source) if Path(source).is_file() else PRESETS.get(str(source))
     if path is None:
         raise unknown("preset or file", str(source), PRESETS)
+    if path.suffix.lower() != ".json":
+        refuse_other_kind(path, "a file of settings")
     try:
-        values = yaml.safe_load(path.read_bytes()) or {}
+        with open_text(path) as file:
+            values = yaml.safe_load(file) or {}
+    except RecursionError:
+        raise KinesicError(f"{path} is nested too deeply. Settings have only a few levels.") from None
     except (yaml.YAMLError, ValueError) as error:
         raise KinesicError(f"{path} is not valid YAML: {error}") from error
     if not isinstance(values, dict):
         raise KinesicError(f"{path} must hold keys and values, such as `seed: 1`.")
+    check_nesting(values, path)
     return values
 
 

@@ -8,8 +8,10 @@ from typing import Any
 
 from kinesic.data.files import write_text
 from kinesic.data.formats.annotations import write_predictions
+from kinesic.data.kinds import refuse_other_kind
 from kinesic.data.manifest.reader import read_manifest
 from kinesic.data.outputs import Outputs, refuse_inputs
+from kinesic.data.provenance import proposal_notes
 from kinesic.data.runs.records import FoldResult, RecordingResult
 from kinesic.data.runs.run_dir import RunDir
 from kinesic.data.types import BACKGROUND, Task
@@ -110,6 +112,7 @@ def refuse_run(folder: Path) -> None:
 
 def _evaluate_run(target: Path, folder: Path, ignore: Sequence[str] | None, overwrite: bool) -> Evaluation:
     if target.is_file():
+        refuse_other_kind(target, "a run")
         example = command("evaluate", target, "--predictions", "CSV", "-o", "DIR")
         raise KinesicError(f"{target} is not a run. To score predictions against a manifest, use: {example}")
     run = RunDir(target).read()
@@ -121,6 +124,7 @@ def _evaluate_run(target: Path, folder: Path, ignore: Sequence[str] | None, over
         results = [result.moved(target, folder) for result in results]
     unseen = sorted(class_names(each.truth for each in tested) - {*run.classes, BACKGROUND})
     notes = [f"The model never learned {listing(map(repr, unseen))}, which the truth has."] if unseen else []
+    notes += proposal_notes(run.proposed, (each.id for each in tested))
     folds = [result.outcomes for result in results]
     return write_evaluation(
         folder,
@@ -130,6 +134,7 @@ def _evaluate_run(target: Path, folder: Path, ignore: Sequence[str] | None, over
         trained=results,
         notes=notes,
         tiers=run.tiers,
+        runs=[target],
         overwrite=overwrite,
     )
 
@@ -160,6 +165,7 @@ def write_evaluation(
     source: Path | None = None,
     coders: bool = False,
     tiers: Sequence[str] = (),
+    runs: Sequence[str | Path] = (),
     overwrite: bool = False,
 ) -> Evaluation:
     """Write predictions.csv, metrics.json and report.html. Each recording's media is relative to `folder`.
@@ -170,6 +176,7 @@ def write_evaluation(
         source: The table that the predictions came from. It is left as it is, and no other is written.
         coders: The predictions are a second coder's, so nothing was trained.
         tiers: If there are several, each is also scored alone.
+        runs: Those that the predictions come from. Their reports lend the frames of absent videos.
     """
     from kinesic.evaluate.report.report import write_report  # It imports matplotlib, which is slow.
 
@@ -194,7 +201,8 @@ def write_evaluation(
         if source is None:
             write_predictions(table, predictions)
         write_text(scores, json.dumps(metrics, indent=2, ensure_ascii=False) + "\n")
-        write_report(report, folds, metrics, title=(source or folder).resolve().name, trained=trained)
+        title, earlier = (source or folder).resolve().name, [Path(run, report.name) for run in runs]
+        write_report(report, folds, metrics, title=title, trained=trained, earlier=earlier)
     return Evaluation(metrics, scores, source or table, report)
 
 

@@ -12,10 +12,21 @@ from kinesic.data.runs.records import RecordingResult
 from kinesic.data.store import Store
 from kinesic.data.tiers import of_tier
 from kinesic.data.timeline import Timeline
-from kinesic.data.types import UNLABELLED, Extent, Manifest, Recording, RecordingLabels, Segment, Stream
+from kinesic.data.types import (
+    BACKGROUND,
+    UNLABELLED,
+    Extent,
+    Manifest,
+    Recording,
+    RecordingLabels,
+    Segment,
+    Stream,
+)
 from kinesic.errors import KinesicError, command, listing, raise_faults
 
 log = logging.getLogger(__name__)
+
+NO_LABELLED_TIME = "The training recordings have no labelled time: all of it is marked `?`."
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,6 +37,7 @@ class Example:
         extent: That of its first stream, on whose frames it is scored. It is longer if the labels are.
         modalities: The stores that have it.
         media: Its first video, relative to the run.
+        video: That video's stream.
     """
 
     id: str
@@ -35,6 +47,7 @@ class Example:
     modalities: tuple[str, ...]
     fingerprints: tuple[str, ...]
     media: str | None
+    video: Stream | None = None
 
     def sources(self, stores: Mapping[str, Store]) -> dict[str, Store]:
         """Return the stores that have this recording."""
@@ -43,7 +56,8 @@ class Example:
     def result(self, labels: RecordingLabels) -> RecordingResult:
         """Pair the truth with a prediction."""
         truth = self.id, self.subject, self.extent, self.truth
-        return RecordingResult(*truth, *labels, self.media, self.fingerprints)
+        clock = (self.video.rate, self.video.offset) if self.video else (None, None)
+        return RecordingResult(*truth, *labels, self.media, self.fingerprints, *clock)
 
 
 def examples_of(manifest: Manifest, stores: dict[str, Store], run: Path) -> dict[str, Example]:
@@ -75,12 +89,10 @@ def examples_of(manifest: Manifest, stores: dict[str, Store], run: Path) -> dict
         # Annotations that go on after the shorter stream has ended show that the longer one is right.
         labelled = max((each.end for each in truth if each.label != UNLABELLED), default=0) - extent.start
         lengths += [each for each in own if recording.label or labelled < AGREEING_RATIO * each.seconds]
-        videos = [
-            each.path for name, each in recording.streams.items() if manifest.streams[name] == "pictures"
-        ]
-        id, media = recording.id, os.path.relpath(videos[0], home) if videos else None
+        videos = [each for name, each in recording.streams.items() if manifest.streams[name] == "pictures"]
+        id, media = recording.id, os.path.relpath(videos[0].path, home) if videos else None
         digests = tuple(dict.fromkeys(store.fingerprint(id) for store in held.values()))
-        examples[id] = Example(id, recording.subject, extent, truth, tuple(held), digests, media)
+        examples[id] = Example(id, recording.subject, extent, truth, tuple(held), digests, media, *videos[:1])
     raise_faults(
         "Streams differ in length as if a rate were mistyped",
         [f"{each.recording.where or each.recording.id}: {each}" for each in mistyped(lengths)],
@@ -104,6 +116,17 @@ def examples_by_tier(examples: dict[str, Example], tiers: Sequence[str]) -> dict
     }
 
 
+def classes_of(examples: Sequence[Example], tier: str, *, background: bool) -> tuple[str, ...]:
+    """Return the labelled classes, and background too if any frame is left without a segment."""
+    names = {segment.label for example in examples for segment in example.truth} - {UNLABELLED}
+    gaps = (each.extent.duration - sum(part.end - part.start for part in each.truth) for each in examples)
+    if background and any(gap * each.extent.rate > 0.5 for gap, each in zip(gaps, examples, strict=True)):
+        names.add(BACKGROUND)
+    if not names:
+        raise KinesicError(f"The tier {tier!r}: " * bool(tier) + NO_LABELLED_TIME)
+    return tuple(sorted(names))
+
+
 def _check_stores(manifest: Manifest, recordings: list[Recording], stores: dict[str, Store]) -> None:
     folder, faults = next(iter(stores.values())).path.parent, []
     streams = list({stream for recording in recordings for stream in recording.streams.values()})
@@ -124,10 +147,12 @@ def store_faults(
     held = [each for each in recordings if each.id in store]
     stale = [each.id for each in held if due.get(each.id) not in (None, store.fingerprint(each.id))]
     recut = [each.id for each in held if not due.get(each.id) and cut_otherwise(each, store)]
+    behind = [e.id for e in held if column in e.streams and store.is_left_behind(e.id, e.streams[column])]
     return {
         "lacks": [id for id in due if id not in store],
         "is older than the source of": stale,
-        "was made with another start, end or rate for": recut,
+        "was made with another start, end, rate or offset for": recut,
+        "has an earlier release's reading of": behind,
         "is damaged in": store.damaged([each.id for each in held]),
     }
 
@@ -136,9 +161,10 @@ def cut_otherwise(recording: Recording, store: Store) -> bool:
     """Tell, without the source, whether a row's range or rate is not the one that was extracted."""
     id, stream = recording.id, recording.streams.get(store.recipe.stream)
     if stream and store.content(id):
-        return fingerprint_of(store.content(id), stream) != store.fingerprint(id)
+        return not store.fingerprint(id).startswith(fingerprint_of(store.content(id), stream))
     if not (stream or recording.span):
         return False
     # An `end` beyond the stored one proves nothing, as the source may have stopped sooner.
     extent, (start, end) = store.extent(id), recording.span or (0.0, None)
+    start = max(start, stream.start) if stream else start
     return max(abs(extent.start - start), extent.end - (end or extent.end)) > 1.5 / extent.rate

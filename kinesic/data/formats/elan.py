@@ -1,18 +1,25 @@
 """Reads ELAN annotation files (EAF 2.7 to 3.0). Times are whole milliseconds."""
 
+import copy
 import itertools
 import logging
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from urllib.parse import unquote
 from xml.etree.ElementTree import Element, ParseError
 
-from kinesic.data.formats.discovery import MAX_BYTES
+from kinesic.data.formats.discovery import MAX_BYTES, linked_file
+from kinesic.data.formats.elan_text import read_export
+from kinesic.data.formats.overlaps import underlaid, without_overlaps
 from kinesic.data.tiers import joined
-from kinesic.data.types import UNLABELLED, Segment, Stream
+from kinesic.data.types import UNLABELLED, Recording, Segment, Stream
+from kinesic.data.video.frames import VIDEO_SUFFIXES
+from kinesic.data.video.probe import picture_delay
 from kinesic.errors import KinesicError, listing, unknown
+from kinesic.guesses import report_guess
 
 log = logging.getLogger(__name__)
 
@@ -20,21 +27,68 @@ TIER = "gestures"
 AUTHOR = "kinesic"
 CONFIDENCE = "kinesic-confidence"  # The type of the tiers that hold their parent's confidences.
 TIERED = "kinesic-tier"  # The type of the tiers that stand for values of a `tier` column.
+STARTS = "kinesic-starts"  # Added to a linked video: the recording's second at which its file starts.
+SOUND = (".wav", ".mp3", ".m4a", ".flac", ".aif", ".aiff", ".ogg")
 
 Spans = dict[str, tuple[float, float]]
 
 
 def read_eaf(path: Path, *, tier: str | None = None, streams: Iterable[Stream] = ()) -> list[Segment]:
-    """Return the annotations of `tier`, or of the `default_tiers`, in time order.
+    """Return the annotations of `tier`, or of the `default_tiers`, in time order and without overlaps.
 
-    Times are seconds of the linked video that is among `streams`, or else of the first.
+    Times are seconds of the linked video that is among `streams`, or else of the first. The file may
+    also be a tab-delimited export.
     """
-    root = parse(path)
+    streams = list(streams)
+    root = _document_of(path, streams)
     tiers, video = tiers_of(root), video_of(root, streams)
     if tier and tier not in tiers:
         raise unknown(f"tier in {path}:", tier, tiers)
+    strangers = [] if any(_link(root, each) for each in streams) else _videos(streams)
+    if strangers and len({origin_of(path, each) for each in videos_of(root)}) > 1:
+        raise KinesicError(
+            f"{path} links videos with different offsets, and {strangers[0].path.name} is none of them. "
+            f"Name it as one of {listing(map(stem_of, videos_of(root)))}, or link it in ELAN."
+        )
     chosen = {tier: ""} if tier else default_tiers(path, root)
-    return list(joined({new: segments_of(path, root, tiers[old], video) for old, new in chosen.items()}))
+    read = {new: segments_of(path, root, tiers[old], video) for old, new in chosen.items()}
+    (mended,) = without_overlaps([Recording(str(path), {}, segments=joined(with_lead_in(path, read, video)))])
+    return list(mended.segments or ())
+
+
+def documents(path: Path) -> dict[str, Element]:
+    """Return an ELAN file's document under an empty name, or those of an export. Other files have none."""
+    return {"": parse(path)} if path.suffix.lower() == ".eaf" else read_export(path)
+
+
+def _document_of(path: Path, streams: list[Stream]) -> Element:
+    """Return the only document, or the one that links one of `streams` or is named like it."""
+    found, stems = documents(path), {each.path.stem.lower() for each in streams}
+    names = {name: Path(name.replace("\\", "/")).stem for name in found}
+    fits = [name for name in found if names[name].lower() in stems]
+    fits = fits or [
+        name for name in found if len(found) == 1 or any(_link(found[name], each) for each in streams)
+    ]
+    if len(fits) != 1:
+        raise KinesicError(
+            f"{path} holds the annotations of {listing(names.values())}, and the name of "
+            f"{listing(sorted(stems)) or 'no video'} does not tell which to use. Export each file alone."
+        )
+    return with_media(path, fits[0], found[fits[0]])
+
+
+def with_media(path: Path, name: str, root: Element) -> Element:
+    """Give an exported document that links no media those of its ELAN file, if that is at hand."""
+    if path.suffix.lower() == ".eaf":
+        return root
+    if not root.findall("HEADER/*"):
+        source = linked_file(path.parent, name or path.with_suffix(".eaf").name)
+        own = parse(source).findall("HEADER") if source and source.suffix.lower() == ".eaf" else []
+        root = copy.copy(root)  # The export's own is cached.
+        root[:1] = own or [Element("HEADER")]
+    if any(origin_of(path, master.attrib) for master in root[0][:1]):
+        report_guess(path, "the times are taken to lack the master media's offset, as they do by default")
+    return root
 
 
 def parse(path: Path) -> Element:
@@ -64,25 +118,58 @@ def is_ours(root: Element) -> bool:
 def videos_of(root: Element) -> list[dict[str, str]]:
     """Return the attributes of each linked file that is not sound: at least one, which may be empty."""
     linked = (media.attrib for media in root.findall("HEADER/MEDIA_DESCRIPTOR"))
-    return [media for media in linked if not media.get("MIME_TYPE", "").startswith("audio")] or [{}]
+    pictures = (media for media in linked if not media.get("MIME_TYPE", "").startswith("audio"))
+    return [media for media in pictures if not media.get("MEDIA_URL", "").lower().endswith(SOUND)] or [{}]
 
 
 def video_of(root: Element, streams: Iterable[Stream]) -> dict[str, str]:
-    """Return the linked video that is the earliest of `streams`, or else the first.
+    """Return the linked video that is the earliest of `streams`, or else the first, `placed` as that is."""
+    streams = list(streams)
+    for stream in streams:
+        if video := _link(root, stream):
+            return placed(video, stream)
+    return placed(videos_of(root)[0], next(iter(_videos(streams)), Stream(Path())))
+
+
+def placed(video: dict[str, str], stream: Stream) -> dict[str, str]:
+    """Make a linked video's origin count from the start of the recording in which it is `stream`."""
+    delay = picture_delay(stream.path) if _videos([stream]) else 0
+    return video | {STARTS: str((stream.offset or 0) - delay)}
+
+
+def _videos(streams: Iterable[Stream]) -> list[Stream]:
+    return [each for each in streams if each.path.suffix.lower() in VIDEO_SUFFIXES]
+
+
+def _link(root: Element, stream: Stream) -> dict[str, str]:
+    """Return the linked video that a stream is, or nothing.
 
     A video is known by its name without the suffix. Among namesakes, the one whose folders agree wins.
     """
-    videos = videos_of(root)
-    for stream in streams:
-        parts = [each.lower() for each in (stream.path.stem, *reversed(stream.path.parent.parts))]
-        fits = []
-        for at, video in enumerate(videos):
-            for link in (Path(each.replace("\\", "/").lower()) for each in links_of(video)):
-                pairs = zip(parts, (link.stem, *reversed(link.parent.parts)), strict=False)
-                fits.append((-len([*itertools.takewhile(lambda pair: pair[0] == pair[1], pairs)]), at))
-        if fits and min(fits)[0]:
-            return videos[min(fits)[1]]
-    return videos[0]
+    videos, fits = videos_of(root), [(0, 0)]
+    parts = [each.lower() for each in (stream.path.stem, *reversed(stream.path.parent.parts))]
+    for at, video in enumerate(videos):
+        for link in (Path(each.replace("\\", "/").lower()) for each in links_of(video)):
+            pairs = zip(parts, (link.stem, *reversed(link.parent.parts)), strict=False)
+            fits.append((-len([*itertools.takewhile(lambda pair: pair[0] == pair[1], pairs)]), at))
+    return videos[min(fits)[1]] if min(fits)[0] else {}
+
+
+def offsets_of(path: Path, streams: Mapping[str, Stream]) -> dict[str, float]:
+    """Return when the streams that have no offset start, if ELAN has synchronised them with another."""
+    root = _document_of(path, [*streams.values()])
+    zero = origin_of(path, video_of(root, streams.values()))
+    lags = {
+        name: (zero - origin_of(path, placed(link, each))) / 1000
+        for name, each in streams.items()
+        if each.offset is None and (link := _link(root, each))
+    }
+    return {name: lag for name, lag in lags.items() if lag}
+
+
+def stem_of(video: Mapping[str, str]) -> str:
+    """Return a linked video's name without its suffix."""
+    return Path(["", *links_of(video)][-1].replace("\\", "/")).stem
 
 
 def links_of(linked: Mapping[str, str], key: str = "MEDIA_URL") -> list[str]:
@@ -95,7 +182,7 @@ def links_of(linked: Mapping[str, str], key: str = "MEDIA_URL") -> list[str]:
 def origin_of(path: Path, video: Mapping[str, str]) -> int:
     """Return how many milliseconds into a linked video ELAN's time 0 is."""
     try:
-        return int(video.get("TIME_ORIGIN", 0))
+        return int(video.get("TIME_ORIGIN", 0)) + round(1000 * float(video.get(STARTS, 0)))
     except ValueError as error:
         raise KinesicError(f"{path}: a video's offset is no number ({error}). Set it in ELAN.") from error
 
@@ -147,6 +234,20 @@ def segments_of(path: Path, root: Element, tier: Element, video: Mapping[str, st
     if empty := sum(not _text(annotation) for annotation in _annotations(tier)):
         log.warning("%s: %d empty annotations count as time that nobody annotated.", path, empty)
     return sorted(segments, key=lambda segment: (segment.start, segment.end))
+
+
+def with_lead_in(
+    path: Path, tiers: dict[str, list[Segment]], video: Mapping[str, str]
+) -> dict[str, list[Segment]]:
+    """Mark what a video shows before ELAN's time 0 as `?`, unless nothing is annotated: nobody saw it.
+
+    Where time 0 is before the video instead, what is annotated there is cut off.
+    """
+    unseen = [Segment(0, origin_of(path, video) / 1000, UNLABELLED)] if any(tiers.values()) else []
+    return {
+        name: underlaid((replace(each, start=max(each.start, 0)) for each in own if each.end > 0), unseen)
+        for name, own in tiers.items()
+    }
 
 
 def _holds_confidences(tier: Element) -> bool:

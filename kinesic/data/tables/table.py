@@ -64,20 +64,24 @@ def column_name(text: str) -> str:
     return _IN_SECONDS.sub(r"\1", re.sub(r"[^\w-]+", "_", text.lower()).strip("_-"))
 
 
-def read_table(path: str | Path, *, expect: Collection[str] = ()) -> Table:
-    """Read a comma, semicolon or tab separated UTF-8 file, or the first sheet of an .xlsx workbook.
+def read_table(path: str | Path, *, expect: Collection[str] = (), sheet: int | None = None) -> Table:
+    """Read a comma, semicolon or tab separated file, or the first sheet of an .xlsx workbook.
 
     Lines above the header, empty rows and columns without a name are left out.
 
     Args:
         expect: Names that the header may hold, which help to tell it from a title.
+        sheet: Another sheet to read, from 0.
     """
     path = Path(path)
 
     def header_score(cells: list[str]) -> int:
         return len({name for cell in cells if len(cell) < 40 and (name := column_name(cell)) in expect})
 
-    with open_rows(path, max_bytes=MAX_TABLE_BYTES, header_score=header_score) as (delimiter, source):
+    with open_rows(path, max_bytes=MAX_TABLE_BYTES, header_score=header_score, sheet=sheet) as (
+        delimiter,
+        source,
+    ):
         filled = ((line, cells) for line, cells in source if "".join(cells).strip())
         head = list(itertools.islice(filled, HEAD_ROWS))
         if not head:
@@ -113,6 +117,11 @@ def write_table(path: str | Path, header: Sequence[str], rows: Iterable[Sequence
     """
     lines = (",".join(map(_cell, row)) + "\n" for row in itertools.chain([header], rows))
     write_text(Path(path), "".join(lines))
+
+
+def guarded(text: str) -> str:
+    """Return a cell's text, after an apostrophe if a spreadsheet would run it or trim it."""
+    return "'" + text if _needs_guard(text) else text
 
 
 def _header_index(rows: list[list[str]], header_score: HeaderScore) -> int:
@@ -158,7 +167,5 @@ def _text(cell: str) -> str:
 
 
 def _cell(value: object) -> str:
-    text = "" if value is None else str(value)
-    if not isinstance(value, float) and _needs_guard(text):
-        text = "'" + text
+    text = "" if value is None else str(value) if isinstance(value, float) else guarded(str(value))
     return '"' + text.replace('"', '""') + '"' if _NEEDS_QUOTES.search(text) else text

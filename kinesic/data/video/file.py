@@ -2,40 +2,27 @@
 
 import contextlib
 import functools
-import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
 import av
-import cv2
 import numpy as np
 from av.codec.hwaccel import HWAccel
-from av.video.reformatter import ColorPrimaries, ColorTrc, VideoReformatter
 
 from kinesic.data.files import version_of
 from kinesic.data.types import SLACK_SECONDS
-from kinesic.data.video.containers import flaw_in
+from kinesic.data.video.container import DECODER_OPTIONS, check_size, format_of, open_container, video_tracks
+from kinesic.data.video.damage import flaw_in
+from kinesic.data.video.display import Display
 from kinesic.errors import KinesicError
 
-MAX_PIXELS = 8192 * 8192
-HDR_TRANSFERS = ColorTrc.SMPTE2084, ColorTrc.ARIB_STD_B67
-# All from film on, which are BT.2020, XYZ, the two of P3, and EBU 3213.
-WIDE_PRIMARIES = {each for each in ColorPrimaries if each >= ColorPrimaries.FILM}
+# A raw stream that claims this many frames a second states the unit of its lost clock, and no rate.
+MAX_RAW_RATE = 1000
 
 # A frame's index, its time in seconds, and a function that converts it to a picture.
 Frame = tuple[int, float, Callable[[], np.ndarray]]
-
-
-class _Reformatters(threading.local):
-    """They outlast a file, since the table that maps HDR takes about a second to make."""
-
-    def __init__(self) -> None:
-        self.downloader, self.converter = VideoReformatter(), VideoReformatter()
-
-
-_reformatters = _Reformatters()
 
 
 @dataclass(frozen=True)
@@ -48,7 +35,7 @@ class PacketIndex:
 
 
 class VideoFile:
-    """The first video track of a file.
+    """The first video track of a file that is not a cover or a thumbnail.
 
     Args:
         threads: Of the codec. 0 is one for each core.
@@ -58,30 +45,65 @@ class VideoFile:
         rate: The frames per second that the header declares, or 0.
         declared_frames: The header's count, or what its duration implies. It can be wrong.
         read_error: Why the file could not be read to its end, or "".
+        corrupt: A packet or a frame that was read had pieces missing.
+        last_packet: The timestamp and the position in the file of the packet that was read last.
+        raw: It is a bare codec stream, with no container to give times.
+        joinable: Its format lets recordings be joined end to end, each with its own clock.
+        origin: The time of the first frame on the file's own clock, which its sound shares.
     """
 
     def __init__(self, path: Path, *, threads: int = 0, gpu: int | None = None) -> None:
         if not path.is_file() or not path.stat().st_size:
             raise KinesicError("the file is empty" if path.is_file() else "there is no such file")
         self.path, self._threads, self._gpu = path, threads, gpu
-        self.read_error = ""
+        self.read_error, self.corrupt = "", False
+        self.last_packet: Any = None
         self._open()
-        track, codec = self._track, self.codec
-        check_size(codec.width, codec.height)
-        # A raw stream has no container, so FFmpeg assumes 25 there; the codec's own header knows better.
-        raw = self._container.format.flags & av.format.Flags.no_timestamps.value
-        self.rate = float((raw and codec.framerate) or track.average_rate or track.guessed_rate or 0)
-        seconds = (self._container.duration or 0) / av.time_base
-        self.declared_frames: int = track.frames or round(seconds * self.rate)
+        track, codec = self.track, self.codec
+        self._declared_size = codec.width, codec.height
+        check_size(*self._declared_size)
+        self.format, flags = format_of(self.container), self.container.format.flags
+        self.raw = bool(flags & av.format.Flags.no_timestamps.value) or self.format.endswith("_pipe")
+        self.joinable = bool(flags & av.format.Flags.ts_discont.value)
+        if self.raw:  # FFmpeg assumes 25 frames a second. Only the codec's own header may know better.
+            self.rate = float(codec.framerate) if 0 < (codec.framerate or 0) < MAX_RAW_RATE else 0.0
+        elif self.format == "dv":  # Its average is the rate of its clock.
+            self.rate = float(track.guessed_rate or 0)
+        else:
+            self.rate = float(track.average_rate or track.guessed_rate or 0)
         self._tick_seconds = float(track.time_base)
+        seconds = (track.duration or 0) * self._tick_seconds or (self.container.duration or 0) / av.time_base
+        self.declared_frames: int = track.frames or round(seconds * self.rate)
 
     def _open(self) -> None:
         # Frames stay on the GPU, so that only those that are sampled are copied back.
         nvdec = None if self._gpu is None else HWAccel("cuda", str(self._gpu), False, is_hw_owned=True)
-        self._container = _open_container(self.path, nvdec)
-        self._track: Any = self._container.streams.video[0]
-        self.codec: Any = self._track.codec_context
+        try:
+            # FFmpeg would take a relative path such as `http:a.mp4` for an address.
+            self.container = open_container(str(self.path.absolute()), nvdec)
+        except av.FFmpegError as error:
+            if nvdec:
+                raise
+            if flaw := not isinstance(error, PermissionError) and flaw_in(self.path):
+                raise KinesicError(f"the file is {flaw}. Copy it again") from error
+            raise KinesicError(f"it has no video track that can be read ({error.strerror})") from error
+        if not (tracks := video_tracks(self.container)):
+            self.container.close()
+            raise KinesicError("it has no video track that can be decoded")
+        self.track: Any = tracks[0]
+        self.codec: Any = self.track.codec_context
         self.codec.thread_type, self.codec.thread_count = "AUTO", 1 if nvdec else self._threads
+        self.codec.options = dict(DECODER_OPTIONS)
+
+    def first_frame(self, frames: Iterator[Any] | None = None) -> Any:
+        """Decode the first frame, which sets `display`, `interlaced` and `origin`."""
+        if (first := next(frames or self._decoded(), None)) is None:
+            cause = "" if all(self._declared_size) else ": they are damaged, or past the limit of 8192 × 8192"
+            raise KinesicError(f"no frame of it can be decoded{cause}")
+        self.display = Display.of(first, self._declared_size, self.track.sample_aspect_ratio)
+        self.interlaced = first.interlaced_frame
+        self.origin = ((self.track.start_time or 0) if first.pts is None else first.pts) * self._tick_seconds
+        return first
 
     def frames(self, period: float, *, stamped: bool = True, start: float = 0.0) -> Iterator[Frame]:
         """Yield frames to the end of the file, from the first or from a keyframe not after `start`.
@@ -91,20 +113,20 @@ class VideoFile:
             stamped: Trust the timestamps. Otherwise all frames are `period` apart.
         """
         frames = self._decoded()
-        if (first := next(frames, None)) is None:
-            raise KinesicError("no frame of it can be decoded")
-        self._size, self._upright = (first.width, first.height), _display_transform(first)
-        origin, index, frame = _stamp(first), 0, first
-        if start and stamped and origin is not None and (keyframes := self._keyframes_before(start, origin)):
+        first = self.first_frame(frames)
+        origin, index, frame = _stamp(first) if stamped and not self.raw else None, 0, first
+        if start and origin is not None and (keyframes := self._keyframes_before(start, origin)):
             frames.close()
             index, frame, frames = self._seek(keyframes, start, origin)
         seconds = -period
         while frame is not None:
-            # Raw streams, and the last frames of an AVI with B-frames, have no timestamp.
-            stamp = _stamp(frame) if stamped and origin is not None else None
+            # The last frames of an AVI with B-frames have no timestamp.
+            stamp: Any = None if origin is None else _stamp(frame)
             own = None if stamp is None else (stamp - origin) * self._tick_seconds
+            if own is not None and self.joinable and seconds >= 0 and clock_restarts(own - seconds):
+                origin, own = stamp - (seconds + period) / self._tick_seconds, None
             seconds = own if own is not None and own > seconds else seconds + period
-            yield index, seconds, functools.partial(self._picture, frame)
+            yield index, seconds, functools.partial(self.display.picture, frame)
             index, frame = index + 1, next(frames, None)
 
     def _keyframes_before(self, start: float, origin: int) -> list[int]:
@@ -118,7 +140,7 @@ class VideoFile:
         stamps = packet_index(self.path).stamps
         for keyframe in keyframes:
             with contextlib.suppress(av.FFmpegError, KinesicError):
-                self._container.seek(keyframe, stream=self._track)
+                self.container.seek(keyframe, stream=self.track)
                 frames = self._decoded(from_keyframe=True)
                 frame = next((each for each in frames if each.key_frame), None)
                 stamp: Any = frame and _stamp(frame)
@@ -126,7 +148,7 @@ class VideoFile:
                 if known and 0 <= (stamp - origin) * self._tick_seconds <= start + SLACK_SECONDS:
                     return int(stamps.searchsorted(stamp) - stamps.searchsorted(origin)), frame, frames
                 frames.close()
-        self._container.close()  # A seek to the top can miss it.
+        self.container.close()  # A seek to the top can miss it.
         self._open()
         frames = self._decoded()
         return 0, next(frames), frames
@@ -134,7 +156,7 @@ class VideoFile:
     def _decoded(self, *, from_keyframe: bool = False) -> Any:
         """Yield PyAV's frames. A packet that does not decode is damage, unless no frame follows it."""
         count, broken = 0, False
-        for packet in self._packets():
+        for packet in self.packets():
             if from_keyframe := from_keyframe and packet is not None and not packet.is_keyframe:
                 continue
             try:
@@ -149,56 +171,48 @@ class VideoFile:
                     f"it is damaged: decoding broke off after {count} frames. Copy it again or re-encode it"
                 )
             count += len(frames)
+            self.corrupt |= any(frame.is_corrupt for frame in frames)
             yield from frames
 
-    def _packets(self) -> Iterator[Any]:
+    def packets(self) -> Iterator[Any]:
         """Yield the packets as far as they can be read, and then None, which drains the decoder."""
         try:
-            yield from (packet for packet in self._container.demux(video=0) if packet.size)
+            for packet in self.container.demux(self.track):
+                if packet.size:
+                    self.corrupt |= packet.is_corrupt
+                    self.last_packet = packet.dts, packet.pos
+                    yield packet
         except av.FFmpegError as error:
             self.read_error = error.strerror or "an unknown error"
         yield None
 
-    def _picture(self, frame: av.VideoFrame) -> np.ndarray:
-        try:
-            if frame.format.name == "cuda":
-                # From the software decoder's own layout, the conversion gives the very same picture.
-                frame = _reformatters.downloader.reformat(frame, format="yuv420p", threads=1)
-            layout = "gray16le" if frame.format.name in ("gray16le", "gray16be") else "bgr24"
-            options = {"interpolation": "BICUBIC", "threads": 1, **_colour_mapping(frame)}
-            converted = _reformatters.converter.reformat(frame, *self._size, layout, **options)
-        except av.FFmpegError as error:
-            raise KinesicError("one of its frames cannot be converted to a picture") from error
-        return np.ascontiguousarray(self._upright(converted.to_ndarray()))
+    def promises_more_than(self, count: int) -> bool:
+        """Tell whether a higher `declared_frames` means lost frames, and not a trim or a longer sound."""
+        if self.format == "mov":
+            return sum(not entry.is_discard for entry in self.track.index_entries) > count
+        return self.format != "matroska"
+
+    def has_slipped(self) -> bool:
+        """Tell whether an AVI has lost frames so far. It has no timestamps, so the later ones move up."""
+        if self.format != "avi" or not self.last_packet or None in self.last_packet:
+            return False
+        (stamp, position), entries = self.last_packet, self.track.index_entries
+        place = entries.search_timestamp(stamp, any_frame=True)
+        return place >= 0 and position > entries[place].pos + entries[place].size + 16
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._container.close()
+        self.container.close()
 
 
-def check_size(width: int, height: int) -> None:
-    """Refuse frames past the limit of size."""
-    if width * height > MAX_PIXELS:
-        raise KinesicError(f"its frames are {width} × {height}, past the limit of 8192 × 8192. Scale it down")
+def clock_restarts(step: Any) -> Any:
+    """Tell whether a step, in seconds, between two timestamps is where two MPEG recordings were joined.
 
-
-def _open_container(path: Path, nvdec: HWAccel | None = None) -> Any:
-    # FFmpeg would take a relative path such as `http:a.mp4` for an address. The timestamps that PyAV
-    # makes up by default are out of order where there are B-frames.
-    options: dict[str, Any] = {"container_options": {"fflags": "-genpts"}, "metadata_errors": "replace"}
-    try:
-        container = av.open(str(path.absolute()), hwaccel=nvdec, **options)
-    except av.FFmpegError:
-        if nvdec:
-            raise
-    else:
-        if container.streams.video and container.streams.video[0].codec_context:
-            return container
-        container.close()
-    flaw = flaw_in(path)
-    raise KinesicError(f"the file is {flaw}" if flaw else "it has no video track that can be decoded")
+    FFmpeg takes a step back of over a minute for a clock that has wrapped, and so adds a day.
+    """
+    return (step < -1) | (step > 3600)
 
 
 def packet_index(path: Path) -> PacketIndex:
@@ -209,38 +223,16 @@ def packet_index(path: Path) -> PacketIndex:
 @functools.lru_cache(4)
 def _packet_index(path: Path, _version: object) -> PacketIndex:
     with VideoFile(path) as video:
-        packets = [(each.pts, each.dts, each.is_keyframe) for each in video._packets() if each is not None]
+        packets = [(each.pts, each.dts, each.is_keyframe) for each in video.packets() if each is not None]
     shown, decoded, is_keyframe = np.array(packets, float).reshape(-1, 3).T
     stamps = decoded if np.isnan(shown).any() else shown
     keyframes = stamps[is_keyframe > 0]
-    if np.isnan(stamps).any() or len(np.unique(stamps)) < len(stamps) or (np.diff(keyframes) < 0).any():
+    joined = video.joinable and clock_restarts(np.diff(stamps) * video._tick_seconds).any()
+    unsound = np.isnan(stamps).any() or len(np.unique(stamps)) < len(stamps) or (np.diff(keyframes) < 0).any()
+    if video.raw or joined or unsound:
         stamps = keyframes = stamps[:0]
     return PacketIndex(np.sort(stamps).astype(np.int64), keyframes.astype(np.int64), video._tick_seconds)
 
 
 def _stamp(frame: Any) -> Any:
     return frame.dts if frame.pts is None else frame.pts
-
-
-def _colour_mapping(frame: av.VideoFrame) -> dict[str, Any]:
-    """Map HDR and wide-gamut video to the BT.709 that encoders learnt on, as FFmpeg does if not stopped."""
-    hdr, wide = frame.color_trc in HDR_TRANSFERS, frame.color_primaries in WIDE_PRIMARIES
-    transfer = ColorTrc.BT709 if hdr else frame.color_trc
-    primaries = ColorPrimaries.BT709 if wide else frame.color_primaries
-    return {"dst_color_trc": transfer, "dst_color_primaries": primaries} if hdr or wide else {}
-
-
-def _display_transform(frame: Any) -> Callable[[np.ndarray], np.ndarray]:
-    """Return the quarter turns and mirroring that a frame's display matrix asks for."""
-    matrix = frame.side_data.get("DISPLAYMATRIX")
-    # The stored pixel (x, y) is shown at (ax + cy, bx + dy).
-    a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32)[:5].tolist() if matrix else (1, 0, 0, 0, 1)
-    turned = abs(b) > abs(a)
-    mirror_x, mirror_y = (c < 0, b < 0) if turned else (a < 0, d < 0)
-
-    def upright(picture: np.ndarray) -> np.ndarray:
-        picture = cv2.transpose(picture) if turned else picture
-        picture = cv2.flip(picture, 1) if mirror_x else picture
-        return cv2.flip(picture, 0) if mirror_y else picture
-
-    return upright

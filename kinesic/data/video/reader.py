@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 
 from kinesic.data.types import DEFAULT_RATE, SLACK_SECONDS, Extent, Stream
-from kinesic.data.video.containers import flaw_in, packet_flaw_in
+from kinesic.data.video.damage import CHECKED_FORMATS, flaw_in
 from kinesic.data.video.file import Frame, VideoFile, packet_index
 from kinesic.data.video.frames import PICTURE_SUFFIXES, files_of, frame_indices
 from kinesic.data.video.nvdec import NvdecError, nvdec_frames, suits_nvdec
-from kinesic.data.video.pictures import read_picture
+from kinesic.data.video.pictures import check_header, read_picture
 from kinesic.errors import KinesicError
 
 
@@ -35,9 +35,11 @@ class VideoReader(abc.ABC):
         remarks: Oddities that the user should hear of.
         decoder_note: For the log: that NVDEC decoded it, or why it failed to.
         began: The `time.monotonic()` of the first frame, if the source is live.
+        interlaced: Each picture weaves two moments together, row by row. Known from the first frame on.
     """
 
     extent: Extent
+    interlaced = False
 
     def __init__(self, stream: Stream, *, threads: int = 0, gpu: int | None = None) -> None:
         self.stream, self.threads, self.gpu = stream, threads, gpu
@@ -64,9 +66,6 @@ class VideoReader(abc.ABC):
             gap, last = seconds - last, seconds
             if stream.end is not None and seconds >= stream.end - SLACK_SECONDS:
                 end = seconds
-                # AVI has no timestamps, so frames lost before the end of the part would shift the rest.
-                if stream.path.suffix.lower() == ".avi" and flaw_in(stream.path) == "damaged":
-                    raise KinesicError("it is damaged: frames are lost. Copy it again")
                 break
             if seconds >= stream.start - SLACK_SECONDS:
                 first, count = first if count else seconds, count + 1
@@ -79,16 +78,18 @@ class VideoReader(abc.ABC):
         self.extent = Extent(first, end, count / (end - first))
 
     def pictures_at(self, times: Sequence[float]) -> Iterator[np.ndarray]:
-        """Yield a picture near each time. Past the end, the last one is repeated."""
+        """Yield the picture that shows at each time: a near one if the rate varies, or the last one."""
         frames: Iterator[Frame] = iter(())
-        reached, picture = math.inf, None
+        picture: Any = None
+        reached, period = math.inf, 1 / self.declared().rate
         for seconds in times:
-            wanted = max(0.0, seconds - 0.05)
-            if not 0 <= seconds - reached < 8:  # A seek costs about as much as decoding several seconds.
-                frames = iter(open_video(dataclasses.replace(self.stream, start=wanted)))
+            wanted = max(0.0, seconds - period + SLACK_SECONDS)
+            if not -period < seconds - reached < 8:  # A seek costs as much as decoding several seconds.
+                frames, reached = iter(open_video(dataclasses.replace(self.stream, start=wanted))), -math.inf
             try:
-                _, reached, load = next(frame for frame in frames if frame[1] >= wanted)
-                picture = load()
+                if reached < wanted:
+                    _, reached, load = next(frame for frame in frames if frame[1] >= wanted)
+                    picture = load()
             except (StopIteration, KinesicError) as error:
                 if picture is None:
                     raise KinesicError(str(error) or f"it has no frame at {seconds:g} s") from error
@@ -108,6 +109,8 @@ class FolderReader(VideoReader):
     def _frames(self) -> Iterator[Frame]:
         if not (files := files_of(self.stream.path)):
             raise KinesicError("the folder holds no pictures")
+        if len(files) == 1 and check_header(files[0].name, files[0].read_bytes()):
+            self.remarks.append("only the first of its pictures is read. Save them as a video or as frames")
         indices = frame_indices(files)
         if missing := indices[-1] + 1 - len(files):
             self.remarks.append(f"its numbering lacks {missing} frames; the others keep their times")
@@ -145,10 +148,15 @@ class FileReader(VideoReader):
     def _frames(self) -> Iterator[Frame]:
         with VideoFile(self.stream.path, threads=self.threads) as video:
             self._period = 1 / (self.stream.rate or video.rate or DEFAULT_RATE)
-            index, seconds = -1, 0.0
+            if not (self.stream.rate or video.rate):
+                fix = "If that is wrong, give its rate in a manifest"
+                self.remarks.append(f"it states no frame rate, and is read at {DEFAULT_RATE:g}. {fix}")
+            index, seconds, end = -1, 0.0, (self.stream.end or math.inf) - SLACK_SECONDS
             for frame in self._decoded(video):
                 if frame[0] > index:  # The CPU starts over where NVDEC has broken off.
                     index, seconds, _ = frame
+                    if seconds >= end and video.has_slipped() and flaw_in(video.path):
+                        raise KinesicError("it is damaged: frames are lost. Copy it again")
                     yield frame
             self._check_end(video, index + 1, seconds)
 
@@ -162,27 +170,55 @@ class FileReader(VideoReader):
                 return
             except NvdecError as error:
                 self.decoder_note = f"NVDEC failed ({error}), so the CPU decodes in its place."
-        yield from video.frames(**timing)
+        for frame in video.frames(**timing):
+            self.interlaced = video.interlaced
+            yield frame
 
     def _check_end(self, video: VideoFile, count: int, seconds: float) -> None:
         """FFmpeg stops at damage as it does at the end, and skips lost frames: tell them apart."""
         declared = video.declared_frames
-        if flaw := packet_flaw_in(self.stream.path):
-            self.remarks.append(f"the file is {flaw}; the {count} frames that it has keep their times")
-        elif count != declared and (flaw := flaw_in(self.stream.path)):
+        if video.format in CHECKED_FORMATS and count != declared and (flaw := flaw_in(self.stream.path)):
             of = f" of {declared}" if declared > count else ""
             raise KinesicError(
                 f"the file is {flaw}: {count}{of} frames decode. Copy it again or re-encode it"
             )
-        elif video.read_error and count != declared:
+        if video.read_error and count != declared:
             raise KinesicError(
                 f"it is damaged: reading stopped after {count} frames ({video.read_error}). Copy it again"
             )
-        elif declared > max(count, seconds / self._period + 2):
+        if video.corrupt:
+            self.remarks.append("some of its frames are damaged or missing; the others keep their times")
+        elif declared > max(count, seconds / self._period + 2) and video.promises_more_than(count):
             self.remarks.append(f"its header says {declared} frames; the {count} that it has are used")
+
+
+class ShiftedReader(VideoReader):
+    """A stream with an offset. Its times are the recording's, and its frames keep their numbers."""
+
+    def __init__(self, stream: Stream, *, threads: int = 0, gpu: int | None = None) -> None:
+        super().__init__(stream, threads=threads, gpu=gpu)
+        self._source = open_video(stream.unshifted(), threads=threads, gpu=gpu)
+        self._offset, self.remarks = stream.offset or 0, self._source.remarks
+
+    def declared(self) -> Extent:
+        own = self._source.declared()
+        return Extent(max(0.0, self._offset), own.end + self._offset, own.rate)
+
+    def seek_points(self) -> np.ndarray:
+        points = self._source.seek_points() + self._offset
+        return points[points >= 0]
+
+    def _frames(self) -> Iterator[Frame]:
+        source = self._source
+        for index, seconds, load in source._frames():
+            self._period, self.decoder_note = source._period, source.decoder_note
+            self.interlaced = source.interlaced
+            yield index, seconds + self._offset, load
 
 
 def open_video(stream: Stream, *, threads: int = 0, gpu: int | None = None) -> VideoReader:
     """Return the reader for a stream. Nothing is opened until it is asked for something."""
+    if stream.offset:
+        return ShiftedReader(stream, threads=threads, gpu=gpu)
     pictures = stream.path.is_dir() or stream.path.suffix.lower() in PICTURE_SUFFIXES
     return (FolderReader if pictures else FileReader)(stream, threads=threads, gpu=gpu)

@@ -3,12 +3,14 @@
 //   const player = new Player(parent, { controls: true, muted: true, onTime: (seconds) => {} });
 //   if (await player.load(url, { frames })) player.play(start, end);    // false if this browser cannot show it
 //
-// `frames` holds each frame's time, and makes `time`, `seek` and `step` exact. A later `load` or `unload` makes an
-// earlier `load` give null. With no video, the player only keeps the time. It needs timeline.js, for `bisect`.
+// `frames` holds each frame's time in the recording, and makes `time`, `seek` and `step` exact. A later `load` or `unload` makes an
+// earlier `load` give null. With no video, the player only keeps the time.
 "use strict";
 
 // Browsers round times down to a microsecond or a millisecond, which would show the frame before.
 const INTO_FRAME_SECONDS = 0.001;
+// Browsers draw this far ahead of their clock, so a later stop would flash the frame after a stretch.
+const LOOKAHEAD_SECONDS = 0.03;
 
 class Player {
   frames = null;
@@ -18,6 +20,7 @@ class Player {
   #loads = 0;
   #ready = false;
   #following = 0;
+  #unreached = false;
 
   constructor(parent, { controls = false, muted = false, onTime = null } = {}) {
     const properties = { controls, muted, playsInline: true, preload: "auto" };
@@ -26,7 +29,13 @@ class Player {
     parent.append(this.video);
     // Animation frames stop in a hidden tab, where timeupdate goes on.
     for (const type of ["play", "timeupdate"]) this.video.addEventListener(type, () => this.#follow());
-    this.video.addEventListener("ended", () => this.#stretch && this.#finish());
+    this.video.addEventListener("ended", () => this.#stretch && !this.#unreached && this.#finish());
+    // Chromium takes an MP4 that starts late to end that much too soon, and learns better as it reads on.
+    this.video.addEventListener("durationchange", () => {
+      if (!this.#unreached) return;
+      const stretch = this.#stretch;
+      stretch ? this.play(stretch.start, stretch.end, stretch) : this.#go(this.#time);
+    });
   }
 
   get time() {
@@ -50,21 +59,27 @@ class Player {
     }
     if (load !== this.#loads) return null;
     [this.#ready, this.frames] = [shown, frames];
+    this.#origin -= frames?.[0] ?? 0;
     if (shown) this.seek(this.#time);
     return shown;
   }
 
   unload() {
     this.#loads++;
-    [this.#ready, this.#stretch, this.frames] = [false, null, null];
+    [this.#ready, this.#unreached, this.#stretch, this.frames] = [false, false, null, null];
     if (this.video.src.startsWith("blob:")) URL.revokeObjectURL(this.video.src);
     this.video.removeAttribute("src");
     this.video.load();
   }
 
-  // Returns the time of the frame that shows at a time.
+  // When the last of `frames` ends.
+  get end() {
+    return this.video.duration - this.#origin;
+  }
+
+  // Returns the time of the frame that shows at a time, or the time itself if the video does not cover it.
   snap(time) {
-    return this.frames ? this.frames[this.#indexAt(time)] : time;
+    return time >= this.frames?.[0] && time < this.end ? this.frames[this.#indexAt(time)] : time;
   }
 
   seek(time) {
@@ -82,6 +97,8 @@ class Player {
   play(start = null, end = Infinity, { loop = false } = {}) {
     if (start != null) this.#go(start);
     this.#stretch = start == null ? null : { start, end, loop };
+    if (start == null) this.#unreached = false;
+    if (this.#unreached) return this.video.pause();
     // The promise fails if a pause comes first, or if the browser wants a click before it plays sound.
     if (this.#ready) this.video.play().catch(() => {});
   }
@@ -118,16 +135,19 @@ class Player {
 
   #go(time) {
     this.#time = this.snap(time);
-    if (this.#ready) this.video.currentTime = this.#origin + this.#time + INTO_FRAME_SECONDS;
+    const target = this.#origin + this.#time + INTO_FRAME_SECONDS;
+    this.#unreached = this.#ready && target > this.video.duration;
+    if (this.#ready) this.video.currentTime = target;
     this.onTime?.(this.#time);
   }
 
   #follow() {
-    if (!this.#ready) return;
+    if (this.playing) this.#unreached = false;
+    if (!this.#ready || this.#unreached) return;
     const { video } = this;
     const time = video.currentTime - this.#origin - INTO_FRAME_SECONDS;
-    if (this.playing && time >= this.#stretch?.end - 0.01 * video.playbackRate) return this.#finish();
-    if (!video.seeking) this.#time = this.snap(Math.max(0, time));
+    if (this.playing && time >= this.#stretch?.end - LOOKAHEAD_SECONDS * video.playbackRate) return this.#finish();
+    if (!video.seeking && (this.playing || video.controls)) this.#time = this.snap(Math.max(0, time));
     this.onTime?.(this.#time);
     cancelAnimationFrame(this.#following);
     if (this.playing) this.#following = requestAnimationFrame(() => this.#follow());

@@ -5,7 +5,7 @@
 //   timeline.canvas.onclick = (event) => timeline.at(event);    // { time, lane, segment, edge }
 //
 // A lane is { name, height, segments }, with the segments in order and apart. A segment is { start, end, label,
-// colour, level, pattern }. It is filled up to `level`, from 0 to 1, and `pattern` is "dashed" or "hatched".
+// colour, level, pattern }. It is filled up to `level`, from 0 to 1, and `pattern` is "dashed", "hatched" or "bar".
 // The wheel zooms with Ctrl, or by itself if `wheelZooms` is set, and pans sideways or with Shift.
 "use strict";
 
@@ -14,26 +14,6 @@ const LANE_GAP = 2;
 const EDGE_PIXELS = 5;
 const NARROWEST_SECONDS = 0.2;
 const TICK_SECONDS = [0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 21600];
-
-const clamp = (value, low, high) => Math.max(low, Math.min(high, value));
-
-// Returns the first index whose item passes the test, which all later items must pass too.
-function bisect(items, test) {
-  let [low, high] = [0, items.length];
-  while (low < high) {
-    const middle = (low + high) >> 1;
-    if (test(items[middle])) high = middle;
-    else low = middle + 1;
-  }
-  return low;
-}
-
-function clock(seconds, digits = 0) {
-  const rounded = Number(seconds.toFixed(digits));
-  const [hours, minutes] = [Math.floor(rounded / 3600), Math.floor(rounded / 60) % 60];
-  const rest = (rounded % 60).toFixed(digits).padStart(digits ? digits + 3 : 2, "0");
-  return hours ? `${hours}:${String(minutes).padStart(2, "0")}:${rest}` : `${minutes}:${rest}`;
-}
 
 class Timeline {
   span = [0, 1];
@@ -176,15 +156,17 @@ class Timeline {
 
   #drawLane(pen, { segments, height }, top) {
     pen.fill(pen.ink, 0.07, 0, top, pen.width, height);
-    let painted = -1;
+    let [painted, tallest] = [-1, 0];
     for (let index = bisect(segments, ({ end }) => end > this.view[0]); index < segments.length; index++) {
       const segment = segments[index];
       if (segment.start >= this.view[1]) break;
       const [left, right] = [segment.start, segment.end].map((time) => clamp(this.#x(time, pen.width), -2, pen.width + 2));
-      // Of the segments that share a pixel, the first is drawn.
-      if (right <= painted) continue;
-      painted = Math.max(right, left + 1);
-      this.#drawSegment(pen, segment, left, top, Math.max(1, right - left - (right - left > 4)), height);
+      // Of the segments that share a pixel, the first is drawn, and any taller bar.
+      const { pattern, level, colour } = segment;
+      if (right <= painted && !(pattern === "bar" && level > tallest)) continue;
+      [painted, tallest] = [Math.max(right, left + 1), level];
+      if (pattern === "bar") pen.fill(colour, 1, left, top + height * (1 - level), painted - left, height * level);
+      else this.#drawSegment(pen, segment, left, top, Math.max(1, right - left - (right - left > 4)), height);
     }
   }
 
@@ -210,15 +192,16 @@ class Timeline {
       context.setLineDash([]);
     }
     if (!label || width < 16 || height < 14) return;
-    context.save();
-    context.beginPath();
-    context.rect(left, top, width - 2, height);
-    context.clip();
+    // A name that is cut says so, or G15 would read as G1.
+    const fits = (text) => context.measureText(text).width <= width - 7;
+    const letters = [...label];
+    const cut = (count) => `${letters.slice(0, count).join("")}…`;
+    const text = fits(label) ? label : cut(bisect([...letters.keys()], (index) => !fits(cut(index + 1))));
+    if (text === "…") return;
     // The canvas gives any opaque colour back as #rrggbb, from which black or white is chosen.
     context.fillStyle = colour;
     const [red, green, blue] = [1, 3, 5].map((at) => parseInt(context.fillStyle.slice(at, at + 2), 16));
     context.fillStyle = dashed || level < 0.6 ? ink : 0.3 * red + 0.59 * green + 0.11 * blue > 135 ? "#000" : "#fff";
-    context.fillText(label, Math.max(left, 0) + 5, top + height / 2 + 1);
-    context.restore();
+    context.fillText(text, Math.max(left, 0) + 4, top + height / 2 + 1);
   }
 }

@@ -110,7 +110,7 @@ def test_rows_that_cannot_be_trusted_fail_by_name(own):
     lacking, unreadable, recut = result.failures
     assert (lacking.id, unreadable.path.name, recut.id) == ("a1", "b0_hand.npy", "d0")
     assert "lacks it" in lacking.reason
-    assert "another start, end or rate" in recut.reason
+    assert "another start, end, rate or offset" in recut.reason
 
 
 def test_a_store_of_another_recipe_is_refused_and_kept(own):
@@ -170,8 +170,11 @@ def test_the_least_certain_comes_first_but_no_sliver_and_no_time_without_data():
     assert vars(ranking.stretches[0]) == pytest.approx(
         {"id": "mixed", "start": 10, "end": 20, "seconds": 10, "uncertainty": 0.4}
     )
+    del predicted["sure"]
     clips = Ranking.of(predicted, clips=True)
     assert (clips.recordings[0].id, clips.stretches) == ("sliver", ())
+    unknown = {"no class": [Segment(0, 2, "background", 0.0)]}
+    assert Ranking.of(predicted | unknown, clips=True).recordings[0].id == "no class"
 
 
 @given(st.lists(st.tuples(st.integers(0, 9), st.integers(1, 40), st.floats(0.01, 1)), min_size=1, max_size=8))

@@ -1,0 +1,193 @@
+"""Tells a table's channels from its clocks, counters and notes, by their names and their first values."""
+
+import contextlib
+import math
+import re
+from collections.abc import Container, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+import numpy as np
+
+from kinesic.data.signals.headers import SignalHeader
+from kinesic.data.tables.clocks import (
+    DATE_TIME,
+    SECONDS_PER_UNIT,
+    epoch_tick,
+    is_time_name,
+    unwrapped,
+    usual_step,
+)
+from kinesic.data.tables.numbers import Numbers
+from kinesic.data.tables.samples import GAPS, is_number, parse_cell, quick_parser
+from kinesic.data.tables.sheets import HEAD_ROWS
+from kinesic.data.tables.table import column_name
+
+# `ramp` rises as steadily as a clock, but has no name or date to prove that it is one.
+Role = Literal["channel", "clock", "ramp", "counter", "note"]
+
+# Fewer values than this can rise steadily by chance.
+MIN_RAMP_VALUES = 10
+# Labels would give the answer away.
+NOTES = re.compile(r"labels?|class|subject")
+COUNTERS = re.compile(r"|frame(_id|_idx|_index|_number)?|unnamed_0")
+# These are counters only if they count: a glove has an index finger.
+MAYBE_COUNTERS = ("index", "sample", "id")
+_OWNER = r"((field|header|sys(tem)?|local|device|host|sensor|gps|utc|unix|sample|packet|frame|sub)_?)*"
+_NUMBER = r"(count|cnt|index|idx|id|no|nr|num|number)"
+_COUNTER = re.compile(rf"{_OWNER}(counter|packet|frame|n?_?seq(uence)?)(_?{_NUMBER})?")
+_PARTLY_COUNTER = re.compile(r"(^|_)(packets?|pkt|n?seq(uence)?|frames?)(_|\d|$)")
+_MAYBE_COUNTER = re.compile(rf"(^|_)(counter|samples?|rows?|{_NUMBER})(_n)?$|^(n|counter_.*)$")
+_DATE = re.compile(r"\d+([-./])\d+\1\d")
+_CLOCK = (
+    r"(time_?)?stamps?|(date|up)?time|date|epoch|unix|utc|clock|elapsed|ts|ticks?|millis|micros"
+    r"|zeit|temps|tiempo|tempo|tijd"
+)
+# One of these alone does not tell the time.
+_CLOCK_PART = re.compile(
+    rf"{_OWNER}(stamp_)?(date|year|month|day|hours?|minute|second|millisecond|n(ano)?_?secs?|nano)|utc_valid"
+)
+_WHOLLY_CLOCK = re.compile(rf"{_OWNER}(({_CLOCK})_?)+(fine|coarse|{'|'.join(SECONDS_PER_UNIT)})?")
+_PARTLY_CLOCK = re.compile(rf"(^|_)({_CLOCK}|sec(ond)?s)(_|\d|$)|time(stamp|[mun]s$)")
+_TIME_UNIT = re.compile(r"[(\[]([mµμun]?s|sec|seconds)[)\]]$")
+# What is named like a measurement is one, however steadily it rises.
+_MEASURED = re.compile(
+    r"(^|_)([a-z]?[xyzw]|ch(an(nel)?)?|value|signal|sensor|roll|pitch|yaw|steps?|thumb|middle|ring|pinky|little"
+    r"|(acc|gyr|mag|quat|e[cemo]g|ang|pos|dist|vel|speed|force|press|temp(?![os])|flex|volt|batt|enc|odo|alt|height"
+    r"|depth|rot|load|level|heading)[a-z]*)\d*(_|$)"
+)
+
+
+@dataclass(eq=False)
+class SignalColumn:
+    """One column of a table.
+
+    Attributes:
+        typed: Its name as the file spells it, with any unit from the row below.
+        values: Its first numbers, without gaps.
+        dated: Its cells are dates or times of day, and so its values are seconds.
+    """
+
+    index: int
+    name: str
+    typed: str
+    role: Role = "channel"
+    values: np.ndarray = field(default_factory=lambda: np.empty(0))
+    dated: bool = False
+
+    @property
+    def is_named_time(self) -> bool:
+        """A lone `t` counts only in first place: further on, it may be a temperature."""
+        return is_time_name(self.name) and (self.name != "t" or not self.index)
+
+    @property
+    def is_named(self) -> bool:
+        """Whether its name alone shows that it is a counter, or a part of a date."""
+        return any(each.fullmatch(self.name) for each in (COUNTERS, _COUNTER, _CLOCK_PART))
+
+    @property
+    def is_doubtful(self) -> bool:
+        """Whether it is left out on the strength of its values, or is a clock that has yet to tick."""
+        if self.role in ("channel", "note") or self.is_named_time or self.is_named:
+            return False
+        return not ((self.dated or epoch_tick(self.values)) and usual_step(self.values))
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it has one of the few names that every release has left out of the channels."""
+        return self.is_named_time or bool(COUNTERS.fullmatch(self.name)) or self.name in MAYBE_COUNTERS
+
+
+def columns_of(
+    header: SignalHeader, samples: Sequence[list[str]], numbers: Numbers, channels: Container[int] = ()
+) -> list[SignalColumn]:
+    """Give each column its role, but for those that are already known to be `channels`."""
+    columns: list[SignalColumn] = []
+    clocks: list[SignalColumn] = []
+    leading = True
+    for index, typed in enumerate(header.names):
+        unit = header.units.get(index, "").strip("()[]")
+        name = typed if header.is_numbered else column_name(typed)
+        columns.append(column := SignalColumn(index, name, f"{typed} ({unit})" if unit else typed))
+        if index not in channels:
+            holds_numbers = _read_values(column, [row[index] for row in samples if index < len(row)], numbers)
+            column.role = _role(column, clocks, leading=leading and not clocks) if holds_numbers else "note"
+        clocks += [column] if column.role == "clock" else []
+        leading &= column.role != "channel"
+    # A table is there for its channels, so not all of it can be clocks and counters.
+    doubtful = [each for each in columns if each.role in ("ramp", "counter") and not each.is_named]
+    for column in ([c for c in doubtful if not _MAYBE_COUNTER.search(c.name)] or doubtful) if leading else ():
+        column.role = "channel"
+    return columns
+
+
+def counted(values: np.ndarray) -> np.ndarray | None:
+    """Return the samples' numbers from 0, if these values count them. They may wrap, and skip lost ones."""
+    steps = np.diff(values)
+    if not len(steps) or (values % 1 != 0).any():
+        return None
+    steps[steps < 0] += np.ptp(values) + 1
+    if not steps.all() or (steps == 1).mean() < 0.8 or steps.mean() > 10:
+        return None
+    return np.r_[0, steps.cumsum()].astype(np.int64)
+
+
+def _read_values(column: SignalColumn, cells: list[str], numbers: Numbers) -> bool:
+    """Fill in a column's values, and tell whether it holds numbers, and not words, dates or labels."""
+    try:
+        values = list(map(quick_parser(numbers), cells))
+    except ValueError:
+        filled, values = [cell for cell in cells if cell.lower() not in GAPS], []
+        column.dated = any(":" in cell or DATE_TIME.fullmatch(cell) for cell in filled[:3])
+        for cell in filled:
+            with contextlib.suppress(ValueError):
+                values.append(parse_cell(cell, numbers, is_time=True))
+        if filled and not values and not column.is_named_time:
+            # Numbers that cannot be parsed are a channel's, and are reported when it is read.
+            return any(is_number(cell) and not _DATE.match(cell) for cell in filled)
+    column.values = np.array(list(filter(math.isfinite, values)))
+    return not NOTES.fullmatch(column.name)
+
+
+def _role(column: SignalColumn, clocks: list[SignalColumn], *, leading: bool) -> Role:
+    """Go by the name where that is sure, and else by what the name and the values say together."""
+    name, values = column.name, column.values
+    if column.is_named_time:
+        return "clock"
+    if column.is_named and not column.dated:
+        return "counter"
+    steps = values[1:] - values[:-1]
+    rises, falls = (np.count_nonzero(moves) / max(1, len(steps)) for moves in (steps > 0, steps < 0))
+    if falls > 0.2:
+        return "channel"
+    if column.dated or (_WHOLLY_CLOCK.fullmatch(name) and (rises or name not in ("ts", "tempo"))):
+        return "clock"
+    words = column_name(re.sub(r"(?<=[a-z])(?=[A-Z])", "_", column.typed))
+    timelike = _PARTLY_CLOCK.search(words) or _TIME_UNIT.search(column.typed)
+    measured = _MEASURED.search(words) or column.typed.endswith((")", "]"))
+    if not falls and epoch_tick(values) and (timelike or (rises and not measured)):
+        return "clock"
+    if timelike and rises >= 0.4 and (np.diff(unwrapped(values)) < 0).mean() < 0.02:
+        return "clock"
+    whole, is_long = not (values % 1).any(), len(values) >= MIN_RAMP_VALUES
+    counts = counted(values) is not None and (np.ptp(values) >= 7 or (not falls and values[0] < 2))
+    if _PARTLY_COUNTER.search(words) and whole and is_long and rises > max(0.04, 5 * falls):
+        return "counter"
+    if _MAYBE_COUNTER.search(words) and (counts or (whole and is_long and rises == 1 and not measured)):
+        return "counter"
+    if measured or not is_long or rises < 0.8:
+        return "channel"
+    if counts:
+        return "counter"
+    paces = (usual_step(each.values) / usual_step(values) for each in clocks)
+    keeps_time = any(abs(math.remainder(math.log10(pace), 3)) < 0.005 for pace in paces if pace)
+    return "ramp" if (whole or leading or keeps_time) and _is_steady(unwrapped(values)) else "channel"
+
+
+def _is_steady(values: np.ndarray) -> bool:
+    """Tell whether values rise as a clock does, which may jitter or drop out. A few must be all but exact."""
+    steps = np.diff(values) / usual_step(values)
+    if len(values) < HEAD_ROWS:
+        return bool((abs(steps - 1) < 0.05).all())
+    drift = abs((steps - steps.mean()).cumsum()).max()
+    return bool((steps > 0).all() and ((abs(steps - 1) < 0.1).mean() > 0.9 or drift < 2))
