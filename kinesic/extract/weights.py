@@ -137,26 +137,20 @@ def identified(recipe: Recipe, stored: Recipe | None = None) -> Recipe:
         return recipe
     name = full_name(recipe.encoder)
     if stored and stored.encoder == name and not Path(name).exists() and name not in CUSTOM_ENCODERS:
-        weights, seen, window, seconds = (
-            stored.weights,
-            stored.trained_on,
-            stored.window,
-            stored.window_seconds,
-        )
+        recipe = dataclasses.replace(recipe, weights=stored.weights, trained_on=stored.trained_on)
+        window, seconds = stored.window, stored.window_seconds
     else:
         card = (source := locate(name)).card
-        seen = {kind: tuple(names) for kind, names in card["trained_on"].items()} if card else None
-        weights, (window, seconds) = digest(source), source.window
         if recipe.is_windowed and not (source.config or (card and card["kind"] == "mktb")):
             raise KinesicError(f"{name} sees one frame at a time. A window needs MKTB or a video model.")
         if source.config and recipe.precision == "int8":
             raise KinesicError(f"int8 does nothing for a transformer such as {name}. Leave --precision out.")
-    recipe = dataclasses.replace(
-        recipe, encoder=name, weights=weights, trained_on=seen, window=recipe.window or window
-    )
-    return dataclasses.replace(
-        recipe, window_seconds=(recipe.window_seconds or seconds) if recipe.is_windowed else None
-    )
+        seen = {kind: tuple(names) for kind, names in card["trained_on"].items()} if card else None
+        recipe = dataclasses.replace(recipe, weights=digest(source), trained_on=seen)
+        window, seconds = source.window
+    recipe = dataclasses.replace(recipe, encoder=name, window=recipe.window or window)
+    seconds = (recipe.window_seconds or seconds) if recipe.is_windowed else None
+    return dataclasses.replace(recipe, window_seconds=seconds)
 
 
 def network_of(recipe: Recipe) -> str:

@@ -83,12 +83,11 @@ def test_mirrored_training_windows_leave_out_an_encoder_that_sees_direction():
 
 @pytest.fixture(scope="module")
 def clip(tmp_path_factory):
-    """A manifest of one clip of 8 frames at 5 a second, and its frames as (8, 3, 32, 32), normalised."""
+    """A manifest of one clip at 5 frames a second, and its (8, 32, 32, 3) RGB."""
     folder = tmp_path_factory.mktemp("clip")
     write_frames(folder / "dot", frames := crossing(np.random.default_rng(1), size=32))
     (folder / "clip.csv").write_text("video,video_rate\ndot,5\n")
-    pictures = torch.from_numpy(np.array(frames)[..., ::-1].copy())
-    return folder / "clip.csv", normalised(pictures, IMAGENET_MEAN, IMAGENET_STD)
+    return folder / "clip.csv", torch.from_numpy(np.array(frames)[..., ::-1].copy())
 
 
 def extracted(manifest, folder, encoder, **keys):
@@ -116,10 +115,7 @@ def test_mktb_as_an_encoder_gives_the_embedding_that_its_classifier_sees(mktb, c
     assert (recipe.window, recipe.window_seconds, len(rows)) == (8, 1.6, 8)
     network = load_network(locate(str(folder))).requires_grad_(False)
     card = network.trunk.body.pretrained_cfg
-    mean, std, usual_mean, usual_std = (
-        torch.tensor(each).view(3, 1, 1) for each in (card["mean"], card["std"], IMAGENET_MEAN, IMAGENET_STD)
-    )
-    frames = (frames * usual_std + usual_mean - mean) / std
+    frames = normalised(frames, card["mean"], card["std"])
     assert rows[-1] == pytest.approx(network.forward_features(frames)[0].numpy(), rel=2e-3, abs=2e-3)
     assert rows[-1] != pytest.approx(network.forward_features(frames.flip(0))[0].numpy(), rel=2e-3, abs=2e-3)
     network.refine = torch.nn.Identity()
@@ -170,7 +166,7 @@ def test_a_video_model_gives_the_mean_of_its_tokens(kind, clip, tmp_path, monkey
         manifest, tmp_path / "out", encoder, window_seconds=1.6 * (1 + (kind == "vjepa2"))
     )
     assert (recipe.window, len(rows)) == ({"videomae": 8, "vjepa2": 16}[kind], 8)
-    padded = frames[np.arange(8 - recipe.window, 8).clip(min=0)]
+    padded = normalised(frames, IMAGENET_MEAN, IMAGENET_STD)[np.arange(8 - recipe.window, 8).clip(min=0)]
     expected = network(padded[None]).last_hidden_state.mean(dim=1)[0].numpy()
     assert rows[-1] == pytest.approx(expected, rel=2e-3, abs=2e-3)
 

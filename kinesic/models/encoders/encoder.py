@@ -42,8 +42,8 @@ class Encoder(nn.Module):
     def cast(self, device: str, dtype: torch.dtype) -> "Encoder":
         """Move to a device. Only the backbone works in `dtype`."""
         self.dtype = dtype
-        flat = all(weight.ndim < 5 for weight in self.backbone.parameters())
-        layout = torch.channels_last if flat else torch.preserve_format
+        has_conv3d = any(weight.ndim == 5 for weight in self.backbone.parameters())
+        layout = torch.preserve_format if has_conv3d else torch.channels_last
         self.backbone.to(dtype=dtype, memory_format=layout)  # type: ignore[call-overload]
         return self.to(device)
 

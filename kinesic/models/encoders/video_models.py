@@ -47,7 +47,7 @@ def load_video_model(source: WeightsSource, window: int, size: int | None) -> Ba
             )
     except Exception as error:  # Each reader of a file raises its own.
         raise KinesicError(f"{folder} cannot be loaded ({error!s:.200}). Download it again.") from error
-    # Transformers leaves those at random. VideoMAE's keys have no bias, and get one of zeros.
+    # Transformers leaves those at random. VideoMAE saves no bias for its keys, which attention ignores.
     if missing := sorted(key for key in report["missing_keys"] if not key.endswith("key.bias")):
         raise KinesicError(f"{source.file} lacks {listing(missing, limit=3)}. Download it again.")
     if window % config.tubelet_size or size % config.patch_size:
@@ -56,10 +56,8 @@ def load_video_model(source: WeightsSource, window: int, size: int | None) -> Ba
             f"a multiple of {config.patch_size}. They are {window} and {size}."
         )
     module = TokenMap(model.encoder if is_jepa else model, window, size // config.patch_size)
-    mean, std = (
-        source.config.get("image_mean") or IMAGENET_MEAN,
-        source.config.get("image_std") or IMAGENET_STD,
-    )
+    mean = source.config.get("image_mean") or IMAGENET_MEAN
+    std = source.config.get("image_std") or IMAGENET_STD
     return Backbone(module, size, tuple(mean), tuple(std), window)
 
 
