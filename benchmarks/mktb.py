@@ -16,7 +16,7 @@ import cv2
 import kinesic
 from kinesic.data.manifest.reader import read_manifest
 from kinesic.data.video.reader import open_video
-from kinesic.pipeline.config import resolve
+from kinesic.extract.views import resize
 
 VARIANTS = {
     "mktb-grb": {},
@@ -24,6 +24,8 @@ VARIANTS = {
     "mktb": {"finetune.refinement": "none"},
 }
 SEEDS = range(3)
+# The task of order has twice the clips, and is scaled down.
+ORDER_SIZE, ORDER_EPOCHS = 64, 4
 
 
 def both_ways(manifest, folder):
@@ -31,7 +33,7 @@ def both_ways(manifest, folder):
     rows = [("video", "video_rate", "label", "subject")]
     for number, recording in enumerate(read_manifest(manifest).recordings):
         video = open_video(recording.streams["video"])
-        frames = [cv2.imencode(".png", load())[1] for *_, load in video]
+        frames = [cv2.imencode(".png", resize(load(), ORDER_SIZE))[1] for *_, load in video]
         for label, step in (("forwards", 1), ("backwards", -1)):
             (clip := folder / label / str(number)).mkdir(parents=True, exist_ok=True)
             for index, frame in enumerate(frames[::step]):
@@ -44,11 +46,12 @@ def both_ways(manifest, folder):
 
 def main(manifest, folder, task):
     """Print each variant's accuracy on held-out subjects."""
-    folder, epochs = Path(folder) / task, resolve({"config": "mktb-small"}).finetune.epochs
-    if task == "order":  # There are twice the clips, so this makes as many updates.
-        manifest, epochs = both_ways(manifest, folder), epochs // 2
+    folder, scale = Path(folder) / task, {}
+    if task == "order":
+        manifest = both_ways(manifest, folder)
+        scale = {"finetune.size": ORDER_SIZE, "finetune.epochs": ORDER_EPOCHS}
     for name, settings in VARIANTS.items():
-        options = {"config": "mktb-small", "epochs": epochs, "set": settings}
+        options = {"config": "mktb-small", "set": settings | scale}
         runs = [kinesic.finetune(manifest, folder / f"{name}-{seed}", seed=seed, **options) for seed in SEEDS]
         scores = [run.metrics["accuracy"] for run in runs]
         print(f"{name:9} {statistics.mean(scores):5.1f}  of", *(f"{each:.1f}" for each in scores), flush=True)
