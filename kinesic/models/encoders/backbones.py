@@ -71,6 +71,7 @@ def load_backbone(
     if kind == "mktb" and ((network := load_network(source, segments=window)).staged or window > 1):
         if stage not in (None, -1, *(range(-5, 5) if network.staged else ())):
             raise KinesicError(f"{source.name} has no stage {stage}. ResNets have 0 to 4; -1 is the last.")
+        module: nn.Module
         stages = 5 if stage is None else stage % 5 + 1
         module = ClipMap(network, stages) if window > 1 else nn.Sequential(*network.layers(stages))
         card = network.trunk.body.pretrained_cfg

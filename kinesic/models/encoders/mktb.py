@@ -20,9 +20,8 @@ from kinesic.schema import file_format
 class MKTB(nn.Module):
     """1×1 convolution, a sum of depthwise temporal convolutions, 1×1 back, and a skip.
 
-    Each kernel starts with a sum of zero, and the two 1×1 convolutions as each other's inverse. So a new
-    block leaves what is still to the pretrained layers, and adds what moves. If it added nothing, a few
-    hundred clips would be learnt by their looks before it had found the motion.
+    Each kernel starts with a sum of zero, and the 1×1 convolutions as an orthogonal matrix and its transpose.
+    So a new block adds what moves, and nothing where all that it reaches is still.
 
     Args:
         branches: The kernel size and dilation of each temporal convolution.
@@ -39,9 +38,9 @@ class MKTB(nn.Module):
         self.expand: Any = _zeroed(nn.Conv2d(width, channels, 1))
         with torch.no_grad():
             self.expand.weight.copy_(nn.init.orthogonal_(self.reduce.weight).transpose(0, 1))
-            for branch in self.branches:
-                branch.weight -= branch.weight.mean(dim=2, keepdim=True)
-                branch.bias.zero_()
+            for weight, bias in (branch.parameters() for branch in self.branches):
+                weight.sub_(weight.mean(dim=2, keepdim=True))
+                bias.zero_()
 
     def folded(self) -> tuple[Tensor, Tensor]:
         """Return the one (width, 1, taps) kernel, and the bias, that do the work of all branches."""
