@@ -20,6 +20,9 @@ from kinesic.schema import file_format
 class MKTB(nn.Module):
     """1×1 convolution, a sum of depthwise temporal convolutions, 1×1 back, and a skip.
 
+    Each kernel starts with a sum of zero, and the 1×1 convolutions as an orthogonal matrix and its transpose.
+    So a new block adds what moves, and nothing where all that it reaches is still.
+
     Args:
         branches: The kernel size and dilation of each temporal convolution.
     """
@@ -27,12 +30,17 @@ class MKTB(nn.Module):
     def __init__(self, channels: int, width: int, branches: Sequence[tuple[int, int]], segments: int) -> None:
         super().__init__()
         self.segments = segments
-        self.reduce = nn.Conv2d(channels, width, 1)
+        self.reduce: Any = _zeroed(nn.Conv2d(channels, width, 1))
         self.branches: Any = nn.ModuleList(
             nn.Conv1d(width, width, size, dilation=dilation, padding="same", groups=width)
             for size, dilation in branches
         )
-        self.expand = _zeroed(nn.Conv2d(width, channels, 1))
+        self.expand: Any = _zeroed(nn.Conv2d(width, channels, 1))
+        with torch.no_grad():
+            self.expand.weight.copy_(nn.init.orthogonal_(self.reduce.weight).transpose(0, 1))
+            for weight, bias in (branch.parameters() for branch in self.branches):
+                weight.sub_(weight.mean(dim=2, keepdim=True))
+                bias.zero_()
 
     def folded(self) -> tuple[Tensor, Tensor]:
         """Return the one (width, 1, taps) kernel, and the bias, that do the work of all branches."""
@@ -65,8 +73,8 @@ class GRB(nn.Module):
         self.out = _zeroed(nn.Conv1d(channels, channels, 1))
 
     def forward(self, series: Tensor) -> Tensor:
-        similarity = self.query(series).mT @ self.key(series) / series.shape[1] ** 0.5  # (B, T, T)
-        return series + self.out(self.value(series) @ similarity.softmax(dim=2).mT)
+        similarity = self.key(series).transpose(1, 2) @ self.query(series)  # (B, keys, queries)
+        return series + self.out(self.value(series) @ (similarity / series.shape[1] ** 0.5).softmax(dim=1))
 
 
 class PlainRefinement(nn.Module):
@@ -81,7 +89,7 @@ class PlainRefinement(nn.Module):
 
 
 def _zeroed(layer: Any) -> Any:
-    """Zero a block's last layer, so that the block starts as the identity."""
+    """Zero a layer. If it is a block's last, the block starts as the identity."""
     nn.init.zeros_(layer.weight)
     nn.init.zeros_(layer.bias)
     return layer
@@ -155,3 +163,27 @@ class TSN(nn.Module):
 
     def forward(self, maps: Tensor, skip: int = 0) -> Tensor:
         return self.classifier(self.dropout(self.forward_features(maps, skip)))
+
+
+class ClipMap(nn.Module):
+    """A TSN as an encoder: it maps (B × T, 3, size, size) frames to a stage's (B, C, H, W) mean over time.
+
+    After the last stage, what GRB adds is added at every place, so that the map's mean is the embedding.
+    """
+
+    def __init__(self, network: TSN, stages: int) -> None:
+        super().__init__()
+        self.network, self.stages = network, stages
+
+    @property
+    def body(self) -> nn.Module:
+        return self.network.trunk.body
+
+    def forward(self, maps: Tensor) -> Tensor:
+        for layer in self.network.layers(self.stages):
+            maps = layer(maps)
+        clips = maps.unflatten(0, (-1, self.network.config.segments))  # (B, T, C, H, W)
+        if self.stages < 5:
+            return clips.mean(dim=1)
+        series = clips.mean(dim=(3, 4)).transpose(1, 2)
+        return clips.mean(dim=1) + (self.network.refine(series) - series).mean(dim=2)[..., None, None]
