@@ -11,7 +11,7 @@ from kinesic.train.heads import member
 from kinesic.train.heads.pseudo_labels import drawn_from
 from tests.signals import QUICK, gestures, read_csv, write_csv
 
-SETTINGS = QUICK | {"train.members": 1}
+SETTINGS = QUICK | {"train.members": 1, "train.self_training": True}
 
 
 @pytest.fixture(scope="module")
@@ -21,17 +21,11 @@ def study(tmp_path_factory):
     rows = read_csv(gestures(folder, subjects="abcdefg"))
     shutil.copy(folder / "c0_hand.npy", folder / "f1_hand.npy")
     splits = {"a0": "train", "b0": "val", "c0": "test", "g0": "test"}
-    table = [
-        [
-            id := row["id"],
-            row["hand"],
-            10,
-            row["annotations"] * (id in ("a0", "b0", "c0")),
-            splits.get(id, ""),
-        ]
-        + [row["subject"] * (id != "e1")]
-        for row in rows
-    ]
+    table = []
+    for row in rows:
+        id = row["id"]
+        labels, subject = row["annotations"] * (id in ("a0", "b0", "c0")), row["subject"] * (id != "e1")
+        table.append([id, row["hand"], 10, labels, splits.get(id, ""), subject])
     write_csv(folder / "few.csv", [["id", "hand", "hand_rate", "annotations", "split", "subject"], *table])
     kinesic.extract(folder / "few.csv", folder / "features")
     return folder

@@ -82,7 +82,7 @@ class TrainSettings:
     rotation: Weight = 10.0
     mirror: Share | Literal["auto"] = "auto"
     open_set: bool = True
-    self_training: bool = True
+    self_training: bool = False
     validation: Fraction = 0.15
     shared_validation: bool = False
     trusted_channels: tuple[str, ...] = ()
