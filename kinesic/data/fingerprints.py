@@ -6,14 +6,14 @@ import json
 import os
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from kinesic.data.files import version_of, write_text
 from kinesic.data.keypoints.openpose import openpose_files
 from kinesic.data.signals.reader import STAMPED_SUFFIXES
-from kinesic.data.types import Stream
+from kinesic.data.types import Recording, Stream
 from kinesic.data.video.frames import files_of
 from kinesic.data.video.probe import misread_by_first_release
 from kinesic.progress import progress
@@ -28,6 +28,12 @@ def fingerprints(streams: Sequence[Stream], memo: Path | None = None) -> list[st
     """Return a digest of each stream's bytes, rate and range, or None where it cannot be read."""
     digests = content_digests([stream.path for stream in streams], memo)
     return [(content := digests[stream.path]) and fingerprint_of(content, stream) for stream in streams]
+
+
+def fingerprints_by_stream(recordings: Iterable[Recording], memo: Path | None) -> dict[Stream, str | None]:
+    """Return the `fingerprints` of all the streams that some recordings name."""
+    streams = list({stream for each in recordings for stream in each.streams.values()})
+    return dict(zip(streams, fingerprints(streams, memo), strict=True))
 
 
 def fingerprint_of(content: str, stream: Stream) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from kinesic.data.fingerprints import fingerprint_of, fingerprints
+from kinesic.data.fingerprints import fingerprint_of, fingerprints_by_stream
 from kinesic.data.manifest.lengths import AGREEING_RATIO, Length, mistyped, typed_lengths
 from kinesic.data.runs.records import RecordingResult
 from kinesic.data.store import Store
@@ -97,8 +97,7 @@ def examples_of(manifest: Manifest, stores: dict[str, Store], run: Path) -> dict
 def unlabelled_examples(manifest: Manifest, stores: Mapping[str, Store]) -> dict[str, Example]:
     """Return the rows that have no labels, as far as the stores have them sound and up to date."""
     rows = [each for each in manifest.recordings if not each.labelled]
-    streams = list({stream for each in rows for stream in each.streams.values()})
-    digests = dict(zip(streams, fingerprints(streams, next(iter(stores.values())).path.parent), strict=True))
+    digests = fingerprints_by_stream(rows, next(iter(stores.values())).path.parent)
     faults = (ids for store in stores.values() for ids in store_faults(store, rows, digests).values())
     unusable, examples = set[str]().union(*faults), {}
     for row in rows:
@@ -145,8 +144,7 @@ def classes_of(examples: Sequence[Example], tier: str, *, background: bool) -> t
 
 def _check_stores(manifest: Manifest, recordings: list[Recording], stores: dict[str, Store]) -> None:
     folder, faults = next(iter(stores.values())).path.parent, []
-    streams = list({stream for recording in recordings for stream in recording.streams.values()})
-    digests = dict(zip(streams, fingerprints(streams, folder), strict=True))
+    digests = fingerprints_by_stream(recordings, folder)
     for store in stores.values():
         for fault, ids in store_faults(store, recordings, digests).items():
             faults += [f"{store.path} {fault}: {listing(ids)}"] if ids else []

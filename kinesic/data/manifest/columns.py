@@ -3,11 +3,12 @@
 import contextlib
 import re
 from collections import Counter
+from pathlib import Path
 
 from kinesic.data.keypoints.reader import is_openpose
 from kinesic.data.signals.reader import SIGNAL_SUFFIXES
 from kinesic.data.tables.numbers import PLAIN
-from kinesic.data.tables.table import Table
+from kinesic.data.tables.table import Table, read_table
 from kinesic.data.types import StreamKind
 from kinesic.data.video.frames import PICTURE_SUFFIXES, VIDEO_SUFFIXES, frame_files
 from kinesic.guesses import report_guess
@@ -21,6 +22,11 @@ KINDS: dict[str, StreamKind] = {
 URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]{1,30}://")
 SAMPLE_CELLS = 200
 SAMPLE_FOLDERS = 20
+
+
+def manifest_table(path: Path) -> Table:
+    """Read a manifest's cells."""
+    return read_table(path, expect={*RESERVED, *USUAL_STREAMS})
 
 
 def suffix(name: str) -> str:

@@ -16,14 +16,20 @@ from kinesic.data.formats.annotations import Annotations, gather_annotations
 from kinesic.data.gaps import with_gaps
 from kinesic.data.keypoints.reader import is_openpose
 from kinesic.data.kinds import OTHER_KINDS, UNREAD
-from kinesic.data.manifest.columns import KINDS, RESERVED, URL, USUAL_STREAMS, stream_columns, suffix
+from kinesic.data.manifest.columns import (
+    KINDS,
+    RESERVED,
+    URL,
+    manifest_table,
+    stream_columns,
+    suffix,
+)
 from kinesic.data.manifest.offsets import lined_up
 from kinesic.data.names import SPLITS, WINDOWS_DEVICE, class_faults, subject_faults, tier_faults
 from kinesic.data.signals.reader import ARRAY_SUFFIXES, clock_of, lacks_times
 from kinesic.data.tables.numbers import PLAIN
 from kinesic.data.tables.samples import is_number
 from kinesic.data.tables.sheets import TABLE_SUFFIXES
-from kinesic.data.tables.table import read_table
 from kinesic.data.types import (
     BACKGROUND,
     LABEL_SOURCE,
@@ -66,7 +72,7 @@ class RowReader:
         drafts: Mapping[str, str] | None = None,
     ) -> None:
         self.drafts = drafts or {}  # Where the files are that have yet to be put in place.
-        self.table = read_table(path, expect={*RESERVED, *USUAL_STREAMS})
+        self.table = manifest_table(path)
         self.sources, self.labels = sources, labels
         self.folder = str(path.parent.resolve())
         self.kinds = stream_columns(self.table, sources=sources)

@@ -5,11 +5,10 @@ import logging
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from kinesic.data.manifest.columns import RESERVED, USUAL_STREAMS
+from kinesic.data.manifest.columns import manifest_table
 from kinesic.data.manifest.reader import is_manifest_table, read_manifest
 from kinesic.data.runs.records import Run
 from kinesic.data.signals.reader import is_newly_timed, lacks_times
-from kinesic.data.tables.table import read_table
 from kinesic.data.types import DEFAULT_RATE, Manifest, Recording, Stream, StreamKind
 from kinesic.data.video.probe import lacks_rate
 from kinesic.errors import KinesicError, listing
@@ -141,10 +140,6 @@ def input_files(manifest: Manifest) -> Iterator[Path]:
     yield from (each.eaf for each in manifest.recordings if each.eaf)
     for path in (stream.path for each in manifest.recordings for stream in each.streams.values()):
         yield from path.iterdir() if path.is_dir() else [path]
-    table = (
-        read_table(manifest.path, expect={*RESERVED, *USUAL_STREAMS})
-        if is_manifest_table(manifest.path)
-        else None
-    )
+    table = manifest_table(manifest.path) if is_manifest_table(manifest.path) else None
     if table and "annotations" in table.header:
         yield from (manifest.path.parent / cell.replace("\\", "/") for cell in table.column("annotations"))

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from kinesic.data.fingerprints import fingerprints
+from kinesic.data.fingerprints import fingerprints_by_stream
 from kinesic.data.recipe import Recipe
 from kinesic.data.runs.records import Run
 from kinesic.data.runs.run_dir import RunDir
@@ -39,8 +39,7 @@ def stored_features(
     if folder.is_file():
         raise KinesicError(f"{folder} is a file. Give --features the folder that holds the stores.")
     folder = stores_home(folder, run)
-    named = {s for each in manifest.recordings for s in each.streams.values()}
-    digests = dict(zip(named, fingerprints([*named], folder if folder.is_dir() else None), strict=True))
+    digests = fingerprints_by_stream(manifest.recordings, folder if folder.is_dir() else None)
     columns = {column for each in manifest.recordings for column in each.streams}
     recipes = {
         name: each for name, each in run.recipes.items() if each.stream in columns or not manifest.streams

@@ -1,12 +1,11 @@
 """Fills the stores behind the page, a few recordings at a time, so that proposals can begin early."""
 
-import contextlib
 import dataclasses
 import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from kinesic.data.fingerprints import fingerprints
+from kinesic.data.fingerprints import fingerprints_by_stream
 from kinesic.data.manifest.reader import read_manifest
 from kinesic.data.recipe import Recipe
 from kinesic.data.store import Store, store_paths
@@ -69,8 +68,7 @@ class Extractor:
 
     def _plan(self, manifest: Manifest) -> tuple[dict[str, Recipe], list[Recording]]:
         """Return the recipes, and the recordings that need them, with the streams that are at hand."""
-        streams = list({stream for each in manifest.recordings for stream in each.streams.values()})
-        digests = dict(zip(streams, fingerprints(streams, self.features), strict=True))
+        digests = fingerprints_by_stream(manifest.recordings, self.features)
         rows = [
             dataclasses.replace(each, streams={c: s for c, s in each.streams.items() if digests[s]})
             for each in manifest.recordings
@@ -78,7 +76,7 @@ class Extractor:
         names, held = self.config.train.modalities, dict[str, dict[str, str]]()
         recipes: dict[str, Recipe] = {}
         for name, path in store_paths(self.features).items():
-            with contextlib.closing(Store(path)) as store:
+            with Store(path) as store:
                 if store.recipe.stream in manifest.streams and name in (names or [name]):
                     recipes[name] = store.recipe
                     held[name] = dict(zip(store.ids, store.fingerprints, strict=True))

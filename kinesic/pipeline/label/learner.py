@@ -18,7 +18,7 @@ from kinesic.data.runs.records import MODEL_FILE, Run, Split, data_digest
 from kinesic.data.runs.run_dir import RunDir
 from kinesic.data.store import Store, open_stores, store_paths
 from kinesic.data.tiers import joined
-from kinesic.data.types import UNLABELLED, Manifest, Recording, runs_of
+from kinesic.data.types import Manifest, Recording, runs_of
 from kinesic.pipeline.config import Config
 from kinesic.pipeline.inference.proposals import Ranking, wanting_labels, where_unlabelled
 from kinesic.pipeline.label.proposals import Proposals
@@ -27,6 +27,7 @@ from kinesic.progress import ON_PROGRESS
 from kinesic.train.examples import Example, classes_of, examples_by_tier, examples_of
 from kinesic.train.heads.fold import Fold
 from kinesic.train.heads.model import Model, StepScores, load_model
+from kinesic.train.heads.pseudo_labels import labelled_seconds
 from kinesic.train.seeding import seeded
 
 # The tiers share these, so that the wait for proposals does not grow with their number.
@@ -89,7 +90,7 @@ class Learner:
         )
         tiers = {}
         for tier, own in examples_by_tier(examples, manifest.tiers).items():
-            checked = [each for each in own.values() if _has_checked_time(each)]
+            checked = [each for each in own.values() if labelled_seconds([each]) * each.extent.rate > 0.5]
             if checked and len(classes_of(checked, tier, background=manifest.task == "segment")) > 1:
                 tiers[tier] = checked
         return tiers
@@ -182,11 +183,6 @@ def _sources(row: Recording, stores: Mapping[str, Store]) -> dict[str, Store]:
         if each.recipe.stream in (row.streams or [each.recipe.stream])
     }
     return own if all(row.id in each for each in own.values()) else {}
-
-
-def _has_checked_time(example: Example) -> bool:
-    unchecked = sum(each.end - each.start for each in example.truth if each.label == UNLABELLED)
-    return (example.extent.duration - unchecked) * example.extent.rate > 0.5
 
 
 def _doubt(scored: StepScores) -> np.ndarray:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from kinesic.data.manifest.columns import manifest_table
 from kinesic.data.manifest.reader import read_manifest
 from kinesic.data.manifest.rows import RowReader
 from kinesic.data.names import class_faults, folded, tier_faults
@@ -15,7 +16,7 @@ from kinesic.data.video.frames import natural_key
 from kinesic.errors import KinesicError, listing, raise_faults, unknown
 from kinesic.pipeline.label.files import progress_of, read_labels
 from kinesic.pipeline.label.labels import Interval, Labels
-from kinesic.pipeline.label.saving import Saver, file_version, manifest_table
+from kinesic.pipeline.label.saving import Saver, file_version
 from kinesic.train.splits import classes_in
 
 MAX_NAME_LENGTH = 200

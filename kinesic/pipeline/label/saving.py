@@ -9,22 +9,16 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from kinesic.data.files import atomic_write, temp_files_of, version_of
-from kinesic.data.manifest.columns import RESERVED, USUAL_STREAMS
+from kinesic.data.manifest.columns import manifest_table
 from kinesic.data.manifest.reader import relative_cell
 from kinesic.data.outputs import Outputs, backup_name
 from kinesic.data.tables.editing import set_cells
-from kinesic.data.tables.table import Table, read_table
 from kinesic.data.types import LABEL_SOURCE, UNLABELLED, Manifest
 from kinesic.errors import counted
 from kinesic.pipeline.label.files import is_editable, new_file, write_labels
 from kinesic.pipeline.label.labels import Labels
 
 log = logging.getLogger(__name__)
-
-
-def manifest_table(path: Path) -> Table:
-    """Read a manifest's cells."""
-    return read_table(path, expect={*RESERVED, *USUAL_STREAMS})
 
 
 class Saver:

@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from kinesic.data.formats.annotations import read_predictions
-from kinesic.data.manifest.columns import RESERVED, USUAL_STREAMS
+from kinesic.data.manifest.columns import manifest_table
 from kinesic.data.manifest.reader import is_manifest_table, read_manifest
 from kinesic.data.names import class_faults
 from kinesic.data.outputs import Outputs
 from kinesic.data.store import Store, open_stores
-from kinesic.data.tables.table import MAX_ROWS, column_name, read_table, write_table
+from kinesic.data.tables.table import MAX_ROWS, column_name, write_table
 from kinesic.data.tiers import joined
 from kinesic.data.types import BACKGROUND, UNLABELLED, Manifest, Segment, by_tier
 from kinesic.data.video.frames import natural_key
@@ -102,7 +102,7 @@ def _columns(manifest: Manifest, by: Sequence[str]) -> dict[str, list[str]]:
     """Return each recording's cell in the columns to group by. Tiers and labels are always told apart."""
     columns = {}
     if is_manifest_table(manifest.path):
-        table = read_table(manifest.path, expect={*RESERVED, *USUAL_STREAMS})
+        table = manifest_table(manifest.path)
         columns = {name: table.column(name) for name in table.header}
     columns["id"] = [each.id for each in manifest.recordings]
     if any(splits := [str(each.split or "") for each in manifest.recordings]):
