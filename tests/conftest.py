@@ -1,6 +1,9 @@
+import random
 from pathlib import Path
 
+import numpy as np
 import pytest
+import torch
 from hypothesis import settings
 
 pytest_plugins = ["tests.browser"]
@@ -20,6 +23,14 @@ def pytest_configure(config):
         from tests.gpu import simulated
 
         simulated.install()
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup():
+    """Give every test, and the fixtures that it sets up, the same random numbers whatever ran before it."""
+    random.seed(0)
+    np.random.seed(0)
+    torch.manual_seed(0)
 
 
 @pytest.fixture(scope="session")

@@ -175,7 +175,8 @@ def test_a_local_file_is_recognised_and_gets_its_own_normalisation(frames, tmp_p
     expected = maps[:, 1:].mean(1) if "vit" in name else maps.mean((2, 3))
     options = {"size": None if "vit" in name else size, "precision": "fp32"}
     rows = rows_of(frames, tmp_path / "out", encoder=str(path), **options)
-    assert np.allclose(rows, expected, rtol=0.01, atol=0.002 * expected.abs().max())
+    # Halving a frame before it is resized moves the rows by 0.3%, and ImageNet's normalisation by 40%.
+    assert (torch.as_tensor(rows) - expected).norm() < 0.02 * expected.norm()
 
 
 def test_a_stage_is_pooled_over_a_grid():
