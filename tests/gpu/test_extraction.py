@@ -22,6 +22,7 @@ from kinesic.extract.weights import identified
 from kinesic.models.encoders.encoder import Encoder
 from kinesic.models.encoders.sources import Backbone
 from tests.extract.custom_views import Halves
+from tests.extract.test_window import saved_model
 from tests.gpu.weights import RESNET, TINY
 from tests.videos import textured, write_video
 
@@ -62,6 +63,14 @@ def test_features_equal_those_of_the_cpu_in_fp32(tmp_path, device, recipe, min_c
     video = write_video(tmp_path / "a.mp4", textured(7, size=(640, 360), shift=20), rate=5)
     exact = rows_of(video, dataclasses.replace(recipe, precision="fp32"), "cpu")
     assert cosines(rows_of(video, recipe, device, batch_size=4), exact).min() >= min_cosine
+
+
+@pytest.mark.parametrize("kind", ["videomae", "vjepa2"])
+def test_a_video_model_gives_the_rows_of_the_cpu(tmp_path, device, kind):
+    saved_model(tmp_path / "model", kind)
+    video = write_video(tmp_path / "a.mp4", textured(3), rate=5)
+    recipe = Recipe(encoder=str(tmp_path / "model"), precision="fp32")
+    assert cosines(rows_of(video, recipe, device), rows_of(video, recipe, "cpu")).min() >= 0.9995
 
 
 def test_fp32_has_all_of_its_digits(device):

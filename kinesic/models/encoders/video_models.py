@@ -55,6 +55,10 @@ def load_video_model(source: WeightsSource, window: int, size: int | None) -> Ba
             f"{source.name} needs a window that is a multiple of {config.tubelet_size}, and a size that is "
             f"a multiple of {config.patch_size}. They are {window} and {size}."
         )
+    if not is_jepa and "position_embeddings" in vars(model.embeddings):
+        # As a plain attribute, this table would stay on the CPU when the model moves to a GPU.
+        table = vars(model.embeddings).pop("position_embeddings")
+        model.embeddings.register_buffer("position_embeddings", table, persistent=False)
     module = TokenMap(model.encoder if is_jepa else model, window, size // config.patch_size)
     mean = source.config.get("image_mean") or IMAGENET_MEAN
     std = source.config.get("image_std") or IMAGENET_STD

@@ -44,7 +44,7 @@ class FrameTask(FinetuneTask):
 
     def _select(self, splits: tuple[Split, ...] | None) -> tuple[Sequence[Recording], tuple[Split, ...]]:
         refuse_tiers(self.manifest, "fine-tuning")
-        column, listed = self.columns[0], self.manifest.recordings
+        column, listed = self.stream, self.manifest.recordings
         usable = {each.id: each for each in listed if each.labelled and column in each.streams}
         recordings = list(usable.values())
         self.reid = not splits and _reidentifies(recordings, self.settings)
@@ -63,7 +63,7 @@ class FrameTask(FinetuneTask):
         return encoder, self.settings.size or load_backbone(source).size
 
     def _data(self, prepared: Prepared, frames: dict[str, list[CachedFrames]]) -> Prepared:
-        data, faults, column, home = {}, [], self.columns[0], self.run_dir.path.resolve()
+        data, faults, column, home = {}, [], self.stream, self.run_dir.path.resolve()
         for each in (each for each in self.recordings if each.id in frames):
             (own,), sources = frames[each.id], (prepared.digests[each.id][column] or "",)
             try:

@@ -15,6 +15,7 @@ from kinesic.data.types import Extent, Stream
 from kinesic.errors import Failure
 from kinesic.extract.engine import Engine
 from kinesic.extract.jobs import Chunk, Finished, Job
+from kinesic.extract.views import View, view_of
 from kinesic.progress import progress
 from kinesic.schema import digest_of
 from kinesic.train.pixels.dataset import CachedFrames
@@ -23,7 +24,11 @@ log = logging.getLogger(__name__)
 
 
 class FrameCacheWriter:
-    """Writes one stream's frames. When `limit` are held, every other one gives up its place."""
+    """Writes one stream's frames. When `limit` are held, every other one gives up its place.
+
+    Attributes:
+        kept: For each frame that is held, its place in the file, its index in the source, and its time.
+    """
 
     def __init__(self, path: Path, limit: int) -> None:
         path.write_bytes(b"")
@@ -46,9 +51,18 @@ class FrameCacheWriter:
 
 
 def cache_frames(
-    folder: Path, streams: Mapping[str, Stream], recipe: Recipe, limit: int, engine: Engine
+    folder: Path,
+    streams: Mapping[str, Stream],
+    recipe: Recipe,
+    limit: int,
+    engine: Engine,
+    view: type[View] | None = None,
 ) -> tuple[dict[str, CachedFrames], list[Failure]]:
-    """Return up to `limit` frames of each stream, by id. It decodes what `folder` lacks."""
+    """Return up to `limit` frames of each stream, by id. It decodes what `folder` lacks.
+
+    Args:
+        view: By default, the one that the recipe names.
+    """
     size, digests = recipe.size or 0, dict(zip(streams, fingerprints([*streams.values()]), strict=True))
     # The cache serves any encoder.
     recipe = dataclasses.replace(recipe, encoder="pictures", weights=None, trained_on=None)
@@ -57,7 +71,8 @@ def cache_frames(
     missing = {
         digest: id for id, digest in digests.items() if digest and not (folder / f"{digest}.npy").exists()
     }
-    jobs = [Job(id, streams[id], {"": recipe}, digest) for digest, id in missing.items()]
+    views = {"": view or view_of(recipe)}
+    jobs = [Job(id, streams[id], {"": recipe}, digest, views=views) for digest, id in missing.items()]
     reasons = {None: "it cannot be read"} | (_decode(folder, jobs, size, limit, engine) if jobs else {})
     cached, failures = {}, []
     for id, digest in digests.items():
@@ -88,11 +103,9 @@ def _decode(folder: Path, jobs: list[Job], size: int, limit: int, engine: Engine
                 for remark in message.remarks:
                     log.warning("%s: %s.", job.stream.path, remark)
                 # The index is written last: the extent, then the slot, number and time of each frame.
+                index = [dataclasses.astuple(message.extent)[:3], *writers.pop(digest).kept]
                 with atomic_write(folder / f"{digest}.npy") as temp:
-                    np.save(
-                        temp,
-                        np.array([dataclasses.astuple(message.extent)[:3], *writers.pop(digest).kept], float),
-                    )
+                    np.save(temp, np.array(index, float))
             else:
                 reasons[digest] = message.reason
     return reasons

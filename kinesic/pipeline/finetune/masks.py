@@ -1,5 +1,6 @@
 """The task that learns hand masks, with pix2pix."""
 
+import functools
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
@@ -7,11 +8,14 @@ from typing import ClassVar
 
 import numpy as np
 
+from kinesic.data.recipe import Recipe
 from kinesic.data.runs.records import Split
 from kinesic.data.types import Recording, Stream
 from kinesic.data.video.reader import open_video
-from kinesic.errors import KinesicError, listing, raise_faults
+from kinesic.errors import KinesicError, listing, raise_faults, unknown
+from kinesic.extract.views import Colour, View
 from kinesic.models.encoders import pix2pix
+from kinesic.pipeline.finetune.drawn_masks import HandMask
 from kinesic.pipeline.finetune.task import FinetuneTask, Prepared
 from kinesic.pipeline.splits import split_recordings
 from kinesic.train.distributed import ProcessGroup
@@ -21,33 +25,49 @@ from kinesic.train.pixels.pix2pix import MaskThreshold, Pix2PixModule
 log = logging.getLogger(__name__)
 
 MAX_GREY_SHARE = 0.3
+DRAW_THEM = "To draw masks from the hands' landmarks, set finetune.mask=landmarks."
 
 
 class MaskTask(FinetuneTask):
-    """Trains pix2pix on pairs of a picture and its mask."""
+    """Trains pix2pix on pairs of a picture and its mask, which is given or else drawn from landmarks."""
 
     kind = "pix2pix"
     defaults: ClassVar = {"fps": 5.0, "epochs": 60, "batch_size": 4, "learning_rate": 3e-3, "frozen": 0}
 
-    def _columns(self) -> list[str]:
-        (stream,), path = super()._columns(), self.manifest.path
-        pictures = [column for column, kind in self.manifest.streams.items() if kind == "pictures"]
-        named = self.settings.mask or "mask"
-        masks = [named] if named in pictures else [column for column in pictures if column != stream]
-        if len(masks) != 1 or masks == [stream]:
+    @functools.cached_property
+    def _mask_column(self) -> str | None:
+        """The column of masks, or None if they are to be drawn."""
+        asked, columns = self.settings.mask, self.picture_columns
+        if (asked or "mask") in columns:
+            masks = [asked or "mask"]
+        elif asked == "landmarks":
+            return None
+        elif asked:
+            raise unknown("column of pictures", asked, [*columns, "landmarks"])
+        else:
+            masks = [column for column in columns if column != self.stream and "depth" not in column]
+        if len(masks) > 1 or masks == [self.stream]:
             raise KinesicError(
-                f"pix2pix needs a column of pictures and one of masks, and {path} has {listing(pictures)}. "
-                "Name them image and mask, or set finetune.stream and finetune.mask."
+                f"pix2pix cannot tell the pictures from the masks among {listing(columns)}. Name them image "
+                f"and mask in {self.manifest.path}, or set finetune.stream and finetune.mask. {DRAW_THEM}"
             )
-        return [stream, *masks]
+        return masks[0] if masks else None
+
+    def _views(self) -> list[tuple[Recipe, type[View]]]:
+        if self._mask_column:
+            return [
+                *super()._views(),
+                (replace(self.recipe, stream=self._mask_column, view="colour"), Colour),
+            ]
+        log.info("The masks are drawn from the landmarks of the hands in %r.", self.stream)
+        return [*super()._views(), (replace(self.recipe, view="landmarks"), HandMask)]
 
     def _select(self, splits: tuple[Split, ...] | None) -> tuple[Sequence[Recording], tuple[Split, ...]]:
-        recordings, stream = self.manifest.recordings, self.columns[0]
-        lacking = (
-            (each, column) for each in recordings for column in self.columns if column not in each.streams
-        )
+        recordings, stream = self.manifest.recordings, self.stream
+        columns = [stream, self._mask_column] if self._mask_column else [stream]
+        lacking = ((each, column) for each in recordings for column in columns if column not in each.streams)
         faults = [f"{each.where or each.id}: it has no {column}." for each, column in lacking]
-        raise_faults("pix2pix needs a picture and its mask in every row", faults)
+        raise_faults(f"pix2pix needs {' and '.join(columns)} in every row", faults)
         # Masks can be alike by chance, as empty ones are, so only the pictures show copies.
         pictures = [replace(each, streams={stream: each.streams[stream]}) for each in recordings]
         return recordings, split_recordings(pictures, self.config, run_dir=self.run_dir)
@@ -58,21 +78,29 @@ class MaskTask(FinetuneTask):
         return None, size
 
     def _data(self, prepared: Prepared, frames: dict[str, list[CachedFrames]]) -> Prepared:
-        faults = []
-        for each in (each for each in self.recordings if each.id in frames):
-            picture, mask = (each.streams[column] for column in self.columns)
-            if fault := _mismatch(picture, mask, *frames[each.id]):
-                faults.append(f"{each.where or each.id}: {mask.path} {fault}")
-        raise_faults("These masks do not match their pictures", faults)
+        if self._mask_column:
+            faults = []
+            for each in (each for each in self.recordings if each.id in frames):
+                picture, mask = each.streams[self.stream], each.streams[self._mask_column]
+                if fault := _mismatch(picture, mask, *frames[each.id]):
+                    faults.append(f"{each.where or each.id}: {mask.path} {fault}")
+            raise_faults("These masks do not match their pictures", faults)
+        elif not any(masks.picture(n).any() for _, masks in frames.values() for n in range(len(masks))):
+            raise KinesicError(
+                f"No hand is found in the {self.stream} column of {self.manifest.path}, so no masks can be "
+                "drawn. Look at `kinesic preview -c landmarks`, or add a mask column."
+            )
         pairs = {
-            id: [Sample(((own[0], n), (own[1], n))) for n in range(len(own[0]))] for id, own in frames.items()
+            id: [Sample(((pictures, n), (masks, n))) for n in range(len(pictures))]
+            for id, (pictures, masks) in frames.items()
         }
         return replace(prepared, data=pairs)
 
     def _train_fold(self, prepared: Prepared, number: int, group: ProcessGroup) -> None:
         split, folder = prepared.run.splits[number], self.run_dir.fold(number)
         train, val, test = ([sample for id in side for sample in prepared.data[id]] for side in split)
-        threshold = _threshold([prepared.data[id][0].frames[1][0] for id in split.train], self.settings.hand)
+        masks = [prepared.data[id][0].frames[1][0] for id in split.train]
+        threshold = _threshold(masks, self.settings.hand) if self._mask_column else MaskThreshold()
         module = Pix2PixModule(self.settings, group, self.config.seed, threshold)
         fitted = module.fit(folder, lambda _: train, val)
 
@@ -103,7 +131,7 @@ def _mismatch(picture: Stream, mask: Stream, pictures: CachedFrames, masks: Cach
         return f"has {lengths[1]}, and {picture.path} has {lengths[0]}."
     middle = masks.picture(len(masks) // 2).max(axis=2)
     if middle.max() > 32 and (abs(middle / middle.max() - 0.5) < 0.35).mean() > MAX_GREY_SHARE:
-        return "is not in two shades, as a mask is. Are the columns swapped?"
+        return f"is not in two shades, as a mask is. Are the columns swapped? {DRAW_THEM}"
     return None
 
 

@@ -46,7 +46,7 @@ def train_per_fold(
 ) -> tuple[Extraction, Training]:
     """Fine-tune every pretrained encoder on each fold's training side, then extract and train that fold."""
     if not issubclass(task_of(config.finetune), FrameTask):
-        way = command("finetune", "MASKS", "--model", "pix2pix", "-o", "HANDS")
+        way = command("finetune", "MANIFEST", "--model", "pix2pix", "-o", "HANDS")
         raise KinesicError(
             f"pix2pix learns from masks, so train it apart: `{way}`. "
             "Then add it here, with --set modalities.hands.encoder=HANDS."

@@ -31,7 +31,7 @@ from kinesic.data.runs.run_dir import RunDir
 from kinesic.data.types import Manifest, Recording
 from kinesic.errors import Failure, KinesicError, raise_faults, unknown
 from kinesic.extract.engine import Engine
-from kinesic.extract.views import VIEWS
+from kinesic.extract.views import VIEWS, View, view_of
 from kinesic.extract.weights import identified
 from kinesic.machine import describe
 from kinesic.pipeline.config import Config
@@ -77,7 +77,7 @@ class FinetuneTask(abc.ABC):
         kind: Its name in an encoder's card.
         defaults: For the settings that are left as None.
         whole_clips: A sample has a frame from each segment of a clip.
-        columns: The stream to learn from, and then any others that are decoded.
+        stream: The column to learn from.
         recipe: What the network is shown, and the backbone that it starts from.
     """
 
@@ -89,7 +89,8 @@ class FinetuneTask(abc.ABC):
         self, manifest: Manifest, config: Config, run_dir: RunDir, splits: tuple[Split, ...] | None = None
     ) -> None:
         self.manifest, self.config, self.settings, self.run_dir = manifest, config, config.finetune, run_dir
-        self.columns = self._columns()
+        self.picture_columns = [column for column, kind in manifest.streams.items() if kind == "pictures"]
+        self.stream = self._stream()
         self.recordings, self.splits = self._select(splits)
         if self.settings.view not in (single := [name for name in VIEWS if VIEWS[name].stack_size == 1]):
             raise unknown("view", self.settings.view, single)
@@ -99,7 +100,7 @@ class FinetuneTask(abc.ABC):
         # The crop and the ranges are those of the `picture` modality.
         shown = {key: getattr(config.modalities.get("picture", Recipe()), key) for key in SHOWN}
         shown |= {"view": self.settings.view, "size": size, "fps": self.settings.fps}
-        self.recipe = identified(Recipe(stream=self.columns[0], encoder=encoder, **shown))
+        self.recipe = identified(Recipe(stream=self.stream, encoder=encoder, **shown))
 
     @abc.abstractmethod
     def _select(self, splits: tuple[Split, ...] | None) -> tuple[Sequence[Recording], tuple[Split, ...]]:
@@ -111,23 +112,23 @@ class FinetuneTask(abc.ABC):
 
     @abc.abstractmethod
     def _data(self, prepared: Prepared, frames: dict[str, list[CachedFrames]]) -> Prepared:
-        """Fill in the data and the classes, given each recording's frames for each of `columns`."""
+        """Fill in the data and the classes, given each recording's frames for each of `_views`."""
 
     @abc.abstractmethod
     def _train_fold(self, prepared: Prepared, number: int, group: ProcessGroup) -> None:
         """Train one fold, and end with `_finish_fold` on rank 0."""
 
-    def _columns(self) -> list[str]:
-        settings = self.settings
-        pictures = [column for column, kind in self.manifest.streams.items() if kind == "pictures"]
-        for name in {settings.stream, settings.mask} - {None, *pictures}:
-            raise unknown("column of pictures", name, pictures)
-        stream = settings.stream or next(
-            (name for name in pictures if name != (settings.mask or "mask")), None
-        )
-        if not stream:
+    def _stream(self) -> str:
+        asked, mask = self.settings.stream, self.settings.mask or "mask"
+        if asked and asked not in self.picture_columns:
+            raise unknown("column of pictures", asked, self.picture_columns)
+        if not (stream := asked or next((name for name in self.picture_columns if name != mask), None)):
             raise KinesicError(f"{self.manifest.path} has no column of videos or pictures to train on.")
-        return [stream]
+        return stream
+
+    def _views(self) -> list[tuple[Recipe, type[View]]]:
+        """Return what is decoded of each recording. The network's input comes first."""
+        return [(self.recipe, view_of(self.recipe))]
 
     @classmethod
     def frame_limit(cls, settings: FinetuneSettings, streams: int, size: int) -> int:
@@ -195,19 +196,18 @@ class FinetuneTask(abc.ABC):
         return prepared
 
     def _decode(self, cache: Path) -> tuple[dict[str, list[CachedFrames]], list[Failure]]:
-        """Return the frames of the recordings whose every column can be read."""
-        limit = self.frame_limit(
-            self.settings, len(self.recordings) * len(self.columns), self.recipe.size or 0
-        )
-        frames, failures = defaultdict(list), []
-        for column, view in zip(self.columns, (self.recipe.view, "colour"), strict=False):
-            streams = {each.id: each.streams[column] for each in self.recordings}
-            shown = dataclasses.replace(self.recipe, stream=column, view=view)
-            cached, failed = cache_frames(cache, streams, shown, limit, Engine(self.config.extract))
+        """Return the frames of the recordings whose every view can be read."""
+        views, frames, failures = self._views(), defaultdict(list), []
+        limit = self.frame_limit(self.settings, len(self.recordings) * len(views), self.recipe.size or 0)
+        for _, view in views:
+            view.prepare()
+        for recipe, view in views:
+            streams = {each.id: each.streams[recipe.stream] for each in self.recordings}
+            cached, failed = cache_frames(cache, streams, recipe, limit, Engine(self.config.extract), view)
             failures += failed
             for id, own in cached.items():
                 frames[id].append(own)
-        return {id: own for id, own in frames.items() if len(own) == len(self.columns)}, failures
+        return {id: own for id, own in frames.items() if len(own) == len(views)}, [*dict.fromkeys(failures)]
 
     def _finish_fold(
         self, prepared: Prepared, number: int, network: nn.Module, design: dict[str, Any], result: FoldResult

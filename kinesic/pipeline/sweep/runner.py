@@ -26,6 +26,7 @@ from kinesic.pipeline.modalities import recipes_for
 from kinesic.pipeline.parallel import train_all, with_head
 from kinesic.pipeline.run import without_failures
 from kinesic.pipeline.splits import plan_splits
+from kinesic.pipeline.sweep.differences import paired_differences, subject_scores
 from kinesic.pipeline.sweep.folder import SweepDir
 from kinesic.pipeline.sweep.table import RANKED_BY, Sweep, Variant, write_sweep
 from kinesic.pipeline.sweep.variants import configured, read_plan, variants_of
@@ -100,14 +101,33 @@ def sweep(
     failures = list(dict.fromkeys(failures))
     if not rows:
         raise KinesicError("\n  ".join(["No variant could be trained:", *map(str, failures)]))
-    ranked = tuple(sorted(rows, key=lambda row: -row.scores["validation"][0]))
-    runs = (RunDir(row.runs[0]).read() for row in ranked)
-    scored = {id for run in runs for split in run.splits for id in split.val + split.test}
-    notes = proposal_notes(proposed_ids(described.recordings), scored)
-    result = Sweep(ranked, *tables, tuple(failures), tuple(notes))
+    ranked, notes = _ranked(rows, described)
+    result = Sweep(ranked, *tables, tuple(failures), notes)
     with outputs.writing():
         write_sweep(result, RANKED_BY[described.task or ""])
     return result
+
+
+def _ranked(rows: Sequence[Variant], manifest: Manifest) -> tuple[tuple[Variant, ...], tuple[str, ...]]:
+    """Compare each row with the first, and rank all on validation data. Also return the table's notes."""
+    (baseline, *others), names = rows, RANKED_BY[manifest.task or ""]
+    reference = subject_scores(baseline.runs, names) if others else {}
+    others = [
+        replace(row, differences=paired_differences(subject_scores(row.runs, names), reference, names))
+        for row in others
+    ]
+    runs = (RunDir(row.runs[0]).read() for row in rows)
+    scored = {id for run in runs for split in run.splits for id in split.val + split.test}
+    notes = [*proposal_notes(proposed_ids(manifest.recordings), scored)]
+    if any(row.differences for row in others):
+        units = (
+            "subjects" if reference.keys() <= {each.subject for each in manifest.recordings} else "recordings"
+        )
+        notes.append(
+            f"A difference is from {baseline.name!r}, as the mean over {len(reference):,} test {units}, with "
+            "its 95% paired t interval."
+        )
+    return tuple(sorted([baseline, *others], key=lambda row: -row.scores["validation"][0])), tuple(notes)
 
 
 def _check(

@@ -1,7 +1,7 @@
 """Ranks a sweep's variants, and writes its table."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +9,7 @@ import numpy as np
 from kinesic.data.tables.table import write_table
 from kinesic.evaluate.pages import write_page
 from kinesic.evaluate.text_table import text_table
+from kinesic.pipeline.sweep.differences import Difference
 
 # Variants are ranked by the mean of these on the validation recordings.
 RANKED_BY = {"segment": ("accuracy", "edit", "f1@10"), "classify": ("accuracy",)}
@@ -16,11 +17,17 @@ RANKED_BY = {"segment": ("accuracy", "edit", "f1@10"), "classify": ("accuracy",)
 
 @dataclass(frozen=True)
 class Variant:
-    """One row: the mean and standard deviation over seeds of `validation`, and of each test score."""
+    """One row of a sweep's table.
+
+    Attributes:
+        scores: The mean and standard deviation over seeds of `validation`, and of each test score.
+        differences: How far its main test scores lie above the baseline's. The baseline itself has none.
+    """
 
     name: str
     scores: dict[str, tuple[float, float]]
     runs: tuple[Path, ...]
+    differences: dict[str, Difference] = field(default_factory=dict)
 
     @classmethod
     def of(cls, name: str, runs: Mapping[Path, dict[str, float]]) -> "Variant":
@@ -31,9 +38,10 @@ class Variant:
         )
         return cls(name, dict(zip(next(iter(runs.values())), summary, strict=True)), tuple(runs))
 
-    def cells(self) -> list[str]:
+    def cells(self, scores: Sequence[str], compared: Sequence[str]) -> list[str]:
         spelling = "{:.1f} ± {:.1f}" if len(self.runs) > 1 else "{:.1f}"
-        return [self.name, *(spelling.format(*pair) for pair in self.scores.values())]
+        differences = (str(self.differences.get(name, "")) for name in compared)
+        return [self.name, *(spelling.format(*self.scores[name]) for name in scores), *differences]
 
 
 @dataclass(frozen=True)
@@ -48,23 +56,37 @@ class Sweep:
 
     def __str__(self) -> str:
         lines = text_table(
-            ["variant", *self.variants[0].scores][:5], [row.cells()[:5] for row in self.variants]
+            *_table(self.variants, [*self.variants[0].scores][:4], _compared(self.variants)[:1])
         )
         return "\n".join([*lines, *self.notes, f"Table: {self.html}"])
 
 
 def write_sweep(result: Sweep, ranked_by: Sequence[str]) -> None:
     """Write sweep.csv and sweep.html."""
-    scores, rows = list(result.variants[0].scores), []
+    scores, compared, rows = list(result.variants[0].scores), _compared(result.variants), []
     for rank, row in enumerate(result.variants, 1):
         values = (round(value, 2) for pair in row.scores.values() for value in pair)
-        rows.append([rank, row.name, len(row.runs), *values, row.runs[0].name])
+        bounds = [round(value, 2) for difference in row.differences.values() for value in difference]
+        blanks = [""] * 3 * len(compared)
+        rows.append([rank, row.name, len(row.runs), *values, row.runs[0].name, *(bounds or blanks)])
     names = [f"{name}{suffix}" for name in scores for suffix in ("", "_sd")]
-    write_table(result.csv, ["rank", "variant", "seeds", *names, "run"], rows)
-    header, cells = ["variant", *scores], [row.cells() for row in result.variants]
+    differences = [f"{name}_difference{suffix}" for name in compared for suffix in ("", "_low", "_high")]
+    write_table(result.csv, ["rank", "variant", "seeds", *names, "run", *differences], rows)
+    header, cells = _table(result.variants, scores, compared)
     note = (
         f"Ranked on the validation recordings, by {', '.join(ranked_by)}. The other columns are test scores, "
         "in percent, as a mean ± standard deviation over seeds."
     )
     note = " ".join([note, *result.notes])
     write_page(result.html, "table.html", title=result.html.parent.name, note=note, header=header, rows=cells)
+
+
+def _compared(variants: Sequence[Variant]) -> list[str]:
+    return [*max((row.differences for row in variants), key=len)]
+
+
+def _table(
+    variants: Sequence[Variant], scores: Sequence[str], compared: Sequence[str]
+) -> tuple[list[str], list[list[str]]]:
+    header = ["variant", *scores, *(f"{name} difference" for name in compared)]
+    return header, [row.cells(scores, compared) for row in variants]

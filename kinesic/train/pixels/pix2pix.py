@@ -21,8 +21,8 @@ SHEET_PICTURES = 10
 class MaskThreshold:
     """Tells hands from background in masks: they are above `level`, or below it if `dark`."""
 
-    level: float
-    dark: bool
+    level: float = 127.5
+    dark: bool = False
 
     def hands(self, masks: Tensor) -> Tensor:
         """Turn (N, size, size, 3) uint8 into (N, 1, size, size) booleans."""

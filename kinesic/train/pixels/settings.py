@@ -35,7 +35,8 @@ class FinetuneSettings:
         width: An MKTB's inner channels. By default, a quarter of its stage's, and at least 64.
         reid: Labels are identities, to be ranked and not named. By default, so if the manifest has
             cameras and its split column tests only on labels that are not trained on.
-        mask: The column of pix2pix's masks. By default, `mask`, or else the second that holds pictures.
+        mask: The column of pix2pix's masks, or `landmarks` to draw them. By default, `mask`, or else the one
+            other column of pictures that is not depth. With no such column, they are drawn.
         hand: The shade of hands in the masks. `auto` is the one that is rarer along their borders.
         filters: The channels of pix2pix's first layers.
         l1: The weight of pix2pix's L1 loss beside its adversarial loss.

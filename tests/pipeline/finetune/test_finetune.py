@@ -249,7 +249,8 @@ def test_a_non_finite_loss_keeps_the_last_good_checkpoint(tmp_path, monkeypatch)
     [
         ({"model": None}, "Say what to train"),
         ({"model": "mktbb"}, "Unknown encoder 'mktbb'"),
-        ({"model": "pix2pix"}, "needs a column of pictures and one of masks"),
+        ({"model": "pix2pix", "mask": "landmark"}, "Did you mean 'landmarks'"),
+        ({"model": "pix2pix", "mask": "video", "stream": "video"}, "cannot tell the pictures from the masks"),
         ({"stream": "vidoe"}, "Did you mean 'video'"),
         ({"cache_mb": 1, "size": 224}, "need a cache of 4 MB"),
     ],

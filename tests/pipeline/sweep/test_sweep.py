@@ -7,6 +7,7 @@ from kinesic.cli.main import cli
 from kinesic.data.runs.run_dir import RunDir
 from kinesic.models.heads.registry import HEADS
 from kinesic.pipeline.parallel import Placement
+from kinesic.pipeline.sweep.differences import paired_differences
 from tests.signals import QUICK, gestures, read_csv
 
 OPTIONS = {"epochs": 3, "set": {**QUICK, "train.members": 1}}
@@ -35,6 +36,30 @@ def test_a_grid_is_ranked_on_validation_data_and_resumes(manifest, tmp_path):
     stamps = {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*.safetensors")}
     assert kinesic.sweep(manifest, tmp_path / "out", vary=vary, seeds=[0, 1], **OPTIONS) == result
     assert stamps == {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*.safetensors")}
+
+
+def test_differences_are_paired_by_subject_over_the_folds(manifest, tmp_path):
+    result = kinesic.sweep(manifest, tmp_path / "out", vary={"head": ["lstm", "tmmf"]}, folds=2, **OPTIONS)
+    rows, runs = (
+        {row["variant"]: row for row in read_csv(result.csv)},
+        {v.name: v.runs for v in result.variants},
+    )
+    lstm, tmmf = (
+        kinesic.evaluate(runs[f"head={head}"][0]).metrics["per_subject"] for head in ("lstm", "tmmf")
+    )
+    changes = [tmmf[subject]["edit"] - lstm[subject]["edit"] for subject in lstm]
+    assert float(rows["head=tmmf"]["edit_difference"]) == pytest.approx(np.mean(changes), abs=0.01)
+    assert rows["head=lstm"]["edit_difference"] == ""
+    assert f"from 'head=lstm', as the mean over {len(changes)} test subjects" in str(result)
+
+
+def test_the_interval_is_that_of_students_sleep_data():
+    first = [0.7, -1.6, -0.2, -1.2, -0.1, 3.4, 3.7, 0.8, 0.0, 2.0]
+    second = [1.9, 0.8, 1.1, 0.1, -0.1, 4.4, 5.5, 1.6, 4.6, 3.4, 99]
+    baseline, variant = (dict(enumerate(np.c_[hours])) for hours in (first, second))
+    found = paired_differences(variant, baseline, ["hours"])
+    assert found["hours"] == pytest.approx((1.58, 0.7001, 2.4599), abs=1e-3)
+    assert not paired_differences(variant, {0: baseline[0]}, ["hours"])
 
 
 def test_variants_share_stores_and_one_that_fails_does_not_stop_the_rest(manifest, tmp_path):
