@@ -21,7 +21,7 @@ class MKTB(nn.Module):
     """1×1 convolution, a sum of depthwise temporal convolutions, 1×1 back, and a skip.
 
     Each kernel starts with a sum of zero, and the 1×1 convolutions as an orthogonal matrix and its transpose.
-    So a new block adds what moves, and nothing where all that it reaches is still.
+    So a new block adds only what changes over time, and leaves a still scene as it is.
 
     Args:
         branches: The kernel size and dilation of each temporal convolution.

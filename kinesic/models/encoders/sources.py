@@ -9,7 +9,6 @@ if TYPE_CHECKING:
 
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
-
 SHORT_NAMES = {
     "inceptionv3": "inception_v3.tv_in1k",
     "resnet18": "resnet18.a1_in1k",
@@ -20,7 +19,7 @@ SHORT_NAMES = {
 }
 # By `model_type` in transformers.
 VIDEO_MODELS = ("videomae", "vjepa2")
-# VideoMAE learnt on such clips, and V-JEPA 2 is evaluated on as many frames.
+# VideoMAE was trained on 16 frames over about 2 seconds, and V-JEPA 2 is evaluated on 16 frames too.
 VIDEO_WINDOW, VIDEO_SECONDS = 16, 2.0
 
 

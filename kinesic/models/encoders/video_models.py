@@ -47,7 +47,7 @@ def load_video_model(source: WeightsSource, window: int, size: int | None) -> Ba
             )
     except Exception as error:  # Each reader of a file raises its own.
         raise KinesicError(f"{folder} cannot be loaded ({error!s:.200}). Download it again.") from error
-    # Transformers leaves those at random. VideoMAE saves no bias for its keys, which attention ignores.
+    # Transformers would fill missing weights at random. Only the keys' bias may lack, as it has no effect.
     if missing := sorted(key for key in report["missing_keys"] if not key.endswith("key.bias")):
         raise KinesicError(f"{source.file} lacks {listing(missing, limit=3)}. Download it again.")
     if window % config.tubelet_size or size % config.patch_size:

@@ -65,20 +65,12 @@ class FrameTask(FinetuneTask):
     def _data(self, prepared: Prepared, frames: dict[str, list[CachedFrames]]) -> Prepared:
         data, faults, column, home = {}, [], self.stream, self.run_dir.path.resolve()
         for each in (each for each in self.recordings if each.id in frames):
-            (own,), sources = frames[each.id], (prepared.digests[each.id][column] or "",)
+            (own,), stream = frames[each.id], each.streams[column]
+            sources, media = (prepared.digests[each.id][column] or "",), os.path.relpath(stream.path, home)
             try:
                 timeline = Timeline.of_rows(each, column, own.extent, own.frames, own.times)
-                truth, media = timeline.truth(each), os.path.relpath(each.streams[column].path, home)
-                example = Example(
-                    each.id,
-                    each.subject,
-                    timeline.extent,
-                    truth,
-                    (column,),
-                    sources,
-                    media,
-                    each.streams[column],
-                )
+                extent, truth = timeline.extent, timeline.truth(each)
+                example = Example(each.id, each.subject, extent, truth, (column,), sources, media, stream)
                 data[each.id] = LabelledFrames(example, own)
             except KinesicError as error:
                 faults.append(str(error))
@@ -141,8 +133,13 @@ class ClipTask(FrameTask):
     """Trains a backbone with MKTB and GRB to classify whole clips."""
 
     kind, whole_clips = "mktb", True
-    defaults: ClassVar = FrameTask.defaults | {"fps": "native", "epochs": 20, "batch_size": 8, "frozen": 2}
-    defaults["encoder"] = "resnet50"
+    defaults: ClassVar = FrameTask.defaults | {
+        "encoder": "resnet50",
+        "fps": "native",
+        "epochs": 20,
+        "batch_size": 8,
+        "frozen": 2,
+    }
 
     def _network_config(self, classes: tuple[str, ...]) -> TSNConfig:
         own = self.settings
@@ -160,7 +157,7 @@ class ClipTask(FrameTask):
 
 
 def _window(config: TSNConfig, clips: Sequence[LabelledFrames]) -> dict[str, float]:
-    """Return what a network that relates frames is to see as an encoder: as much as a typical clip."""
+    """Return the window that a network with temporal blocks gets as an encoder: a typical clip's length."""
     if not config.blocks and config.refinement == "none":
         return {}
     seconds = np.median([each.frames.extent.end - each.frames.extent.start for each in clips])
@@ -175,7 +172,7 @@ def _reidentifies(recordings: Sequence[Recording], settings: FinetuneSettings) -
 
 
 def _identity_splits(recordings: Sequence[Recording], config: Config) -> tuple[Split, ...]:
-    """Hold whole identities out. There is no validation, since new identities are no class."""
+    """Hold whole identities out. None is kept for validation, as the classifier could not name it."""
     if not recordings or any(each.label is None for each in recordings):
         raise KinesicError("Re-identification needs each clip's identity in the label column.")
     kept = (each for each in recordings if each.label != JUNK or each.split == "test")

@@ -24,6 +24,7 @@ from kinesic.train.pixels.pix2pix import MaskThreshold, Pix2PixModule
 
 log = logging.getLogger(__name__)
 
+# A picture with more of its pixels far from both black and its brightest shade is no mask.
 MAX_GREY_SHARE = 0.3
 DRAW_THEM = "To draw masks from the hands' landmarks, set finetune.mask=landmarks."
 
@@ -38,14 +39,15 @@ class MaskTask(FinetuneTask):
     def _mask_column(self) -> str | None:
         """The column of masks, or None if they are to be drawn."""
         asked, columns = self.settings.mask, self.picture_columns
-        if (asked or "mask") in columns:
-            masks = [asked or "mask"]
+        if (named := asked or "mask") in columns:
+            masks = [named]
         elif asked == "landmarks":
             return None
-        elif asked:
-            raise unknown("column of pictures", asked, [*columns, "landmarks"])
+        elif asked or named in self.manifest.streams:
+            raise unknown("column of pictures", named, [*columns, "landmarks"])
         else:
-            masks = [column for column in columns if column != self.stream and "depth" not in column]
+            others = (column for column in columns if column != self.stream)
+            masks = [column for column in others if "mask" in column or "depth" not in column]
         if len(masks) > 1 or masks == [self.stream]:
             raise KinesicError(
                 f"pix2pix cannot tell the pictures from the masks among {listing(columns)}. Name them image "
@@ -114,10 +116,8 @@ class MaskTask(FinetuneTask):
 
 def _mismatch(picture: Stream, mask: Stream, pictures: CachedFrames, masks: CachedFrames) -> str | None:
     """Say how a mask differs from its picture in size or length, or that it looks like no mask."""
-    sizes = [
-        "{1} × {0}".format(*next(open_video(each).pictures_at([each.start])).shape)
-        for each in (picture, mask)
-    ]
+    shapes = (next(open_video(each).pictures_at([each.start])).shape for each in (picture, mask))
+    sizes = [f"{width} × {height}" for height, width, *_ in shapes]
     if sizes[0] != sizes[1]:
         return f"is {sizes[1]} pixels, and {picture.path} is {sizes[0]}."
     extents = pictures.extent, masks.extent

@@ -80,7 +80,7 @@ def train_per_fold(
             name: replace(each, encoder=str(home.resolve() / "encoders" / name))
             for name, each in tuned.items()
         }
-        # A fold's stores follow its encoders, unless they are in a folder that other runs may share.
+        # Stores of an earlier encoder are replaced unasked, unless other runs may share their folder.
         made = fill(stores / home.name, recipes=own, overwrite=overwrite or stores.parent == run_dir.path)
         for path in common.stores.values():
             place_copy(path, stores / home.name / path.name)
@@ -92,7 +92,7 @@ def train_per_fold(
 
 
 def _encoder_config(config: Config, recipe: Recipe) -> Config:
-    """Train an encoder on what its modality shows it. Only flow's look depends on the rate."""
+    """Configure an encoder to learn from its modality's view. Flow keeps its rate, which changes its look."""
     fps = recipe.fps if recipe.view == "flow" else config.finetune.fps
     settings = replace(config.finetune, stream=recipe.stream, view=recipe.view, size=recipe.size, fps=fps)
     return replace(config, modalities={"picture": recipe}, finetune=completed(settings))

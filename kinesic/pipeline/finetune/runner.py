@@ -20,7 +20,7 @@ from kinesic.train.pixels.settings import FinetuneSettings
 
 # By the value of `finetune.model`. Any other value names the backbone of a `FrameTask`.
 TASKS: dict[str | None, type[FinetuneTask]] = {"mktb": ClipTask, "pix2pix": MaskTask}
-# The options that mean finetune's own keys here.
+# In this command, these options set the keys of the same names under `finetune`.
 OWN_OPTIONS = ("encoder", "epochs", "fps", "precision")
 
 
@@ -55,14 +55,13 @@ def finetune(
     that cannot be read is listed in the result's `failures`, and the rest are used.
 
     Args:
-        model: `mktb`, `pix2pix`, or a backbone to train on single frames.
+        model: `mktb`, `pix2pix`, or a backbone to train on single frames. With no masks in the manifest,
+            pix2pix learns masks that are drawn from the landmarks of the hands.
         overwrite: Replace a run that `output` already holds.
     """
     run_dir = RunDir(output)
-    config, cache = (
-        finetune_config(model, options, None if overwrite else run_dir.path),
-        run_dir.path / FRAME_CACHE,
-    )
+    config = finetune_config(model, options, None if overwrite else run_dir.path)
+    cache = run_dir.path / FRAME_CACHE
     task = task_of(config.finetune)(read_manifest(manifest), config, run_dir)
 
     def finish() -> Evaluation | None:
@@ -96,6 +95,5 @@ def completed(settings: FinetuneSettings) -> FinetuneSettings:
     """Fill in what the task's defaults decide."""
     backbone = None if settings.model in TASKS else settings.model
     defaults: dict[str, Any] = {"encoder": backbone} | task_of(settings).defaults
-    return dataclasses.replace(
-        settings, **{k: v for k, v in defaults.items() if getattr(settings, k) is None}
-    )
+    unset = {key: value for key, value in defaults.items() if getattr(settings, key) is None}
+    return dataclasses.replace(settings, **unset)

@@ -143,7 +143,7 @@ class FinetuneTask(abc.ABC):
         return min(limit, 8 * settings.segments) if cls.whole_clips else limit
 
     def settings_record(self) -> dict[str, Any]:
-        """Return the part of the configuration that bears on the result, so that no other blocks a rerun."""
+        """Return the part of the configuration that bears on the result, so that the rest may change."""
         plain = to_plain(self.config)
         picture = plain["modalities"].get("picture", {})
         shown = {key: picture[key] for key in SHOWN if key in picture and key not in ("view", "size", "fps")}
@@ -212,7 +212,7 @@ class FinetuneTask(abc.ABC):
     def _finish_fold(
         self, prepared: Prepared, number: int, network: nn.Module, design: dict[str, Any], result: FoldResult
     ) -> None:
-        """Save a network, its card and its result. Recordings are listed by content, since ids change."""
+        """Save a network, its card and its result. The card lists recordings by content, as ids change."""
         split, folder = prepared.run.splits[number], self.run_dir.fold(number)
         seen, inherited = {*split.train, *split.val}, self.recipe.trained_on or {}
         learnt = {
@@ -231,7 +231,7 @@ class FinetuneTask(abc.ABC):
         (folder / CHECKPOINT_FILE).unlink(missing_ok=True)
 
     def _publish(self) -> None:
-        """Make the first fold's network the folder's own. The card comes last, since it marks an encoder."""
+        """Copy the first fold's network to the top. The card comes last, as it marks a whole encoder."""
         folder, first = self.run_dir.path, self.run_dir.fold(0)
         with Outputs("finetune").writing():
             for name in (name for name in SHEETS if (first / name).exists() and not (folder / name).exists()):

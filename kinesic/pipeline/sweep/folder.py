@@ -38,7 +38,7 @@ class SweepDir:
                 self._stores[file.stem, _request(store.recipe)] = file
 
     def run_dirs(self, variants: Sequence[tuple[str, Config]]) -> list[RunDir]:
-        """Return each one's run. As 1.0 trained and decoded otherwise, its runs serve for all or for none."""
+        """Return each variant's run. Those of 1.0 were trained otherwise, so all or none are reused."""
         digests = [settings_digest(config) for _, config in variants]
         held = self._first_release_runs if self._first_release_runs.keys() >= set(digests) else self._runs
         names = (

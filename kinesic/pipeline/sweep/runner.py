@@ -81,7 +81,8 @@ def sweep(
     named = [
         (name, replace(each, seed=seed)) for name, each in variants.items() for seed in seeds or [each.seed]
     ]
-    sweep_dir, failures, data = SweepDir(folder), list[object](), {}
+    sweep_dir, failures = SweepDir(folder), list[object]()
+    data = {}  # By variant: its manifest, its features folder and the stores to use there.
     for name, config in variants.items():
         home, usable, modalities = given, described, config.train.modalities
         if not home or config.modalities != base.modalities:
@@ -120,12 +121,10 @@ def _ranked(rows: Sequence[Variant], manifest: Manifest) -> tuple[tuple[Variant,
     scored = {id for run in runs for split in run.splits for id in split.val + split.test}
     notes = [*proposal_notes(proposed_ids(manifest.recordings), scored)]
     if any(row.differences for row in others):
-        units = (
-            "subjects" if reference.keys() <= {each.subject for each in manifest.recordings} else "recordings"
-        )
+        subjects = {each.subject for each in manifest.recordings}
         notes.append(
-            f"A difference is from {baseline.name!r}, as the mean over {len(reference):,} test {units}, with "
-            "its 95% paired t interval."
+            f"Differences are from {baseline.name!r}: the mean over the test "
+            f"{'subjects' if reference.keys() <= subjects else 'recordings'}, with its 95% paired t interval."
         )
     return tuple(sorted([baseline, *others], key=lambda row: -row.scores["validation"][0])), tuple(notes)
 
@@ -133,7 +132,7 @@ def _ranked(rows: Sequence[Variant], manifest: Manifest) -> tuple[tuple[Variant,
 def _check(
     manifest: Manifest, configs: Collection[Config], seeds: Sequence[int], features: Path | None
 ) -> None:
-    """Refuse, before any work, a sweep whose table would not say what its rows are named for."""
+    """Refuse, before any work, a sweep that would ignore a varied setting or could not be ranked."""
     if seeds and len({config.seed for config in configs}) > 1:
         raise KinesicError("--seeds replaces the seed of every variant. Give it, or vary seed, but not both.")
     for config in configs:
@@ -161,10 +160,8 @@ class Trial:
     splits: tuple[Split, ...] | None = None
 
     def workload(self) -> Workload:
-        config, folds = (
-            self.config,
-            len(self.splits or plan_splits(self.manifest, self.config, self.features)),
-        )
+        config = self.config
+        folds = len(self.splits or plan_splits(self.manifest, config, self.features))
         with open_stores(self.features, self.manifest, self.modalities) as stores:
             return Workload.of(stores.values(), config.head, config.train).times(folds * config.train.members)
 
@@ -200,7 +197,7 @@ def train_trials(
     """Return a row for each variant that could be trained, and add to `failures` why any trial stopped."""
     workloads = [Workload(0, 0)]
     for trial in {each.name: each for each in trials}.values():
-        with contextlib.suppress(KinesicError):  # It fails by name when it is trained.
+        with contextlib.suppress(KinesicError):  # The same error is reported when it is trained.
             workloads.append(trial.workload())
     calls = [with_head(trial.config.head.name, trial) for trial in trials]
     results = dict(train_all(calls, device, max(workloads, key=Workload.seconds), scheduler))

@@ -57,11 +57,11 @@ def configured(
         if key == "config":
             merged["config"].append(value if isinstance(value, Mapping) else str(value))
         elif key in Options.__annotations__ and key != "set":
-            merged["set"].pop(KEYS.get(key), None)  # Or else --set would make all the variants alike.
+            merged["set"].pop(KEYS.get(key), None)  # --set would override the varied option.
             merged[key] = value.split("+") if key == "modalities" and isinstance(value, str) else value
         else:
             merged["set"][key] = value
-    # Or else a variant would be ranked on people whom it is tested on.
+    # This keeps the people who rank the variants apart from those whom any fold tests.
     merged["set"]["train.shared_validation"] = True
     return resolve(cast(Options, merged), features)
 

@@ -119,8 +119,8 @@ class ClassifierModule(PixelModule):
     """A classifier in training.
 
     The frozen layers ahead of the first trained one run as a copy with its norms folded away. Where
-    nothing is augmented, their output for each frame is cached, so that later epochs skip them. A GPU
-    computes it again sooner than it could be sent.
+    nothing is augmented, their output for each frame is cached, so that later epochs skip them. There is no
+    such cache on a GPU, where computing the output is quicker than uploading it.
     """
 
     def __init__(self, classifier: Classifier, group: ProcessGroup, seed: int) -> None:
@@ -183,7 +183,7 @@ class ClassifierModule(PixelModule):
         return losses.mean(), torch.stack([losses.detach(), right, torch.ones_like(right)]).sum(dim=1)
 
     def _cached(self, refs: list[FrameRef], frames: Tensor) -> Tensor:
-        """Return the frozen layers' output. It is rounded as the cache keeps it, whether kept or not."""
+        """Return the frozen layers' output. All of it is rounded to bf16, whether it is cached or not."""
         fresh: dict[FrameRef, Tensor] = {}
         if missing := [at for at, ref in enumerate(refs) if ref not in self._cache]:
             maps = self._prefix(self.classifier.inputs(frames[missing])).permute(0, 2, 3, 1).bfloat16()

@@ -70,7 +70,7 @@ class Augmentation:
     """One sample's random resized crop, if it has a `box`, and its mirroring.
 
     Attributes:
-        flow: The pictures of the sample that are optical flow, whose red channel a mirror turns over.
+        flow: The pictures of the sample that are optical flow, in which mirroring also inverts red.
     """
 
     box: tuple[slice, slice] | None

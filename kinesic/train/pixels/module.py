@@ -43,7 +43,7 @@ class PixelModule(TrainingModule):
         seed_device(int(own_rng.integers(1 << 62)), self.device)
         samples = self._train(shared_rng)
         count = math.ceil(len(samples) / (settings.batch_size or 1))
-        # Batches are of even size, and repeat samples if need be, so that no norm layer sees a lone one.
+        # Batches are of even size, and repeat samples if need be, so that BatchNorm never gets just one.
         batches = np.array_split(shared_rng.permutation(len(samples)), count)
         shares = [np.resize(batch, max(len(batch), 2 * processes))[rank::processes] for batch in batches]
         own = [samples[index] for share in shares for index in share]

@@ -50,7 +50,7 @@ def test_differences_are_paired_by_subject_over_the_folds(manifest, tmp_path):
     changes = [tmmf[subject]["edit"] - lstm[subject]["edit"] for subject in lstm]
     assert float(rows["head=tmmf"]["edit_difference"]) == pytest.approx(np.mean(changes), abs=0.01)
     assert rows["head=lstm"]["edit_difference"] == ""
-    assert f"from 'head=lstm', as the mean over {len(changes)} test subjects" in str(result)
+    assert "from 'head=lstm': the mean over the test subjects" in str(result)
 
 
 def test_the_interval_is_that_of_students_sleep_data():
