@@ -1,7 +1,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test bench gpu-check
+# TORCH=cpu installs PyTorch's build without CUDA, which is gigabytes smaller. See docs/install.md.
+TORCH_INDEX ?= $(if $(TORCH),https://download.pytorch.org/whl/$(TORCH))
+INSTALL_TORCH = $(if $(TORCH_INDEX),$(BIN)/pip install torch torchvision --index-url $(TORCH_INDEX))
+
+.PHONY: run test test-oldest test-installs bench gpu-check
 
 run: .venv/installed
 	$(BIN)/kinesic run data_manifest.csv -o runs/sample
@@ -12,6 +16,10 @@ test: .venv/installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist loadfile
+
+# These two make an environment of their own, and remove it afterwards. Run them before a release.
+test-oldest test-installs:
+	PYTHON=$(PYTHON) TORCH_INDEX=$(TORCH_INDEX) .ci/$(@:test-%=%)
 
 # VIDEOS=... times your own videos instead of the sample.
 bench: .venv/installed-dev
@@ -34,9 +42,11 @@ $(BIN)/python:
 	$(BIN)/pip install --quiet --upgrade pip
 
 .venv/installed: setup.cfg | $(BIN)/python
+	$(INSTALL_TORCH)
 	$(BIN)/pip install --editable '.[cpu]'
 	touch $@
 
 .venv/installed-dev: setup.cfg | $(BIN)/python
+	$(INSTALL_TORCH)
 	$(BIN)/pip install --editable '.[dev]'
 	touch $@ .venv/installed
