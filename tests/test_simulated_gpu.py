@@ -3,7 +3,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+import torch
 
+
+@pytest.mark.skipif(torch.__version__ < "2.10", reason="older releases cannot define a device in Python")
 def test_the_gpu_tests_pass_on_a_simulated_device(tmp_path):
     words = [
         "-m",

@@ -10,7 +10,6 @@ from unittest import mock
 
 import torch
 from torch.utils._pytree import tree_leaves, tree_map
-from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
 
 aten = torch.ops.aten
 # These read values back, to give a number or to find the shape of their result.
@@ -106,7 +105,7 @@ def _lstm_cell(from_input, from_hidden, cell, input_bias, hidden_bias):
 
 @functools.cache
 def install():
-    _setup_privateuseone_for_python_backend("sim")
+    torch.utils.backend_registration._setup_privateuseone_for_python_backend("sim")
     library = torch.library.Library("aten", "IMPL")
     for name in FACTORIES:
         packet, _, overload = name.partition(".")
