@@ -10,7 +10,7 @@ from typing import Any
 
 from kinesic.errors import KinesicError
 
-__version__ = "1.0.0"
+__version__ = "2.0.0"
 
 _HOMES = {
     "add_encoder": "models.encoders.sources",

@@ -7,7 +7,10 @@ import pytest
 import torch
 
 
-@pytest.mark.skipif(torch.__version__ < "2.10", reason="older releases cannot define a device in Python")
+@pytest.mark.skipif(
+    not hasattr(torch.utils.backend_registration, "_setup_privateuseone_for_python_backend"),
+    reason="torch 2.9 cannot define a device in Python",
+)
 def test_the_gpu_tests_pass_on_a_simulated_device(tmp_path):
     words = [
         "-m",
