@@ -12,12 +12,21 @@ MAX_CHOICES = 40
 
 
 class KinesicError(Exception):
-    """A request that cannot go on. The message names the cause and the fix."""
+    """Raised when a request cannot start or go on. The message names the cause and the fix.
+
+    The command line prints the same message, and exits with status 2.
+    """
 
 
 @dataclass(frozen=True)
 class Failure:
-    """A recording's stream that could not be used. The other recordings are finished all the same."""
+    """A recording's stream that could not be used. The other recordings are finished all the same.
+
+    Attributes:
+        id: The recording's id.
+        path: The file that failed.
+        reason: What was wrong with it.
+    """
 
     id: str
     path: Path

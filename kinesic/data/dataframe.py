@@ -35,11 +35,19 @@ Piece = tuple[dict[str, np.ndarray], np.ndarray]
 def to_dataframe(
     store: Store | str | Path, manifest: str | Path | None = None, *, ids: Sequence[str] | None = None
 ) -> "pd.DataFrame":
-    """Return a store's rows in memory, with the columns `id`, `time`, `frame`, and one for each channel.
+    """Load a store's features into a pandas DataFrame. This needs the `tables` extra.
 
     Args:
-        manifest: Keeps only its recordings, and adds their subjects, splits, notes and each row's label.
+        store: An open store, or its path.
+        manifest: Keep only this manifest's recordings, and add their subjects, splits and notes, and each
+            row's label.
         ids: Keep only these recordings.
+
+    Returns:
+        A table with the columns `id`, `time` and `frame`, and a float32 column for each channel.
+
+    Raises:
+        KinesicError: If the store cannot be read, or an id is not in it.
     """
     described = read_manifest(manifest, sources=False) if manifest else None
     with contextlib.nullcontext(store) if isinstance(store, Store) else Store(Path(store)) as opened:

@@ -29,7 +29,12 @@ READER_MARK = "_2"
 
 @dataclass(frozen=True)
 class Features:
-    """Rows of one recording: `times` is (rows,) float64 seconds, `values` is (rows, width)."""
+    """Rows of one recording in a store.
+
+    Attributes:
+        times: Each row's time in seconds, as float64 of shape (rows,).
+        values: The features, of shape (rows, width), in the store's dtype.
+    """
 
     times: np.ndarray
     values: np.ndarray
@@ -54,14 +59,19 @@ class DamagedStoreError(KinesicError):
 
 
 class Store:
-    """A read-only, lazy view of a store. As a torch Dataset, item `i` is recording `i` in float32.
+    """One modality's features for all recordings, open for reading.
 
-    It goes on reading the file that it opened, even after `extract` has published a newer one.
+    `store[id]` or `store[i]` gives a whole recording as a float32 array of shape (rows, width), so a store
+    also serves as a PyTorch Dataset. It goes on reading the file that it opened, even after `extract` has
+    written a newer one.
 
     Attributes:
-        ids: The recordings, in file order.
+        ids: The recordings' ids, in file order.
+        width: The number of features in a row.
+        dtype: The type of the stored features, float16 or float32.
+        recipe: The settings that the features were extracted with.
         offsets: Recording `i` is rows `offsets[i]:offsets[i + 1]`.
-        fingerprints: The digest of each recording's source, with any `READER_MARK`.
+        fingerprints: A digest of each recording's source, by which `extract` notices a change.
     """
 
     def __init__(self, path: Path) -> None:
@@ -119,7 +129,7 @@ class Store:
         return self._times[slice(*self.rows(id))]
 
     def frames(self, id: str) -> np.ndarray:
-        """Return the index in the source of each of a recording's rows."""
+        """Return the frame or sample number, counted from 0, of each of a recording's rows."""
         return self._frames[slice(*self.rows(id))]
 
     def holes(self, id: str) -> np.ndarray:
@@ -130,7 +140,7 @@ class Store:
         return self._holes.get(id, NO_HOLES)
 
     def blocks(self, id: str, rows: int | None = None) -> Iterator[np.ndarray]:
-        """Yield a recording's rows, so many at a time, or else a few megabytes."""
+        """Yield a recording's features in blocks of `rows` rows, or by default of a few megabytes."""
         first, stop = self.rows(id)
         step = rows or max(1, BLOCK_BYTES // (self.width * self.dtype.itemsize))
         for row in range(first, stop, step):
@@ -208,6 +218,7 @@ class Store:
         return Store, (self.path,)
 
     def close(self) -> None:
+        """Close the file."""
         self._file.close()
 
     def __enter__(self) -> Self:
@@ -237,7 +248,17 @@ def index_checksum(file: h5py.File) -> int:
 
 
 def open_store(path: str | Path) -> Store:
-    """Open a store for reading. Nothing but its index is loaded."""
+    """Open a store for reading. Only its index is loaded, and features are read when you ask for them.
+
+    Args:
+        path: The store's `.h5` file.
+
+    Returns:
+        The open store. Close it, or use it in a `with` block.
+
+    Raises:
+        KinesicError: If the file is missing, damaged or not a store.
+    """
     return Store(Path(path))
 
 

@@ -27,9 +27,14 @@ ROUNDING_SECONDS = 1e-6
 @file_format("start end label confidence", added="tier")
 @dataclass(frozen=True, slots=True)
 class Segment:
-    """One label over `[start, end)`. Predictions carry a confidence from 0 to 1.
+    """One label over the interval `[start, end)`.
 
-    Segments overlap only if their `tier` differs, as those of two hands do.
+    Attributes:
+        start: Where it starts, in seconds from the recording's first frame.
+        end: Where it ends, in seconds.
+        label: Its class.
+        confidence: For a prediction, a number from 0 to 1. An annotation has None.
+        tier: Its tier, or an empty string. Segments overlap only if they are on different tiers.
     """
 
     start: float

@@ -37,9 +37,10 @@ class Extraction:
     """What `extract` did.
 
     Attributes:
-        stores: By modality. A shard publishes none.
-        extracted: The number of recordings that needed work and got it.
-        unchanged: The number that needed none.
+        stores: The path of each modality's store. Empty for a shard, which writes no store.
+        extracted: The number of recordings that were extracted.
+        unchanged: The number of recordings that were already up to date.
+        failures: The streams that could not be read.
     """
 
     stores: dict[str, Path]

@@ -44,11 +44,22 @@ KEYS = {
 
 
 class Options(TypedDict, total=False):
-    """The keyword arguments that commands share. Each is the command-line option of its name.
+    """The keyword arguments that several functions share. Each is the command-line option of the same name.
 
     Attributes:
-        config: A preset's name, a YAML file or a mapping; or a list of them, of which later ones win.
-        set: Values by dotted key, such as `{"train.learning_rate": 0.001}`.
+        config: A preset's name, a YAML file or a dictionary of settings. In a list of them, later ones win.
+        set: Single settings by dotted key, as in `{"train.learning_rate": 0.001}`. These win over all others.
+        device: `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
+        seed: The seed for the initial weights, the batches and the augmentation. It does not change the
+            split.
+        folds: Cross-validate. `subject` holds out each subject in turn, and a number makes that many groups.
+        head: `tmmf`, `mstcn`, `lstm`, or a name given to `add_head`.
+        epochs: The number of passes over the training data.
+        modalities: The modalities to use, as a list or separated by commas.
+        encoder: A timm model's name, a weights file, a `finetune` folder, a video model, or a name given to
+            `add_encoder`. It replaces the default modalities with one for each video column.
+        fps: The frames per second to extract, or `native` for all of them.
+        precision: The encoder's number format: `auto`, `fastest`, `fp32`, `bf16`, `fp16` or `int8`.
     """
 
     config: str | Path | Mapping[str, Any] | Sequence[str | Path | Mapping[str, Any]] | None

@@ -32,10 +32,14 @@ NO_SUBJECTS = (
 
 @dataclass(frozen=True)
 class Evaluation:
-    """Scores, and the files that hold them. Printed, it is a short summary.
+    """The scores of a run or of a table of predictions. Print it for a short summary.
 
     Attributes:
-        metrics: What metrics.json holds. The scores are at its top level, in percent.
+        metrics: The contents of `metrics.json`. The main scores are percentages at its top level, as in
+            `metrics["accuracy"]`.
+        metrics_path: The path of `metrics.json`.
+        predictions_path: The table of predictions that was scored.
+        report_path: The path of `report.html`.
     """
 
     metrics: dict[str, Any] = field(repr=False)
@@ -63,15 +67,23 @@ def evaluate(
     ignore: Sequence[str] | None = None,
     overwrite: bool = False,
 ) -> Evaluation:
-    """Score a run on its held-out recordings, or any tool's predictions against a manifest.
+    """Score a run on its test recordings, or compare any predictions or a second coder with a manifest.
 
     Args:
-        target: A run. With `predictions`, a manifest, class folders or one coder's annotations.
-        predictions: A table of `id,start,end,label`, and optionally `confidence`; or a second coder's
-            annotations, ELAN file or manifest.
-        output: The folder to write to. By default, the run.
-        ignore: Classes that are no gestures. By default, the run's setting, or else `background`.
-        overwrite: Replace files that this command did not write, or that have been changed since.
+        target: A run folder. With `predictions`, it is the ground truth instead: a manifest, class folders,
+            or the first coder's annotations.
+        predictions: A table of `id,start,end,label`, with an optional `confidence`. It can also be a second
+            coder's annotations, ELAN file or manifest.
+        output: The folder for the scores and the report. The default is the run folder, so it is required
+            with `predictions`.
+        ignore: The classes that are not gestures. The default is the run's setting, or else `background`.
+        overwrite: Replace files that this function did not write, or that have been edited since.
+
+    Returns:
+        The scores, and the paths of the files that were written.
+
+    Raises:
+        KinesicError: If the run has no test recordings, or the predictions do not match the manifest.
     """
     target = Path(target)
     if predictions is None:

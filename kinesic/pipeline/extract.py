@@ -27,15 +27,25 @@ def extract(
     scheduler: str | None = None,
     **options: Unpack[Options],
 ) -> Extraction:
-    """Fill `output/<modality>.h5`, doing only what is missing or changed.
+    """Turn videos and signals into features, with one HDF5 store for each modality.
 
-    A recording that cannot be read is listed in the result's `failures`, and the rest are finished.
+    A repeated call extracts only the recordings that are new or have changed.
 
     Args:
         inputs: A manifest, class folders, or video files and folders.
-        overwrite: Replace a store that another recipe made.
-        shard: `i/N`: do share i, counted from 0, of N, and leave the merge to a later plain call.
-        scheduler: The address of a Dask scheduler whose workers see the same files.
+        output: The features folder. Each store is written to `<modality>.h5` in it.
+        overwrite: Replace a store that was made with another recipe.
+        shard: `i/N` extracts only share i of N, counted from 0, for a cluster's job array. A later call
+            without `shard` merges the shares into the stores.
+        scheduler: The address of a Dask scheduler, whose workers must see the same files.
+        **options: Settings such as `encoder`, `fps`, `precision` and `device`. See `Options`.
+
+    Returns:
+        The stores' paths. A recording that cannot be read is listed in `failures`, and the rest are finished.
+
+    Raises:
+        KinesicError: If the manifest or a setting is invalid, the encoder's weights cannot be found, or a
+            store was made with another recipe.
     """
     config = resolve(options, Path(output))
     manifest = read_manifest(*([inputs] if isinstance(inputs, str | Path) else inputs), labels=False)

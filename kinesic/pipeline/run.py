@@ -23,7 +23,15 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class RunResult:
-    """What `run` did. There is no evaluation if no recording was held out for testing."""
+    """What `run` did.
+
+    Attributes:
+        extraction: The result of extracting features.
+        training: The result of training.
+        evaluation: The scores, or None if no recording was held out for testing.
+        failures: The streams that could not be read.
+        metrics: A shortcut to `evaluation.metrics`. Empty if there is no evaluation.
+    """
 
     extraction: Extraction
     training: Training
@@ -50,15 +58,25 @@ def run(
     scheduler: str | None = None,
     **options: Unpack[Options],
 ) -> RunResult:
-    """Go from a manifest or class folders to a trained model and a scored report in `output`.
+    """Extract features, train a model and score it, in one call.
 
-    Repeated, it does only what is missing or changed. A stream that cannot be read is listed in the
-    result's `failures`, and is treated as missing.
+    A repeated call does only the work that is missing or has changed.
 
     Args:
-        features: The folder of stores. By default, `output/features`.
-        overwrite: Replace a run, and stores, that were made with other settings.
-        scheduler: The address of a Dask scheduler whose workers see the same files.
+        manifest: A manifest or class folders.
+        output: The run folder, for the model, its scores and the report.
+        features: The features folder. The default is `features` in the run folder.
+        overwrite: Replace a run and stores that were made with other settings.
+        scheduler: The address of a Dask scheduler, whose workers must see the same files.
+        **options: Settings such as `config`, `encoder`, `head` and `folds`. See `Options`.
+
+    Returns:
+        The results of the three stages. A stream that cannot be read is listed in `failures`, and is treated
+        as missing.
+
+    Raises:
+        KinesicError: If the manifest or a setting is invalid, the split would leak test data into training,
+            or `output` holds a run with other settings.
     """
     run_dir = RunDir(output)
     stores = Path(features or run_dir.path / "features")

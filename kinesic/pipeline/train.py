@@ -33,11 +33,15 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Training:
-    """A trained run.
+    """What `train` made.
 
     Attributes:
+        folder: The run folder.
+        classes: The names of the classes.
+        modalities: The modalities that the model reads.
+        splits: The training, validation and test recordings of each fold.
         epochs: The epoch whose weights each fold kept.
-        refit: The recordings that the model for new ones has learnt from, if it is not the folds' own.
+        refit: The ids that the final model has learnt from. Empty if the run has no final model.
     """
 
     folder: Path
@@ -72,13 +76,24 @@ def train(
     scheduler: str | None = None,
     **options: Unpack[Options],
 ) -> Training:
-    """Fit a temporal head on the stores in `features`, and write the run to `output`.
+    """Train a head on extracted features, and write it to a run folder.
 
-    It needs no videos and no encoder weights. Repeated after an interruption, it resumes.
+    It needs no videos and no encoder weights. If it is interrupted, the same call resumes it.
 
     Args:
-        overwrite: Replace a run that `output` already holds.
-        scheduler: The address of a Dask scheduler whose workers see the same files.
+        manifest: A manifest with labels or annotations, or class folders.
+        features: The features folder that `extract` filled.
+        output: The run folder. Pass it to `evaluate` for the scores.
+        overwrite: Replace a run that is already in `output`.
+        scheduler: The address of a Dask scheduler, whose workers must see the same files.
+        **options: Settings such as `head`, `folds`, `epochs` and `modalities`. See `Options`.
+
+    Returns:
+        The run's classes, modalities and splits.
+
+    Raises:
+        KinesicError: If features are missing or stale, the split would leak test data into training, or
+            `output` holds a run with other settings.
     """
     stores, run_dir = Path(features), RunDir(output)
     config = resolve(options, stores, None if overwrite else run_dir.path)

@@ -34,7 +34,13 @@ SHOWN = ("view", "size", "fps", "crop", "depth_range", "mask_space", "mask_range
 @file_format("train val test")
 @dataclass(frozen=True)
 class Split:
-    """The ids on each side of one fold."""
+    """The recordings on each side of one fold.
+
+    Attributes:
+        train: The ids of the training recordings.
+        val: The ids of the validation recordings.
+        test: The ids of the test recordings.
+    """
 
     train: tuple[str, ...]
     val: tuple[str, ...]

@@ -76,10 +76,16 @@ def add_encoder(
     mean: tuple[float, ...] = IMAGENET_MEAN,
     std: tuple[float, ...] = IMAGENET_STD,
 ) -> None:
-    """Let `encoder=name` mean your own module, in this process.
+    """Register your own PyTorch module as an encoder, so that `encoder=name` selects it.
+
+    The name is known only in this Python process. kinesic works on a copy of the module.
 
     Args:
-        module: Maps (N, 3, size, size) RGB, scaled to 0–1 and normalised by `mean` and `std`, to
-            (N, C, H, W) or (N, C). kinesic works on a copy.
+        name: The name to give as `encoder`.
+        module: A network that takes RGB images of shape (N, 3, size, size), and returns feature maps of shape
+            (N, C, H, W) or vectors of shape (N, C).
+        size: The side of the square images, in pixels.
+        mean: Subtracted from each channel, once it is scaled to 0–1. The default is ImageNet's.
+        std: Each channel is then divided by this. The default is ImageNet's.
     """
     CUSTOM_ENCODERS[name] = Backbone(module, size, mean, std)

@@ -16,12 +16,18 @@ HEADS: dict[str, HeadFactory] = {"tmmf": TMMF, "mstcn": MSTCN, "lstm": LSTM}
 
 
 def add_head(name: str, factory: HeadFactory) -> None:
-    """Let `head=name` mean your own module, in this process.
+    """Register your own PyTorch module as a head, so that `head=name` selects it.
+
+    The name is known only in this Python process. The module's `forward(inputs, context)` takes one tensor of
+    shape (time, batch, width) for each modality. It returns a list of class scores, whose last item is the
+    answer, of shape (time, batch, classes). If the module has `forward_features`, that returns embeddings of
+    shape (time, batch, channels).
 
     Args:
-        factory: Called as `factory(widths, classes, settings)`. The module's `forward(inputs, context)`
-            takes one (T, B, width) tensor per modality, and returns a list whose last item is
-            (T, B, classes). Its `forward_features`, if it has one, returns (T, B, C) embeddings.
+        name: The name to give as `head`.
+        factory: Builds the module, and is usually its class. It is called as
+            `factory(widths, classes, settings)`, with each modality's width, the number of outputs and the
+            `head` settings.
     """
     HEADS[name] = factory
 

@@ -16,10 +16,11 @@ SHOWN = ("accuracy", "edit", "f1@10", "macro_f1")
 
 @dataclass(frozen=True)
 class Ablation:
-    """Models that were trained on part of the data.
+    """The scores of networks that were trained on part of the data, one for each seed.
 
     Attributes:
-        recordings: How many they were trained on.
+        modalities: The modalities that they were given.
+        recordings: The number of recordings that they were trained on.
         scores: The mean and the standard deviation over seeds of each test score, in percent.
     """
 
@@ -29,18 +30,21 @@ class Ablation:
 
     @property
     def accuracy(self) -> float:
+        """The mean test accuracy, in percent."""
         return self.scores["accuracy"][0]
 
 
 @dataclass(frozen=True)
 class Explanation:
-    """Why a run errs. Printed, it is a short summary.
+    """What `explain` found. Print it for a short summary.
 
     Attributes:
-        curve: The learning curve, from the fewest recordings to all.
-        alone: By modality, the models that have only it. Empty if the run has one modality.
-        without: By modality, the models that have all others.
-        notes: What the scores are of, and what had to be left out.
+        curve: The learning curve, from the fewest training recordings to all of them.
+        alone: For each modality, the scores with only that modality. Empty if the run has just one.
+        without: For each modality, the scores with all the others.
+        maps: Where the encoder looks, at some of the run's mistakes and at gestures that it got right.
+        notes: Sentences that say what was scored, and what had to be left out.
+        page: The path of the HTML page.
     """
 
     curve: tuple[Ablation, ...] = field(repr=False)
@@ -52,12 +56,12 @@ class Explanation:
 
     @property
     def adds(self) -> dict[str, float]:
-        """The points of accuracy that are lost without each modality."""
+        """For each modality, the points of accuracy that are lost without it."""
         return {name: self.curve[-1].accuracy - each.accuracy for name, each in self.without.items()}
 
     @property
     def verdict(self) -> str:
-        """Whether more labels would help, judged by the curve's last step against the spread over seeds."""
+        """A sentence that says whether more labels would help, judged by the curve's last step."""
         if len(self.curve) < 2:
             return "There are too few training recordings for a learning curve, so label more."
         half, whole = self.curve[-2:]

@@ -44,15 +44,26 @@ def explain(
     device: str | None = None,
     overwrite: bool = False,
 ) -> Explanation:
-    """Find whether more labels would help, what each modality adds, and where the encoder looks.
+    """Find out whether more labels would help, what each modality adds, and where the encoder looks.
 
-    It trains single networks with the run's settings, and scores them on the test side of its first split.
+    It trains single networks with the run's settings on parts of the data, and scores them on the test
+    recordings of the run's first split.
 
     Args:
-        output: The page. By default, `explain.html` in the run.
-        features: The folder of stores. By default, `features` in the run.
-        seeds: Two or more, by default 0 and 1. Each draws its own weights and shares of the recordings.
-        overwrite: Replace a page that this command did not write, or that has been changed since.
+        run: The run folder.
+        manifest: The manifest that the run was trained on.
+        output: The page to write. The default is `explain.html` in the run folder.
+        features: The features folder. The default is `features` in the run folder.
+        seeds: Two or more seeds, by default 0 and 1. Each gives other initial weights and another sample of
+            the recordings.
+        device: `cpu`, `cuda`, `cuda:N` or `mps`. The default is `auto`.
+        overwrite: Replace a file that this function did not write, or that has been edited since.
+
+    Returns:
+        The learning curve, the scores of each modality, and the path of the page.
+
+    Raises:
+        KinesicError: If the run's stores are missing, or no labelled recording is left to test on.
     """
     predictor = Predictor(run, device=device)
     trained, run_dir, _ = predictor.run, predictor.run_dir, predictor.heads

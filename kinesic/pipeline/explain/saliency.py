@@ -29,7 +29,15 @@ MOMENTS_EACH, SIDE = 4, 224
 
 @dataclass(frozen=True)
 class Moment:
-    """A time in a test recording, with its true and its predicted class."""
+    """A time in a test recording.
+
+    Attributes:
+        id: The recording's id.
+        seconds: The time, from the recording's first frame.
+        truth: The annotated class at that time.
+        predicted: The class that the run predicted.
+        tier: The tier, or an empty string.
+    """
 
     id: str
     seconds: float
@@ -43,8 +51,10 @@ class SaliencyMap:
     """Where one modality's encoder looks at one moment.
 
     Attributes:
-        picture: (size, size, 3) uint8 RGB, as the encoder is shown it.
-        weights: (rows, columns) over that picture. They sum to 1.
+        modality: The modality's name.
+        moment: The recording and time that it shows.
+        picture: The image that the encoder was given, as uint8 RGB of shape (size, size, 3).
+        weights: A grid of shape (rows, columns) over that image. The weights sum to 1.
     """
 
     modality: str

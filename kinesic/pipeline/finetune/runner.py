@@ -26,7 +26,14 @@ OWN_OPTIONS = ("encoder", "epochs", "fps", "precision")
 
 @dataclass(frozen=True)
 class Finetuning:
-    """What `finetune` made. There is no evaluation if no recording was held out for testing."""
+    """What `finetune` made.
+
+    Attributes:
+        folder: The folder that holds the network.
+        evaluation: The scores, or None if no recording was held out for testing.
+        failures: The streams that could not be read.
+        metrics: A shortcut to `evaluation.metrics`. Empty if there is no evaluation.
+    """
 
     folder: Path
     evaluation: Evaluation | None
@@ -49,14 +56,25 @@ def finetune(
     overwrite: bool = False,
     **options: Unpack[Options],
 ) -> Finetuning:
-    """Train a network on pixels. `output` becomes an encoder for `extract` and, if it classifies, a run.
+    """Train an image network on a manifest's frames, to use as an encoder or as a classifier.
 
-    Repeated after an interruption, it resumes. Under `torchrun`, the processes train together. A recording
-    that cannot be read is listed in the result's `failures`, and the rest are used.
+    If it is interrupted, the same call resumes it. Under `torchrun`, the processes train together.
 
     Args:
-        model: `mktb`, `pix2pix`, or a backbone to train on single frames.
-        overwrite: Replace a run that `output` already holds.
+        manifest: A manifest or class folders.
+        output: The folder to write. Give it as `encoder` to `extract` or `run`. If the network classifies,
+            the folder is also a run for `evaluate` and `predict`.
+        model: `mktb`, `pix2pix`, or a backbone such as `resnet50` to train on single frames.
+        overwrite: Replace a run that is already in `output`.
+        **options: Settings such as `config`, `epochs`, `folds` and `encoder`, which here names the backbone.
+            See `Options`.
+
+    Returns:
+        The folder and its scores. A recording that cannot be read is listed in `failures`, and the rest are
+        used.
+
+    Raises:
+        KinesicError: If the manifest does not suit the model, or `output` holds a run with other settings.
     """
     run_dir = RunDir(output)
     config, cache = (

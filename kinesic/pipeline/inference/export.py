@@ -32,7 +32,8 @@ class Export:
     """What `export` wrote.
 
     Attributes:
-        difference: For ONNX, the most that a probability differed from torch's in the check.
+        files: The files that were written, or the folder for `mstcn`.
+        difference: For ONNX, the largest difference between its probabilities and PyTorch's in the check.
     """
 
     files: tuple[Path, ...]
@@ -55,13 +56,21 @@ def export(
     """Write a run's head as ONNX, its predictions for ELAN or BORIS, or features for Parquet or MS-TCN.
 
     Args:
-        source: A run. For features, a features folder, a store, or a run that holds its features.
-        output: By default, `model.onnx`, `predictions.eaf` or `predictions.boris` in the run.
-        format: `onnx`, `elan`, `boris`, `parquet` or `mstcn`. By default, what the output's suffix says,
-            or `onnx`.
-        fold: The fold whose model to write, from 0. By default, what labels new recordings.
-        manifest: The labels, subjects and splits, for `parquet` and `mstcn`.
-        overwrite: Replace files that this command did not write, or that have been changed since.
+        source: A run folder. To export features, it can also be a features folder or one store.
+        output: The file to write, or the folder for `mstcn`. The default is `model.onnx`, `predictions.eaf`
+            or `predictions.boris` in the run folder. `parquet` and `mstcn` have no default.
+        format: `onnx`, `elan`, `boris`, `parquet` or `mstcn`. By default the suffix of `output` decides, and
+            with no `output` it is `onnx`.
+        fold: For `onnx`, the fold whose model to write, counted from 0. The default is the model that
+            `predict` uses for new recordings.
+        manifest: Supplies labels, subjects and splits. `mstcn` needs it, and `parquet` can use it.
+        overwrite: Replace files that this function did not write, or that have been edited since.
+
+    Returns:
+        The files that were written.
+
+    Raises:
+        KinesicError: If the source does not suit the format, or the format's optional package is missing.
     """
     source, path = Path(source), Path(output) if output else None
     ending = path.suffix.lower() if path else ""

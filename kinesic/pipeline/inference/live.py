@@ -38,10 +38,13 @@ WARNING_SECONDS = 10.0
 
 @dataclass(frozen=True)
 class Event:
-    """A gesture has started or ended. Times are seconds from the stream's first frame.
+    """The start or the end of a gesture, as `live` reports it.
 
     Attributes:
-        end: None until it has ended.
+        event: `start` or `end`.
+        label: The gesture's class.
+        start: When it started, in seconds from the stream's first frame.
+        end: When it ended, or None in a `start` event.
         confidence: The mean probability of its class so far.
     """
 
@@ -54,10 +57,12 @@ class Event:
 
 @dataclass
 class LiveStats:
-    """How well `live` keeps up.
+    """How well `live` keeps up. Import it from `kinesic.pipeline.inference.live`.
 
     Attributes:
-        delays_ms: How many frames took each number of milliseconds from arriving to being dealt with.
+        frames: The number of frames that have arrived.
+        dropped: The number of those that were dropped.
+        delays_ms: A histogram of the time from a frame's arrival until it was processed, in milliseconds.
     """
 
     frames: int = 0
@@ -74,15 +79,23 @@ def live(
     device: str | None = None,
     tally: LiveStats | None = None,
 ) -> Generator[Event]:
-    """Label a stream as it arrives, yielding an event when a gesture starts and when it ends.
+    """Label a camera or a video as its frames arrive.
 
-    A file plays at its own pace. Frames that come while the model, or the caller, is behind are dropped.
+    A file plays at its own pace. Frames are dropped while the model, or your loop over the events, is behind.
 
     Args:
-        source: A camera's number, a video or a folder of frames.
-        every_frame: Read a file as fast as possible, and drop nothing.
-        window: Show the picture with its labels. Closing the window ends the stream.
-        tally: Is kept up to date with the frames, drops and delays.
+        run: A run folder. A run on segments must be causal, as with the `causal` preset.
+        source: A camera's number, a video file or a folder of frames.
+        every_frame: Read a file as fast as possible, and drop no frames.
+        window: Show the video with its labels in a window. Closing the window ends the stream.
+        device: Where the encoder runs: `cpu`, `cuda`, `cuda:N` or `mps`. The default is `auto`.
+        tally: An object in which to count frames, drops and delays while the stream runs.
+
+    Returns:
+        A generator that yields one event when a gesture starts, and another when it ends.
+
+    Raises:
+        KinesicError: If the source cannot be opened, or the run needs to see a whole recording.
     """
     frames = _open(source, every_frame)
     predictor = Predictor(run, device=device)

@@ -42,13 +42,15 @@ Outcome = RecordingLabels | list[Failure]
 
 @dataclass(frozen=True)
 class Prediction:
-    """Labels by recording id, in input order. A recording with a stream in `failures` has none.
+    """The labels that `predict` gave, by recording id and in the order of the inputs.
 
     Attributes:
-        segments: They fill the recording, background included, or else its `?` time. A clip has one.
-        probabilities: For each clip, its likeliest classes, best first.
-        missing: The run's streams that a recording was labelled without.
-        files: What was written.
+        segments: Each recording's segments. They cover the whole recording, background included, or with
+            `unlabelled` only its `?` time. A clip has one segment.
+        probabilities: For each clip, the probabilities of its likeliest classes, highest first.
+        missing: The streams that a recording lacked, and was labelled without.
+        failures: The streams that could not be read. Their recordings have no labels.
+        files: The files that were written.
         ranking: With `unlabelled`, what is most worth labelling next.
     """
 
@@ -84,7 +86,7 @@ class Backend(Protocol):
 
 
 class Predictor:
-    """A finished run, ready for new recordings."""
+    """A trained run that is ready to label recordings. `load` returns one."""
 
     def __init__(self, folder: str | Path, *, device: str | None = None) -> None:
         self.run_dir = RunDir(folder)
@@ -133,7 +135,7 @@ class Predictor:
         rate: float | None = None,
         overwrite: bool = False,
     ) -> Prediction:
-        """Label recordings. The arguments are those of `kinesic.predict`."""
+        """Label recordings. The arguments, result and errors are those of `kinesic.predict`."""
         if rate is not None and not 0 < rate < math.inf:
             raise KinesicError(f"--rate must be a number above 0, not {rate}.")
         if spot:
@@ -286,7 +288,18 @@ class Predictor:
 
 
 def load(run: str | Path, *, device: str | None = None) -> Predictor:
-    """Load a run's networks, to `predict` with many times."""
+    """Load a run once, so that you can label many recordings without loading it again.
+
+    Args:
+        run: The run folder.
+        device: Where the encoder runs: `cpu`, `cuda`, `cuda:N` or `mps`. The default is `auto`.
+
+    Returns:
+        A predictor. Call its `predict` method with each recording.
+
+    Raises:
+        KinesicError: If the folder does not hold a finished run.
+    """
     predictor = Predictor(run, device=device)
     predictor.backend.load()
     return predictor
@@ -304,20 +317,30 @@ def predict(
     rate: float | None = None,
     overwrite: bool = False,
 ) -> Prediction:
-    """Label new recordings with a run's own recipes and model.
-
-    A recording that cannot be read is listed in the result's `failures`, and the rest are labelled.
+    """Label recordings with a trained run. Features are extracted in the same way as for its training.
 
     Args:
-        inputs: A manifest, whose columns are matched by name; or videos, signals and folders of them.
-        output: A file, whose suffix picks a format of labels or a video with the labels drawn on it.
-        features: A folder of stores to read, so that no source or encoder is needed. What they lack is
-            added first, where its source is at hand.
-        unlabelled: Label only the rows with no labels, and the `?` time of the others. Rank what is most
-            worth labelling next, and write that to `<output's stem>.next.csv`.
-        spot: Find the classes of a run on clips in long recordings, as segments.
-        rate: Samples per second of bare arrays and folders of frames.
-        overwrite: Replace files that this command did not write, or that have been changed since.
+        run: The run folder.
+        inputs: A manifest, whose stream columns are matched to the run's by name. It can also be videos,
+            signal files, or folders of them.
+        output: A file to write. Its suffix selects a format for the labels, such as `.csv` or `.eaf`, or a
+            video with the labels drawn on it, such as `.mp4`. By default nothing is written.
+        features: A features folder to read, so that no videos or encoder are needed. Recordings that its
+            stores lack are first added to them, if their source files are available.
+        unlabelled: Label only the rows that have no labels, and the `?` time of the others. Also rank what is
+            most worth labelling next, and write that beside `output` as `<stem>.next.csv`.
+        spot: Use a run that was trained on clips to find its classes in long recordings.
+        device: Where the encoder runs: `cpu`, `cuda`, `cuda:N` or `mps`. The default is `auto`.
+        rate: The samples or frames per second of inputs that have no clock, such as arrays and folders of
+            frames.
+        overwrite: Replace files that this function did not write, or that have been edited since.
+
+    Returns:
+        The segments of each recording. A recording that cannot be read is listed in `failures`, and the rest
+        are labelled.
+
+    Raises:
+        KinesicError: If the folder does not hold a finished run, or the inputs or stores do not suit it.
     """
     return Predictor(run, device=device).predict(
         inputs, output, features=features, unlabelled=unlabelled, spot=spot, rate=rate, overwrite=overwrite

@@ -22,11 +22,14 @@ SHOWN = 5
 
 @dataclass(frozen=True)
 class Candidate:
-    """Something to label: all that was predicted of a recording, or a stretch of that.
+    """A recording, or a stretch of one, that may be worth labelling.
 
     Attributes:
-        seconds: The time between `start` and `end` that was predicted.
-        uncertainty: 1 less the mean confidence over that time.
+        id: The recording's id.
+        start: Where its proposals start, in seconds.
+        end: Where they end, in seconds.
+        seconds: How much of the time between `start` and `end` has proposals, summed over tiers.
+        uncertainty: 1 minus the mean confidence over that time.
     """
 
     id: str
@@ -42,7 +45,12 @@ class Candidate:
 
 @dataclass(frozen=True)
 class Ranking:
-    """Least-confidence sampling: what is most worth labelling comes first. Clips have no stretches."""
+    """What to label next, by least-confidence sampling. The most uncertain comes first.
+
+    Attributes:
+        recordings: Whole recordings.
+        stretches: Stretches of up to ten seconds. Empty for clips.
+    """
 
     recordings: tuple[Candidate, ...] = ()
     stretches: tuple[Candidate, ...] = ()

@@ -27,11 +27,12 @@ HOST, THREADS = "127.0.0.1", 12
 
 
 class LabelServer:
-    """The labelling page, which is served from a thread until this is closed.
+    """A running labelling page. Call `close` to stop it, or use it in a `with` block.
 
     Attributes:
         url: The page's address. Its token lets whoever has it see the videos and edit the labels.
-        manifest: The manifest that names the annotations.
+        port: The port that it listens on.
+        manifest: The path of the manifest that names the annotation files.
     """
 
     def __init__(self, session: Session, listener: socket.socket) -> None:
@@ -79,14 +80,23 @@ def label(
     tier: str | Sequence[str] = (),
     **options: Unpack[Options],
 ) -> LabelServer:
-    """Serve the labelling page on 127.0.0.1, and return at once. Close the result to stop it.
+    """Start the labelling page on 127.0.0.1, and return at once.
+
+    The page is served from a background thread until you close the result.
 
     Args:
-        manifest: A manifest, or a folder of videos, which gets a `data_manifest.csv`.
-        features: The folder of stores, which is filled in the background. By default, `features` beside
-            the manifest.
-        port: By default, any that is free.
-        tier: The tiers to label, for a manifest that has no annotations yet.
+        manifest: A manifest, or a folder of videos. For a folder, `data_manifest.csv` is written in it.
+        features: The features folder, which is filled in the background. The default is `features` beside the
+            manifest.
+        port: The port to listen on. The default, 0, picks a free one.
+        tier: The names of the tiers to label, for a manifest that has no annotations yet.
+        **options: Settings such as `config`, `set` and `encoder`. See `Options`.
+
+    Returns:
+        The running server. Open its `url` in a browser.
+
+    Raises:
+        KinesicError: If the manifest is invalid or is open in another server, or the port is in use.
     """
     if not 0 <= port < 65536:
         raise KinesicError(f"--port is {port}. Give a number from 1 to 65535, or 0 for any free port.")

@@ -38,11 +38,13 @@ Tallies = dict[tuple[tuple[str, ...], str], Tally]
 
 @dataclass(frozen=True)
 class Summary:
-    """What `summary` wrote. Printed, it is the table's first rows.
+    """The table that `summary` wrote. Print it for the first rows.
 
     Attributes:
-        rows: Each by column, with None for an empty cell. `pandas.DataFrame(rows)` takes them.
-        failures: The recordings that could not be measured, and are left out.
+        path: The path of the table.
+        rows: A dictionary for each row, with None for an empty cell. `pandas.DataFrame(rows)` accepts them.
+        notes: Sentences that say what was left out or assumed.
+        failures: The recordings that could not be measured, and were left out.
     """
 
     path: Path
@@ -65,14 +67,23 @@ def summary(
     features: str | Path | None = None,
     overwrite: bool = False,
 ) -> Summary:
-    """Write the count, duration and rate of each class, for each group of recordings and each tier.
+    """Write a table of each class's count, duration and rate, for each group of recordings and each tier.
 
     Args:
-        output: A .csv file.
-        predictions: A table that fills in the rows with no labels, and the `?` time of the others.
-        by: The manifest's columns to group by, as a list or with commas. By default, all is one group.
-        features: Stores, which know the recordings' lengths where the sources are absent.
-        overwrite: Replace a file that this command did not write, or that has been changed since.
+        manifest: The manifest, whose annotations or labels are counted.
+        output: The table to write, a `.csv` file.
+        predictions: A table from `predict`. It fills in the rows that have no labels, and the `?` time of the
+            others.
+        by: The manifest's columns to group by, as a list or separated by commas. By default all recordings
+            form one group.
+        features: A features folder, which supplies the recordings' lengths if the videos are absent.
+        overwrite: Replace a file that this function did not write, or that has been edited since.
+
+    Returns:
+        The table's rows and its path.
+
+    Raises:
+        KinesicError: If a column of `by` is unknown, or there are no labels or predictions to count.
     """
     path, source = Path(output), Path(predictions) if predictions else None
     if path.suffix.lower() != ".csv":

@@ -47,14 +47,30 @@ def sweep(
     overwrite: bool = False,
     **options: Unpack[Options],
 ) -> Sweep:
-    """Train every variant with every seed, and write sweep.csv and sweep.html. Repeated, it resumes.
+    """Train and compare variants of the settings, and write `sweep.csv` and `sweep.html`.
+
+    A repeated call trains only the runs that are missing.
 
     Args:
-        vary: The values to try for each option or dotted setting.
-        one_at_a_time: Change one key at a time, rather than trying every combination.
-        plan: `tmmf` or `lstm` for a paper's ablations, or a YAML file of the same form.
-        features: Stores to use as they are, for all variants that change no recipe.
-        overwrite: Replace files that this command did not write, or that have been changed since.
+        manifest: A manifest or class folders.
+        output: The folder for the table and the runs.
+        vary: The values to try for each option or dotted setting, as in `{"head": ["tmmf", "lstm"]}`.
+        one_at_a_time: Change one key at a time from the baseline, instead of trying every combination.
+        plan: `tmmf` or `lstm` for that paper's ablations, or a YAML file of the same form.
+        seeds: The seeds to train each variant with. The default is just the `seed` setting.
+        features: A features folder to use as it is, for every variant that changes no recipe. By default the
+            sweep extracts its own.
+        scheduler: The address of a Dask scheduler, whose workers must see the same files.
+        overwrite: Replace files that this function did not write, or that have been edited since.
+        **options: Settings such as `config`, `epochs` and `folds`, which all variants share. See `Options`.
+
+    Returns:
+        The variants, ranked on validation data. A variant that fails is listed in `failures`, and the rest
+        are finished.
+
+    Raises:
+        KinesicError: If a key or value is invalid, the manifest has several tiers, or no variant can be
+            trained.
     """
     folder, described = Path(output).resolve(), read_manifest(manifest, sources=features is None)
     refuse_tiers(described, "a sweep")

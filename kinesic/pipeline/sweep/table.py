@@ -16,7 +16,14 @@ RANKED_BY = {"segment": ("accuracy", "edit", "f1@10"), "classify": ("accuracy",)
 
 @dataclass(frozen=True)
 class Variant:
-    """One row: the mean and standard deviation over seeds of `validation`, and of each test score."""
+    """One row of a sweep's table.
+
+    Attributes:
+        name: The settings that set this variant apart.
+        scores: The mean and the standard deviation over seeds of each test score, and of `validation`, by
+            which variants are ranked.
+        runs: The run folder of each seed.
+    """
 
     name: str
     scores: dict[str, tuple[float, float]]
@@ -38,7 +45,15 @@ class Variant:
 
 @dataclass(frozen=True)
 class Sweep:
-    """The variants, best on validation data first, and the table that holds them."""
+    """What `sweep` found. Print it for the table.
+
+    Attributes:
+        variants: The variants, with the best on validation data first.
+        csv: The path of `sweep.csv`.
+        html: The path of `sweep.html`.
+        failures: The variants and recordings that failed. Print each for its reason.
+        notes: Cautions about the scores.
+    """
 
     variants: tuple[Variant, ...]
     csv: Path

@@ -53,14 +53,16 @@ SAMPLES = {
 
 @dataclass(frozen=True)
 class DoctorReport:
-    """What this machine offers.
+    """What `doctor` found on this machine.
 
     Attributes:
-        precisions: The values of `--precision` that run in hardware, by device.
-        codecs: Whether a frame of each could be decoded.
-        extras: Whether each is installed.
-        weights: The file of each usual encoder and landmark network that is here.
-        fixes: What to do about anything that will stop or slow the main job.
+        versions: The versions of kinesic, Python and the main libraries.
+        devices: A description of the CPU and of each usable GPU.
+        precisions: For each device, the values of `precision` that its hardware supports.
+        codecs: For each video codec, whether a test frame could be decoded.
+        extras: For each optional extra, whether it is installed.
+        weights: The file of each common encoder and landmark network that has been downloaded.
+        fixes: What to do about anything that would stop or slow a run. Empty if all is well.
     """
 
     versions: dict[str, str]
@@ -86,7 +88,11 @@ class DoctorReport:
 
 
 def doctor() -> DoctorReport:
-    """Report devices, precisions, codecs, extras and weights, and what to fix. It uses no network."""
+    """Check this machine's devices, codecs, optional packages and weights, without using the network.
+
+    Returns:
+        What was found, and how to fix anything that would stop or slow a run.
+    """
     import torch
 
     extras = {name: bool(importlib.util.find_spec(module)) for name, (module, _) in EXTRAS.items()}

@@ -18,7 +18,12 @@ from kinesic.pipeline.config import PRESETS, resolve
 
 @dataclass(frozen=True)
 class Fetched:
-    """The file of each encoder and landmark network, and the folder that they were copied to, if any."""
+    """What `fetch` downloaded.
+
+    Attributes:
+        files: The file of each encoder and landmark network, by name.
+        folder: The folder that they were copied to, if one was given.
+    """
 
     files: dict[str, Path]
     folder: Path | None
@@ -36,12 +41,20 @@ def fetch(
     *,
     overwrite: bool = False,
 ) -> Fetched:
-    """Download encoders and the landmark networks into their caches, for a node with no network.
+    """Download encoder weights and the landmark networks, so that later work needs no network.
 
     Args:
-        names: Encoders, presets or YAML files. By default, what a run with no options needs.
-        output: Also copy the weights into this folder, for `KINESIC_WEIGHTS` or `--encoder FILE`.
-        overwrite: Replace files that this command did not write, or that have been changed since.
+        names: Encoders, presets or YAML files of settings. The default is all that a run with no options
+            needs.
+        output: A folder to copy the weights into as well. On another machine, set `KINESIC_WEIGHTS` to that
+            folder, or give one of its files as `encoder`.
+        overwrite: Replace files that this function did not write, or that have been edited since.
+
+    Returns:
+        Where the weights are.
+
+    Raises:
+        KinesicError: If a name is unknown or a download fails.
     """
     given = [str(names)] if isinstance(names, str | Path) else [str(name) for name in names]
     asked: Sequence[str | None] = given or [None]

@@ -14,12 +14,21 @@ from kinesic.pipeline.evaluate import Evaluation, refuse_run, write_evaluation
 
 
 def fuse(runs: Sequence[str | Path], output: str | Path, *, overwrite: bool = False) -> Evaluation:
-    """Average the runs' probabilities for each held-out clip, and score the result in `output`.
+    """Average the class probabilities of several runs on their test clips, and score the result.
 
-    The runs must share a split. A clip that one lacks, for want of its stream, is left to the others.
+    This is late fusion. If one run lacks a clip, because the clip lacks that run's stream, the other runs
+    decide it.
 
     Args:
-        overwrite: Replace files that this command did not write, or that have been changed since.
+        runs: Two or more run folders that classify clips, and that have the same split.
+        output: The folder for the scores and the report.
+        overwrite: Replace files that this function did not write, or that have been edited since.
+
+    Returns:
+        The scores of the averaged probabilities.
+
+    Raises:
+        KinesicError: If a run does not classify clips, or the runs differ in their splits or labels.
     """
     folder = Path(output)
     if isinstance(runs, str | Path) or len(runs) < 2:

@@ -25,9 +25,14 @@ class Imported:
     """What `import_` wrote.
 
     Attributes:
+        manifest: The path of the manifest.
+        recordings: The number of recordings in it.
+        classes: The names of the classes.
+        subjects: The number of subjects.
         splits: The number of recordings in each split.
         missing: The ids that were left out because their media was not found.
-        unfit: Why others were left out: their labels run well past their videos.
+        tiers: The names of the tiers, if the annotations have any.
+        unfit: A message for each recording that was left out because its labels run well past its video.
     """
 
     manifest: Path
@@ -66,20 +71,31 @@ def import_(
     unnamed: str | None = None,
     overwrite: bool = False,
 ) -> Imported:
-    """Write the manifest of a data set.
+    """Write a manifest for an ELAN corpus, a BORIS project or a public data set.
+
+    This is the command `kinesic import`. The name has an underscore because `import` is a Python keyword.
 
     Args:
-        format: A name in `kinesic.data.datasets.readers.READERS`.
-        classes: Keep only these. Other clips are left out, and other segments become background.
-        rate: For `mstcn`, the rows per second.
+        format: `elan`, `boris`, `folders`, `mstcn`, or the name of a public data set, such as `jigsaws`.
+        path: The file or folder to read.
+        output: The manifest to write, a `.csv` file.
+        classes: Keep only these classes. Other clips are left out, and other segments become background.
+        rate: For `mstcn`, the number of feature rows per second.
         split: The number of the published split, for `mstcn`, `gtea`, `50salads`, `breakfast` or `jigsaws`.
-        tier: For `elan`, the tiers to read, each as `NAME`, or as `NAME=NEW` to rename it.
-        person: For `elan`, where people are: a number from the left, a crop, or a linked video as `video2`.
+        tier: For `elan`, the tiers to read. Give each as `NAME`, or as `NAME=NEW` to rename it.
+        person: For `elan`, where each participant is, by name: a number counted from the left, a crop, or a
+            linked video such as `video2`.
         subject: For `boris`, the subject whose events to read.
         modifiers: For `boris`, make a behaviour's modifiers part of its class.
-        point_seconds: For `boris`, the length to give each point event.
-        unnamed: The subject of the recordings that name none.
-        overwrite: Replace files that this command did not write, or that have been changed since.
+        point_seconds: For `boris`, the duration to give each point event.
+        unnamed: The subject to give to recordings that name none.
+        overwrite: Replace files that this function did not write, or that have been edited since.
+
+    Returns:
+        What the manifest holds, and which recordings were left out.
+
+    Raises:
+        KinesicError: If no recording is found, or the format does not take one of the options.
     """
     path, output = Path(path), Path(output)
     if format not in READERS:

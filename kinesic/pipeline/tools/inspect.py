@@ -26,12 +26,12 @@ from kinesic.evaluate.pages import write_page
 
 @dataclass(frozen=True)
 class Inspection:
-    """What was found. Printed, it is a few tables.
+    """What `inspect` found. Print it for a few tables.
 
     Attributes:
         kind: `store`, `features`, `manifest` or `run`.
-        facts: What `--json` prints.
-        html: The page, if one was asked for.
+        facts: Everything that was found, as `kinesic inspect --json` prints it.
+        html: The path of the page, if one was asked for.
     """
 
     kind: str
@@ -60,14 +60,22 @@ def inspect(
     verify: bool = False,
     overwrite: bool = False,
 ) -> Inspection:
-    """Explain a store, a features folder, a manifest (or class folders) or a run.
+    """Summarise a store, a features folder, a manifest or a run, and list any problems with it.
 
     Args:
-        manifest: Gives stores their labels, and shows which recordings are stale or missing.
-        features: The stores of a manifest or a run. By default, a run's own.
-        html: Where to write a page with heat maps, projections and a linear probe.
-        verify: Read every row, where a large store would be sampled, and check the checksums.
-        overwrite: Replace files that this command did not write, or that have been changed since.
+        path: A store, a features folder, a manifest, class folders or a run folder.
+        manifest: With stores, the manifest that gives their labels. The result then also shows which
+            recordings are stale or missing.
+        features: With a manifest or a run, the features folder. The default for a run is its own.
+        html: A page to write, with heat maps, PCA plots and a linear probe.
+        verify: Read every row and test the checksums. Otherwise a large store is only sampled.
+        overwrite: Replace a file that this function did not write, or that has been edited since.
+
+    Returns:
+        The facts that were found.
+
+    Raises:
+        KinesicError: If `path` is none of those things, or is a store that cannot be opened.
     """
     path, page = Path(path), Path(html) if html else None
     kind = _kind(path)

@@ -35,7 +35,13 @@ Tile = tuple[str, np.ndarray]
 
 @dataclass(frozen=True)
 class Preview:
-    """A picture with a row of frames for each video column, and below it a row for each of its modalities."""
+    """What `preview` drew.
+
+    Attributes:
+        path: The image. It has a row of frames for each video column, and under it a row for each modality.
+        modalities: The modalities that it shows.
+        failures: The streams that could not be read.
+    """
 
     path: Path
     modalities: tuple[str, ...]
@@ -53,13 +59,22 @@ def preview(
     overwrite: bool = False,
     **options: Unpack[Options],
 ) -> Preview:
-    """Draw what each modality sees of a few frames, before a long extraction. It needs no encoder.
+    """Draw what each modality sees of a few frames, to check crops and views before a long extraction.
+
+    It needs no encoder weights.
 
     Args:
         source: A video, a folder or a manifest.
-        output: A .png or .jpg file.
+        output: The image to write, a `.png` or `.jpg` file.
         frames: How many moments to show. They are spread over the recordings.
-        overwrite: Replace files that this command did not write, or that have been changed since.
+        overwrite: Replace a file that this function did not write, or that has been edited since.
+        **options: Settings such as `config` and `set`. See `Options`.
+
+    Returns:
+        The path of the image.
+
+    Raises:
+        KinesicError: If there is no video that can be read.
     """
     path = Path(output)
     if path.suffix.lower() not in (".png", ".jpg", ".jpeg"):

@@ -33,7 +33,14 @@ Exemplar = tuple[str, float, float]
 
 
 class Hit(NamedTuple):
-    """A stretch that is like an example. A copy of it scores 1, and an unrelated movement about 0."""
+    """A stretch of a recording that resembles an example.
+
+    Attributes:
+        id: The recording's id.
+        start: Where the stretch starts, in seconds.
+        end: Where it ends, in seconds.
+        score: The similarity. A copy of the example scores 1, and an unrelated movement about 0.
+    """
 
     id: str
     start: float
@@ -43,13 +50,13 @@ class Hit(NamedTuple):
 
 @dataclass(frozen=True)
 class SearchResult:
-    """What was found.
+    """What `search` found.
 
     Attributes:
         modalities: The stores that were compared.
-        hits: With examples, the stretches that are like them, best first.
-        proposals: With none, each recording's stretches of movement, labelled with their groups.
-        output: Where they were written.
+        hits: The stretches that resemble the examples, best first.
+        proposals: With no example, each recording's stretches of movement, labelled with their groups.
+        output: Where the results were written, if anywhere.
     """
 
     modalities: tuple[str, ...]
@@ -73,14 +80,25 @@ def search(
     top: int | None = None,
     overwrite: bool = False,
 ) -> SearchResult:
-    """Find the stretches that are like some examples, or with none, those in which someone moves.
+    """Find stretches of recordings that resemble one or more examples.
+
+    With no example, it proposes the stretches in which someone moves, and groups similar ones. It needs no
+    labels and no trained run.
 
     Args:
-        features: A folder of stores, or one store.
-        output: A .csv file. Proposals take any format of labels, or a folder for a table for each recording.
-        like: The examples, each as `ID` or `ID@START-END`, in seconds.
-        top: How many hits to give, or of the longest proposals. By default, 20 hits or all proposals.
-        overwrite: Replace files that this command did not write, or that have been changed since.
+        features: A features folder, or one store.
+        output: A `.csv` file to write. Proposals can also go to any format that `predict` writes labels in,
+            or to a folder that gets a table for each recording. By default nothing is written.
+        like: The examples. Give each as `ID` for a whole recording, or as `ID@START-END` in seconds.
+        top: How many hits to return, by default 20. With no example, keep only this many of the longest
+            proposals.
+        overwrite: Replace files that this function did not write, or that have been edited since.
+
+    Returns:
+        The hits, or with no example the proposals.
+
+    Raises:
+        KinesicError: If there are no stores, or an example is not in them.
     """
     features, path = Path(features), Path(output) if output else None
     texts = [like] if isinstance(like, str) else list(like)
