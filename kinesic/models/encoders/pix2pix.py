@@ -24,7 +24,7 @@ def _up(inputs: int, outputs: int) -> nn.Sequential:
 
 
 class Generator(nn.Module):
-    """A U-Net from (N, 3, size, size) pictures to (N, 1, size, size) masks, both from −1 to 1."""
+    """A U-Net from (N, 3, size, size) pictures to (N, 1, size, size) logits, which are positive on hands."""
 
     def __init__(self, filters: int) -> None:
         super().__init__()
@@ -40,12 +40,12 @@ class Generator(nn.Module):
         self.out = nn.ConvTranspose2d(2 * filters, 1, 4, 2, 1)
 
     def forward(self, pictures: Tensor, skips: Tensor | float = 1.0) -> Tensor:
-        """Draw masks. `skips` is 1 to use the skips and 0 to cut them, for all or as (N, 1, 1, 1)."""
+        """`skips` is 1 to use the skips and 0 to cut them, for all or as (N, 1, 1, 1)."""
         half = self.down1(pictures)
         quarter = self.down2(half)
         drawn = self.up2(self.middle(quarter))
         drawn = self.up1(torch.cat([drawn, quarter * skips], dim=1))
-        return self.out(torch.cat([drawn, half * skips], dim=1)).tanh()
+        return self.out(torch.cat([drawn, half * skips], dim=1))
 
     def bottleneck(self) -> nn.Module:
         """Return the part that maps pictures to rows: (N, 2592) at 144 pixels."""

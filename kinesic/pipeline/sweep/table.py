@@ -20,8 +20,12 @@ class Variant:
     """One row of a sweep's table.
 
     Attributes:
-        scores: The mean and standard deviation over seeds of `validation`, and of each test score.
-        differences: How far its main test scores lie above the baseline's. The baseline itself has none.
+        name: The settings that set this variant apart.
+        scores: The mean and the standard deviation over seeds of each test score, and of `validation`, by
+            which variants are ranked.
+        runs: The run folder of each seed.
+        differences: For each score that ranks the variants, the `mean` difference from the first variant over
+            the test subjects, and the `low` and `high` ends of its 95% interval. The first variant has none.
     """
 
     name: str
@@ -46,7 +50,15 @@ class Variant:
 
 @dataclass(frozen=True)
 class Sweep:
-    """The variants, best on validation data first, and the table that holds them."""
+    """What `sweep` found. Print it for the table.
+
+    Attributes:
+        variants: The variants, with the best on validation data first.
+        csv: The path of `sweep.csv`.
+        html: The path of `sweep.html`.
+        failures: The variants and recordings that failed. Print each for its reason.
+        notes: How to read the scores.
+    """
 
     variants: tuple[Variant, ...]
     csv: Path

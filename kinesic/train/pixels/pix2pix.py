@@ -52,31 +52,31 @@ class Pix2PixModule(PixelModule):
         inputs, truth = self._pair(batch[1])
         skips = torch.rand(len(inputs), 1, 1, 1, device=self.device) >= self.settings.skip_dropout
         with self.precision.autocast():
-            drawn = self._ddp_generator(inputs, skips).float()
+            logits = self._ddp_generator(inputs, skips).float()
+            drawn = logits.tanh()
             pairs = torch.cat([torch.cat([inputs, masks], dim=1) for masks in (truth, drawn.detach())])
             real, fake = self._ddp_discriminator(pairs).float().chunk(2)
         # softplus(−x) and softplus(x) are the cross-entropies of the answers "real" and "fake".
         self.precision.step(self.optimisers[1], (F.softplus(-real) + F.softplus(fake)).mean() / 2)
         self.discriminator.requires_grad_(False)
         with self.precision.autocast():
-            logits = self.discriminator(torch.cat([inputs, drawn], dim=1)).float()
-        loss = F.softplus(-logits).mean() + self.settings.l1 * F.l1_loss(drawn, truth)
+            verdicts = self.discriminator(torch.cat([inputs, drawn], dim=1)).float()
+        loss = F.softplus(-verdicts).mean() + self.settings.l1 * _mask_loss(logits, truth)
         self.precision.step(self.optimisers[0], loss)
         self.discriminator.requires_grad_(True)
         return _totals(drawn.detach(), truth)
 
     def validation_step(self, batch: FrameBatch, skips: float = 1.0) -> Tensor:
         inputs, truth = self._pair(batch[1])
-        return _totals(self.generator(inputs, skips), truth)
+        return _totals(self.generator(inputs, skips).tanh(), truth)
 
     @torch.no_grad()
     def scores(self, samples: Sequence[Sample]) -> dict[str, float]:
         """Return the mean IoU in percent, with the skips and from the bottleneck alone."""
-        batches = FrameDataset(samples).batches(16, self.device)
-        ious = torch.stack(
-            [self.validation_step(batch, skips)[1] for batch in batches for skips in (1.0, 0.0)]
-        )
-        whole, alone = (100 * ious.view(-1, 2).sum(dim=0) / len(samples)).tolist()
+        totals = torch.zeros(2, 3, device=self.device)
+        for batch in FrameDataset(samples).batches(16, self.device):
+            totals += torch.stack([self.validation_step(batch, skips) for skips in (1.0, 0.0)])
+        whole, alone = (100 * totals[:, 1] / totals[:, 2].clamp(min=1)).tolist()
         return {"mask_iou": whole, "bottleneck_iou": alone}
 
     @torch.no_grad()
@@ -85,7 +85,7 @@ class Pix2PixModule(PixelModule):
         shown = FrameDataset(samples[:: -(-len(samples) // SHEET_PICTURES)])
         ((_, pictures),) = shown.batches(SHEET_PICTURES, self.device)
         inputs, truth = self._pair(pictures)
-        masks = (truth, self.generator(inputs), self.generator(inputs, 0.0))
+        masks = (truth, self.generator(inputs).tanh(), self.generator(inputs, 0.0).tanh())
         grey = [(127.5 * (each + 1)).byte().permute(0, 2, 3, 1).expand(-1, -1, -1, 3) for each in masks]
         write_sheet(path, [list(row.cpu().numpy()) for row in (pictures[:, 0], *grey)])
 
@@ -94,10 +94,16 @@ class Pix2PixModule(PixelModule):
         return inputs, 2.0 * self.threshold.hands(pictures[:, 1]) - 1
 
 
+def _mask_loss(logits: Tensor, truth: Tensor) -> Tensor:
+    """Add cross-entropy and Dice loss to pix2pix's L1, which alone draws nothing where hands are small."""
+    drawn, hands = (2 * logits).sigmoid(), (truth + 1) / 2  # As tanh, but from 0 to 1.
+    dice = 1 - (2 * (drawn * hands).sum() + 1) / (drawn.sum() + hands.sum() + 1)
+    return F.l1_loss(logits.tanh(), truth) + F.binary_cross_entropy_with_logits(2 * logits, hands) + dice
+
+
 def _totals(drawn: Tensor, truth: Tensor) -> Tensor:
-    """Sum the L1 distance and the IoU over pictures. Rightly finding no hand is an IoU of 1."""
+    """Sum the L1 distance and the IoU over the pictures in which either mask has a hand, and count those."""
     both = ((drawn > 0) & (truth > 0)).sum(dim=(1, 2, 3))
     either = ((drawn > 0) | (truth > 0)).sum(dim=(1, 2, 3))
-    overlap = torch.where(either > 0, both / either, 1)
     distance = (drawn - truth).abs().mean(dim=(1, 2, 3))
-    return torch.stack([distance, overlap, torch.ones_like(overlap)]).sum(dim=1)
+    return torch.stack([distance * (either > 0), both / either.clamp(min=1), either > 0]).sum(dim=1)

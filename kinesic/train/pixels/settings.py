@@ -39,7 +39,7 @@ class FinetuneSettings:
             other column of pictures that is not depth. With no such column, they are drawn.
         hand: The shade of hands in the masks. `auto` is the one that is rarer along their borders.
         filters: The channels of pix2pix's first layers.
-        l1: The weight of pix2pix's L1 loss beside its adversarial loss.
+        l1: The weight of pix2pix's loss on the masks, beside its adversarial loss.
         skip_dropout: The share of training pictures for which the U-Net's skips are cut.
     """
 

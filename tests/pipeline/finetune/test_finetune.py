@@ -19,8 +19,10 @@ from kinesic.data.runs.run_dir import RunDir
 from kinesic.extract.weights import locate
 from kinesic.pipeline.finetune.runner import finetune_config
 from kinesic.train.checkpoints import TrainingState
+from kinesic.train.distributed import ProcessGroup
 from kinesic.train.pixels.classifier import ClassifierModule
-from kinesic.train.pixels.pix2pix import Pix2PixModule
+from kinesic.train.pixels.pix2pix import MaskThreshold, Pix2PixModule
+from kinesic.train.pixels.settings import FinetuneSettings
 from kinesic.train.seeding import seeded
 from tests.scenes import blobs, dots, write_rows
 
@@ -195,6 +197,16 @@ def test_pix2pix_draws_masks_from_its_bottleneck_too(tmp_path):
     result = kinesic.finetune(manifest, folder, model="pix2pix", epochs=15, set={"finetune.size": 48})
     assert min(result.metrics["mask_iou"], result.metrics["bottleneck_iou"]) > 70
     assert cv2.imread(str(folder / "masks.png"))[50:100].mean() < 100  # The truths: light hands on black.
+
+
+def test_a_generator_that_draws_nothing_scores_zero_and_goes_on_learning():
+    with seeded(0):
+        module = Pix2PixModule(FinetuneSettings(precision="fp32"), ProcessGroup("cpu"), 0, MaskThreshold())
+        module.generator.out.bias.data.fill_(-20)
+        pairs = torch.zeros(2, 2, 32, 32, 3, dtype=torch.uint8)
+        pairs[0, :, 8:12, 8:12] = 255  # A small hand, and then a picture with none.
+        assert module.training_step(([], pairs))[1:].tolist() == [0, 1]
+    assert module.generator.out.bias.grad.item() == pytest.approx(-100 * 2 * 16 / (2 * 32 * 32), rel=0.01)
 
 
 @pytest.mark.parametrize("model", ["pix2pix", "mktb"])
