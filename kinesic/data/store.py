@@ -5,7 +5,7 @@ import contextlib
 import json
 import zlib
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -23,6 +23,10 @@ from kinesic.progress import progress
 from kinesic.schema import FORMAT_VERSION, build, check_version
 
 BLOCK_BYTES = 1 << 23
+# Summing less than this takes less time than handing it to a thread.
+THREAD_BYTES = 1 << 19
+# Up to this many times are quicker to read at once than to search in the file.
+SEARCH_ROWS = 1 << 15
 # Ends the stored fingerprint of a file that may have a clock. Rows without it were read by older rules.
 READER_MARK = "_2"
 
@@ -56,6 +60,13 @@ def reader_mark(stream: Stream) -> str:
 
 class DamagedStoreError(KinesicError):
     """A store that cannot be opened at all."""
+
+
+class DamagedRowsError(KinesicError):
+    """A recording in a store fails its checksum."""
+
+    def __init__(self, path: Path, ids: Sequence[str]) -> None:
+        super().__init__(f"{path} is damaged in: {listing(ids)}. Run `kinesic extract` to mend it.")
 
 
 class Store:
@@ -121,8 +132,12 @@ class Store:
 
     def covering(self, id: str, start: float, end: float) -> Features:
         """Return a recording's rows from the last before `start` until `end`: never none."""
-        rows = rows_covering(self._times, start, end, *self.rows(id))
-        return Features(self._times[rows], self._features[rows])
+        first, stop = self.rows(id)
+        if stop - first > SEARCH_ROWS:
+            rows = rows_covering(self._times, start, end, first, stop)
+            return Features(self._times[rows], self._features[rows])
+        rows = rows_covering(times := self._times[first:stop], start, end, 0, stop - first)
+        return Features(times[rows], self._features[first + rows.start : first + rows.stop])
 
     def times(self, id: str) -> np.ndarray:
         """Return the time of each of a recording's rows."""
@@ -189,13 +204,27 @@ class Store:
         checksum = 0
         for block in self.blocks(id):
             checksum = zlib.crc32(block.data, checksum)
+        return self._matches(id, checksum)
+
+    def checked_blocks(self, id: str, pool: Executor) -> Iterator[np.ndarray]:
+        """Yield `blocks`, which `pool` sums while the caller uses them. Raise at the end if damaged."""
+        checksum = 0
+        for block in self.blocks(id):
+            summing = pool.submit(zlib.crc32, block.data, checksum) if block.nbytes > THREAD_BYTES else None
+            yield block
+            checksum = summing.result() if summing else zlib.crc32(block.data, checksum)
+        if not self._matches(id, checksum):
+            raise DamagedRowsError(self.path, [id])
+
+    def _matches(self, id: str, checksum: int) -> bool:
+        """Tell whether a recording is intact, given the checksum of its features."""
         for column in (self.times(id), self.frames(id)):
             checksum = zlib.crc32(column.data, checksum)
         return checksum == self.checksum(id)
 
     def damaged(self, ids: Sequence[str]) -> list[str]:
         """Return those of `ids` that are not `intact`. Long recordings are summed while others are read."""
-        long = self._features.nbytes > len(self) * BLOCK_BYTES // 16
+        long = self._features.nbytes > len(self) * THREAD_BYTES
         with ThreadPoolExecutor(4) as pool:
             verdicts = progress((pool.map if long else map)(self.intact, ids), "checksums", total=len(ids))
             return [id for id, intact in zip(ids, verdicts, strict=True) if not intact]

@@ -13,6 +13,7 @@ import random
 import statistics
 import time
 from collections.abc import Iterator
+from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -20,7 +21,7 @@ from kinesic.data.files import temp_files_of, temp_path
 from kinesic.data.fingerprints import fingerprint_of
 from kinesic.data.outputs import back_up
 from kinesic.data.recipe import Recipe
-from kinesic.data.store import DamagedStoreError, Store, reader_mark
+from kinesic.data.store import DamagedRowsError, DamagedStoreError, Store, reader_mark
 from kinesic.data.store_writer import StoreRecord, write_store
 from kinesic.data.types import Stream
 from kinesic.errors import KinesicError, listing
@@ -85,17 +86,22 @@ class StoreUpdate:
                 )
             yield None if changes else store
 
-    def survey(self, *, whole_store: bool) -> list[StreamSource]:
-        """Note what is wrong with the store, and return the wanted sources that no store or part holds."""
-        held: dict[str, str] = {}
+    def find_damage(self, *, whole_store: bool) -> None:
+        """Find the damaged recordings, among all or else among the wanted ones."""
         with self.published() as store:
             if store is not None:
-                ids = [id for id in store.ids if whole_store or id in self.wanted]
-                self.damaged = set(store.damaged(ids))
-                held = {id: store.marked_fingerprint(id) for id in ids if id not in self.damaged}
+                self.damaged = set(
+                    store.damaged([id for id in store.ids if whole_store or id in self.wanted])
+                )
         if self.damaged:
             fix = "Those in this manifest are extracted again, and any others are dropped"
             log.warning("%s is damaged in: %s. %s.", self.path, listing(sorted(self.damaged)), fix)
+
+    def survey(self) -> list[StreamSource]:
+        """Note whether the store is outdated, and return the wanted sources that no store or part holds."""
+        with self.published() as store:
+            pairs = [] if store is None else zip(store.ids, store.fingerprints, strict=True)
+            held = {id: fingerprint for id, fingerprint in pairs if id not in self.damaged}
         wanted = {id: source.fingerprint for id, source in self.wanted.items()}
         self.outdated = bool(self.damaged) or not wanted.items() <= held.items()
         needed, parts = set(wanted.values()) - set(held.values()), self.parts
@@ -118,7 +124,17 @@ class StoreUpdate:
 
 
 def merge(update: StoreUpdate) -> dict[str, str]:
-    """Publish the store, and return by fingerprint why any wanted source is not in it."""
+    """Publish the store, and return by fingerprint why any wanted source is not in it.
+
+    Every checksum is verified in one pass: while the store is copied, if it needs to be.
+
+    Raises:
+        DamagedRowsError: It met damage that `update.damaged` lacks, and has published nothing.
+    """
+    if not update.outdated:
+        with update.published() as store:
+            _verify(store)
+        return {}
     while True:
         temp = temp_path(update.path)
         temp.touch()
@@ -151,8 +167,8 @@ def _merge_into(temp: Path, update: StoreUpdate) -> dict[str, str]:
     """Merge once. If a rival deletes the temporary file, this fails with an OSError."""
     for rival in set(temp_files_of(update.path)) - {temp}:
         rival.unlink(missing_ok=True)
-    with update.published() as store:
-        records, misfits = _fitting(list(_records(update, store)), update)
+    with update.published() as store, ThreadPoolExecutor(1) as pool:
+        records, misfits = _fitting(list(_records(update, store, pool)), update)
         held = {} if store is None else dict(zip(store.ids, store.fingerprints, strict=True))
         changed = bool(update.damaged) or held != {record.id: record.fingerprint for record in records}
         if changed and records:
@@ -160,6 +176,8 @@ def _merge_into(temp: Path, update: StoreUpdate) -> dict[str, str]:
                 write_store(file, update.recipe, records)
                 file.flush()
                 os.fsync(file.fileno())
+        elif not changed:
+            _verify(store)
     if changed and records:
         if store is None and update.path.exists() and not _is_store(update.path):
             back_up(update.path)
@@ -172,27 +190,32 @@ def _merge_into(temp: Path, update: StoreUpdate) -> dict[str, str]:
     return {fingerprint: misfits.get(fingerprint, lost) for fingerprint in missing}
 
 
+def _verify(store: Store | None) -> None:
+    if store is not None and (ids := store.damaged(store.ids)):
+        raise DamagedRowsError(store.path, ids)
+
+
 def _is_store(path: Path) -> bool:
     with contextlib.suppress(DamagedStoreError), Store(path):
         return True
     return False
 
 
-def _records(update: StoreUpdate, store: Store | None) -> Iterator[StoreRecord]:
+def _records(update: StoreUpdate, store: Store | None, pool: Executor) -> Iterator[StoreRecord]:
     """Yield the wanted recordings that are at hand, and then the store's other recordings."""
     sound = [] if store is None else [id for id in store.ids if id not in update.damaged or store.intact(id)]
     holders = {} if store is None else {store.marked_fingerprint(id): id for id in sound}
     parts = update.parts
     for id, source in update.wanted.items():
         if store is not None and source.fingerprint in holders:
-            yield replace(_stored(store, holders[source.fingerprint]), id=id, content=source.content)
+            yield replace(_stored(store, holders[source.fingerprint], pool), id=id, content=source.content)
         elif (parts / source.fingerprint).exists():
             yield replace(read_part(parts / source.fingerprint, id), content=source.content)
     if store is not None:
-        yield from (_stored(store, id) for id in sound if id not in update.wanted)
+        yield from (_stored(store, id, pool) for id in sound if id not in update.wanted)
 
 
-def _stored(store: Store, id: str) -> StoreRecord:
+def _stored(store: Store, id: str, pool: Executor) -> StoreRecord:
     first, stop = store.rows(id)
     return StoreRecord(
         id,
@@ -201,7 +224,7 @@ def _stored(store: Store, id: str) -> StoreRecord:
         (stop - first, store.width),
         store.dtype,
         lambda: (store.times(id), store.frames(id)),
-        lambda: store.blocks(id),
+        lambda: store.checked_blocks(id, pool),
         store.checksum(id),
         store.content(id),
     )

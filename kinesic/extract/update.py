@@ -13,7 +13,7 @@ from kinesic.data.fingerprints import content_digests
 from kinesic.data.recipe import Recipe
 from kinesic.data.signals.layout import Layout, usual_layout
 from kinesic.data.signals.reader import fitted_to
-from kinesic.data.store import DamagedStoreError, Store
+from kinesic.data.store import DamagedRowsError, DamagedStoreError, Store
 from kinesic.data.types import Manifest, Recording
 from kinesic.data.video.frames import bytes_of
 from kinesic.errors import Failure, KinesicError
@@ -80,16 +80,23 @@ def update_stores(
         update.wanted = {each.id: each for each in sources if each.column == recipe.stream and each.content}
         if recipe.encoder and recipe.precision == "int8" and not recipe.calibration and update.wanted:
             update.recipe = calibrated(recipe, manifest.recordings, engine, update.parts)
+        if shard:
+            update.find_damage(whole_store=False)
 
-    jobs = _plan(updates, whole_store=not shard)
-    reasons = _work(list(jobs.values()), updates, engine, worker)
-    stores = {}
-    if not shard:
-        for update in updates.values():
-            if update.outdated:
-                reasons = merge(update) | reasons
-            update.sweep_parts()
-        stores = {name: update.path for name, update in updates.items() if update.path.exists()}
+    jobs = _plan(updates)
+    reasons, stores = _work(list(jobs.values()), updates, engine, worker), {}
+    for name, update in () if shard else updates.items():
+        try:
+            missing = merge(update)
+        except DamagedRowsError:
+            update.find_damage(whole_store=True)
+            jobs |= (more := _plan({name: update}))
+            untried = [job for job in more.values() if job.fingerprint not in reasons]
+            reasons |= _work(untried, {name: update}, engine, worker)
+            missing = merge(update)
+        update.sweep_parts()
+        reasons = missing | reasons
+        stores |= {name: update.path} if update.path.exists() else {}
 
     failures = []
     for source in sources:
@@ -107,11 +114,11 @@ def _sources(recordings: Sequence[Recording], columns: set[str], folder: Path) -
     return [StreamSource(id, column, stream, contents[stream.path] or "") for id, column, stream in cells]
 
 
-def _plan(updates: dict[str, StoreUpdate], *, whole_store: bool) -> dict[tuple[str, str], Job]:
+def _plan(updates: dict[str, StoreUpdate]) -> dict[tuple[str, str], Job]:
     """Return the jobs by column and fingerprint, so that identical sources are decoded once."""
     jobs: dict[tuple[str, str], Job] = {}
     for name, update in updates.items():
-        for source in update.survey(whole_store=whole_store):
+        for source in update.survey():
             key = source.column, source.fingerprint
             job = jobs.get(key) or Job(source.id, source.stream, {}, source.fingerprint)
             jobs[key] = dataclasses.replace(job, recipes=job.recipes | {name: update.recipe})

@@ -9,6 +9,7 @@ import kinesic
 from kinesic import KinesicError
 from kinesic.data import fingerprints
 from kinesic.data.manifest.reader import read_manifest
+from kinesic.data.store import Store
 from kinesic.extract.update import share_of
 from tests.extract.common import contents, leftovers, run, settings
 from tests.videos import PLAIN, numbered, numbers_in, write_clips, write_frames, write_sound, write_video
@@ -100,6 +101,35 @@ def test_parts_of_one_video_are_recordings_on_its_clock(clips, out):
     with kinesic.open_store(out / "video.h5") as store:
         assert numbers_in(store["b"]) == store.frames("b").tolist() == list(range(6, 12))
         assert store.extent("b").start == pytest.approx(0.2)
+
+
+@pytest.mark.parametrize(("array", "rows"), [("features", 10), ("features", 9000), ("times", 10)])
+def test_damage_is_found_while_a_store_is_copied_to_add_to_it(tmp_path, out, array, rows, monkeypatch):
+    values = np.random.default_rng(0).random((3, rows, 64)).astype(np.float16)
+    paths = [tmp_path / f"{number}.npy" for number in range(3)]
+    for path, each in zip(paths, values, strict=True):
+        np.save(path, each)
+    (store,) = extract(paths[:1], out).stores.values()
+    with monkeypatch.context() as patch:
+        patch.delattr(Store, "damaged")  # A sound store needs no pass but the copy.
+        assert extract(paths[:2], out).extracted == 1
+    with h5py.File(store, "r+") as file:
+        file[array][rows + 3] += 1
+    assert extract(paths, out).extracted == 2
+    with h5py.File(store) as file:
+        assert np.array_equal(file["features"], np.concatenate(values))
+        assert np.array_equal(file["times"][:rows], file["times"][rows : 2 * rows])
+
+
+def test_damage_is_found_though_the_only_new_source_fails(clips, out):
+    extract(clips, out)
+    clean = contents(out)
+    with h5py.File(out / "video.h5", "r+") as file:
+        file["features"][13, 0] += 1
+    (clips / "3.mp4").write_text("broken")
+    result = extract(clips, out)
+    assert (result.extracted, [each.id for each in result.failures]) == (1, ["3.mp4"])
+    assert contents(out) == clean
 
 
 def test_only_damaged_recordings_are_extracted_again(clips, out, caplog):
