@@ -23,8 +23,10 @@ def longest_pause(times: np.ndarray) -> float:
 
 def holes_in(times: np.ndarray, extent: Extent) -> np.ndarray:
     """Return (n, 2): the times of the samples, or of the extent's ends, before and after each hole."""
-    marks = np.r_[extent.start, times, extent.end]
-    before = np.flatnonzero(np.diff(marks) > longest_pause(times))
+    marks = np.concatenate([[extent.start], times, [extent.end]])
+    if (pauses := np.diff(marks)).max() <= MIN_HOLE_SECONDS:
+        return NO_HOLES
+    before = np.flatnonzero(pauses > longest_pause(times))
     holes = np.stack([marks[before], marks[before + 1]], axis=1)
     holes[before == 0, 0] = -np.inf  # No sample stands at the start.
     return holes

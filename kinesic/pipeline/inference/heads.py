@@ -7,7 +7,7 @@ import logging
 import math
 import threading
 from collections import defaultdict
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Generator, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from kinesic.data.manifest.lengths import typed_lengths
@@ -28,6 +28,8 @@ log = logging.getLogger(__name__)
 
 # 1.0 took steps below 2 for seconds, so milliseconds or a counter gave no more samples a second than this.
 MISREAD_RATE = 2.1
+# So many recordings are labelled at a time, so that short ones share a batch.
+BATCH_RECORDINGS = 64
 
 
 class HeadBackend:
@@ -58,11 +60,13 @@ class HeadBackend:
                 self._engine.runtimes(recipe)
         _ = self.models
 
-    def label_features(self, id: str, sources: "Sources", folds: Sequence[int]) -> RecordingLabels:
-        """Label any recording, annotated or not, from its features: by modality, a store or its like."""
+    def label_features(
+        self, recordings: Mapping[str, "Sources"], folds: Sequence[int]
+    ) -> dict[str, RecordingLabels]:
+        """Label recordings, given by id, from their features: for each modality, a store or its like."""
         from kinesic.train.heads.ensemble import ensemble_labels
 
-        return ensemble_labels([self.models[fold] for fold in folds], id, sources)
+        return ensemble_labels([self.models[fold] for fold in folds], recordings)
 
     def label(
         self, recordings: Sequence[Recording], folds: Mapping[str, list[int]]
@@ -89,14 +93,25 @@ class HeadBackend:
                     for remark in features.remarks:
                         log.warning("%s", remark)
                     importer.join()
-                    yield id, features.failures or self.label_row(rows[id], features.rows, folds[id])
+                    if features.failures:
+                        yield id, features.failures
+                    else:
+                        yield from self.label_rows([(rows[id], features.rows)], folds)
 
-    def label_row(
-        self, row: Recording, sources: "Sources", folds: Sequence[int]
-    ) -> RecordingLabels | list[Failure]:
-        """Label a manifest's row from its features, whether those are stored or have just been made."""
-        failures = self._wrong_rates(row, sources) or self._wrong_unit(row, sources)
-        return failures or self.label_features(row.id, sources, folds)
+    def label_rows(
+        self, rows: Iterable[tuple[Recording, "Sources"]], folds: Mapping[str, list[int]]
+    ) -> Generator[tuple[str, RecordingLabels | list[Failure]]]:
+        """Label a manifest's rows, in any order, from features that are stored or have just been made."""
+        waiting: dict[tuple[int, ...], dict[str, Sources]] = defaultdict(dict)
+        for row, sources in rows:
+            if failures := self._wrong_rates(row, sources) or self._wrong_unit(row, sources):
+                yield row.id, failures
+                continue
+            waiting[own := tuple(folds[row.id])][row.id] = sources
+            if len(waiting[own]) == BATCH_RECORDINGS:
+                yield from self.label_features(waiting.pop(own), own).items()
+        for own, recordings in waiting.items():
+            yield from self.label_features(recordings, own).items()
 
     def check_spotting(self) -> None:
         """Refuse a run that cannot find its classes in long recordings."""
@@ -149,9 +164,11 @@ class SpotBackend(HeadBackend):
         super().__init__(run_dir, run, engine)
         self.check_spotting()
 
-    def label_features(self, id: str, sources: "Sources", folds: Sequence[int]) -> RecordingLabels:
+    def label_features(
+        self, recordings: Mapping[str, "Sources"], folds: Sequence[int]
+    ) -> dict[str, RecordingLabels]:
         from kinesic.train.heads.spotting import spot
         from kinesic.train.seeding import seeded
 
         with seeded(0, threads=1):  # The other cores are at work on the next recordings.
-            return spot(self.models[folds[0]], id, sources)
+            return {id: spot(self.models[folds[0]], id, sources) for id, sources in recordings.items()}

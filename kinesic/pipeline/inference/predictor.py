@@ -207,15 +207,19 @@ class Predictor:
                 sources = {id: own for id, own in found.sources.items() if id not in found.failures}
                 columns = {id: {store.recipe.stream for store in own.values()} for id, own in sources.items()}
                 results.update(found.failures)
-                for id, own in progress(sources.items(), "labelling"):
-                    digests = [] if unlabelled else [store.fingerprint(id) for store in own.values()]
-                    results[id] = self.heads.label_row(rows[id], own, self._folds(id, digests))
+                folds = {
+                    id: self._folds(
+                        id, [] if unlabelled else [store.fingerprint(id) for store in own.values()]
+                    )
+                    for id, own in sources.items()
+                }
+                labelled = self.heads.label_rows(((rows[id], own) for id, own in sources.items()), folds)
             else:
                 folds = {
                     r.id: self.folds_for(r.id, [] if unlabelled else [*r.streams.values()]) for r in usable
                 }
                 labelled = stack.enter_context(contextlib.closing(self.backend.label(usable, folds)))
-                results.update(progress(labelled, "labelling", total=len(usable)))
+            results.update(progress(labelled, "labelling", total=len(folds)))
             labels = {id: each for id, each in results.items() if isinstance(each, RecordingLabels)}
             segments = {id: each.segments for id, each in labels.items()}
             for id in (id for id in labels if rows[id].labelled):

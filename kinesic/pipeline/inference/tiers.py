@@ -1,6 +1,6 @@
 """Labels recordings with a run that has tiers. Its tiers' heads all read the same features."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from kinesic.data.runs.records import Run
@@ -37,6 +37,11 @@ class TierBackend(HeadBackend):
         for backend in self._tiers.values():
             backend.load()
 
-    def label_features(self, id: str, sources: "Sources", folds: Sequence[int]) -> RecordingLabels:
-        tiers = {tier: each.label_features(id, sources, folds).segments for tier, each in self._tiers.items()}
-        return RecordingLabels(joined(tiers), {})
+    def label_features(
+        self, recordings: Mapping[str, "Sources"], folds: Sequence[int]
+    ) -> dict[str, RecordingLabels]:
+        tiers = {tier: each.label_features(recordings, folds) for tier, each in self._tiers.items()}
+        return {
+            id: RecordingLabels(joined({tier: own[id].segments for tier, own in tiers.items()}), {})
+            for id in recordings
+        }

@@ -1,43 +1,44 @@
-"""Labels a recording with one fold's model, or with the ensemble of all folds."""
+"""Labels recordings with one fold's model, or with the ensemble of all folds."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import torch
 
 from kinesic.data.types import RecordingLabels
-from kinesic.train.heads.model import Model, Sources
+from kinesic.train.heads.model import Model, Sources, StepScores
 from kinesic.train.heads.viterbi import SegmentPrior
 from kinesic.train.seeding import seeded
 
 
-def ensemble_labels(models: Sequence[Model], id: str, sources: Sources) -> RecordingLabels:
-    """Label a recording as `Model.label` does, from the mean of the models' probabilities.
+def ensemble_labels(models: Sequence[Model], recordings: Mapping[str, Sources]) -> dict[str, RecordingLabels]:
+    """Label recordings, by id, as `Model.label` does, from the mean of the models' probabilities.
 
     The model with the finest steps sets the steps. The priors are pooled too, since a fold that never
     saw a class knows nothing of its duration.
     """
     finest, *others = models = sorted(models, key=lambda model: -model.alignment.rate)
-    extent = finest.alignment.extent(id, sources)
+    prior, labels = _pooled_prior(models) if others else None, {}
     with seeded(0, threads=1):  # The other cores are at work on the next recordings.
-        scored = [next(model.scores([(id, sources)])) for model in models]
-    if not others:
-        return finest.label(scored[0], extent)
+        scores = (model.scores(recordings.items()) for model in models)
+        for (id, sources), *scored in zip(recordings.items(), *scores, strict=True):
+            pooled = _pooled_scores(scored, clips=finest.config.clips) if others else scored[0]
+            labels[id] = finest.label(pooled, finest.alignment.extent(id, sources), prior)
+    return labels
+
+
+def _pooled_scores(scored: Sequence[StepScores], *, clips: bool) -> StepScores:
+    """Average the models' probabilities, on the steps of the first."""
     middles = (scored[0].edges[:-1] + scored[0].edges[1:]) / 2
     steps = [np.searchsorted(each.edges[1:-1], middles) for each in scored]
-    if finest.config.clips:
+    if clips:
         log_probs = [each.scores.mean(dim=0, keepdim=True).log_softmax(dim=1) for each in scored]
     else:
         log_probs = [each.scores.log_softmax(dim=1)[own] for each, own in zip(scored, steps, strict=True)]
-    pooled = dataclasses.replace(
-        scored[0],
-        scores=torch.stack(log_probs).logsumexp(
-            dim=0
-        ),  # Scores count only up to a constant, so a sum will do.
-        repeats=np.mean([each.repeats[own] for each, own in zip(scored, steps, strict=True)], axis=0),
-    )
-    return finest.label(pooled, extent, _pooled_prior(models))
+    repeats = np.mean([each.repeats[own] for each, own in zip(scored, steps, strict=True)], axis=0)
+    # Scores count only up to a constant, so a sum will do.
+    return dataclasses.replace(scored[0], scores=torch.stack(log_probs).logsumexp(dim=0), repeats=repeats)
 
 
 def _pooled_prior(models: Sequence[Model]) -> SegmentPrior:

@@ -65,7 +65,7 @@ def test_a_new_recording_gets_the_mean_of_folds_at_any_rates(data, trained):
     scores = (often.scores.softmax(1) + seldom.scores.softmax(1)[steps]).log()
     mean = dataclasses.replace(often, scores=scores, repeats=(often.repeats + seldom.repeats[steps]) / 2)
     expected, _ = fine.label(mean, Timeline.of_source(new).extent)
-    segments, _ = ensemble_labels([coarse, fine], "f1", recording.rows)
+    segments, _ = ensemble_labels([coarse, fine], {"f1": recording.rows})["f1"]
     assert [(s.start, s.label) for s in segments] == [(s.start, s.label) for s in expected]
     assert [s.confidence for s in segments] == pytest.approx([s.confidence for s in expected], abs=1e-5)
 

@@ -81,7 +81,7 @@ def test_the_final_model_keeps_the_bones_that_its_weights_were_learnt_on(right_h
 def test_a_clip_with_nobody_in_it_gets_no_class(right_handers):
     model = load_model(right_handers / "fold-0")
     nobody = {"pose": MemoryStore(Features(np.arange(20) / 10, np.full((20, 12), np.nan)), Extent(0, 2, 10))}
-    assert ensemble_labels([model], "", nobody).segments[0].label == "background"
+    assert ensemble_labels([model], {"": nobody})[""].segments[0].label == "background"
 
 
 def test_circles_that_one_hand_makes_either_way_are_not_mirrored(tmp_path):

@@ -29,7 +29,7 @@ def trained(study, name, **changes):
 
 def test_a_recording_without_annotations_is_labelled_from_stores_as_from_its_files(study):
     predictor, stores = trained(study, "plain")
-    segments, _ = predictor.heads.label_features("f1", stores, [0])
+    segments, _ = predictor.heads.label_features({"f1": stores}, [0])["f1"]
     assert segments == predictor.predict(study).segments["f1"]
     truth = gather_annotations(study.parent / "f1.csv", []).segments
     assert [each.label for each in segments if each.label != "background"] == [each.label for each in truth]
