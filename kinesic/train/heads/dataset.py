@@ -19,6 +19,7 @@ from kinesic.train.heads.augment import (
     excerpt_bounds,
     with_excerpt,
 )
+from kinesic.train.heads.cache import WindowCache
 from kinesic.train.heads.inputs import InputTransform
 from kinesic.train.heads.settings import TrainSettings
 from kinesic.train.heads.splicing import splice_share
@@ -26,7 +27,7 @@ from kinesic.train.heads.targets import Targets
 from kinesic.train.heads.windows import Window, batch_of, padded, tiles
 from kinesic.transfers import upload
 
-# The scalers are fitted on about this many values of the widest modality.
+# The scalers are fitted on about this many values of each modality, at most.
 SCALING_VALUES = 1 << 26
 # In bfloat16 each new shape is compiled, and torch keeps the products for about this many lengths.
 FEW_LENGTHS = 48
@@ -49,13 +50,13 @@ class WindowDataset(Dataset[tuple[Window, Targets]]):
         examples: Sequence[Example],
         stores: Mapping[str, Store],
         transform: InputTransform,
-        cache_mb: int,
+        cache: WindowCache,
         dtype: torch.dtype = torch.float32,
     ) -> None:
         model, self._transform = transform.model, transform
-        self._stores, self._model, self._room, self.dtype = stores, model, cache_mb << 20, dtype
+        self._stores, self._model, self._cache, self.dtype = stores, model, cache, dtype
         self._config, self._alignment = model.config, model.alignment
-        self._cache: dict[tuple[int, bool], Window] = {}
+        self._kept: dict[tuple[int, bool], Window] = {}
         self._places: list[tuple[Example, np.ndarray]] = []
         self.targets: list[Targets] = []
         clips = model.config.clips
@@ -86,10 +87,10 @@ class WindowDataset(Dataset[tuple[Window, Targets]]):
         return self._transform.begin(raw, self.dtype, mirrored=mirrored)
 
     def _cached(self, index: int, *, mirrored: bool = False) -> Window:
-        if (window := self._cache.get((index, mirrored))) is None:
+        if (window := self._kept.get((index, mirrored))) is None:
             window = self._read(*self._places[index], mirrored=mirrored)
-            if window.nbytes <= self._room:
-                self._cache[index, mirrored], self._room = window, self._room - window.nbytes
+            if (kept := self._cache.keep(window)) is not None:
+                self._kept[index, mirrored] = kept
         return window
 
     def __getitem__(self, index: int) -> tuple[Window, Targets]:
@@ -126,13 +127,12 @@ class WindowDataset(Dataset[tuple[Window, Targets]]):
         """Yield enough windows of one modality to fit its scaler, as they are stored, with their labels."""
         name, width = list(self._alignment.widths)[modality], self._model.widths[modality]
         having = [index for index, (example, _) in enumerate(self._places) if name in example.modalities]
-        stride = max(1, len(having) // 4000, int(self.lengths[having].sum()) * width // SCALING_VALUES)
+        stride = max(1, len(having) // 4000, math.ceil(self.lengths[having].sum() * width / SCALING_VALUES))
+        memory = WindowCache(0)
         for index in having[::stride]:
             example, edges = self._places[index]
-            yield (
-                self._alignment.window(example.id, {name: self._stores[name]}, edges),
-                self.targets[index].labels,
-            )
+            window = self._alignment.window(example.id, {name: self._stores[name]}, edges)
+            yield memory.copy(window), self.targets[index].labels
 
     def batches(self, size: int, device: str) -> Iterator[Batch]:
         """Yield every window as it is, shortest first."""

@@ -9,11 +9,10 @@ from torch import Tensor
 
 from kinesic.data.store import Store
 from kinesic.models.heads.context import SequenceContext
-from kinesic.models.heads.losses import UNSCORED
 from kinesic.models.heads.scaler import Scaler
 from kinesic.train.heads.mirroring import handed_classes, ignores_sides, mirror_of, sweeps_of
 from kinesic.train.heads.model import Model
-from kinesic.train.heads.scaling import LabelledSteps, fit_scaler
+from kinesic.train.heads.scaling import LabelledSteps, class_means, fit_scaler
 from kinesic.train.heads.settings import TrainSettings
 from kinesic.train.heads.skeletons import fit_skeleton, moved
 from kinesic.train.heads.windows import Window
@@ -69,8 +68,8 @@ class InputTransform:
         Args:
             windows_of: Gives a sample of the training windows that have a modality, with their labels.
         """
-        config, means = self.model.config, []
-        sweeps = [torch.empty(len(config.classes), 0)]
+        config, classes, means = self.model.config, len(self.model.config.classes), []
+        sweeps = [torch.empty(classes, 0)]
         for at, recipe in enumerate(self._recipes):
             windows = [
                 (x, window.present[:, [at]], torch.from_numpy(labels))
@@ -84,17 +83,17 @@ class InputTransform:
             if self.mirror and self._mirrors[at]:
                 windows += [(self._mirrored(at, x), present, labels) for x, present, labels in windows]
             samples = [
-                (self._derived(at, x, present)[present[:, 0] > 0], labels[present[:, 0] > 0])
+                _present_steps(self._derived(at, x, present), labels, present)
                 for x, present, labels in windows
             ]
             if config.head.standardise:
-                fit_scaler(scaler, samples, len(config.classes), shared_unit=not recipe.is_signal)
+                fit_scaler(scaler, samples, classes, shared_unit=not recipe.is_signal)
                 if skeleton:  # Where all stood in one place, another place must not look extreme.
                     scaler.scale[: skeleton.axes].clamp_(max=1)
             if len(samples) > count:
                 sides = samples[:count], samples[count:]
                 means.append(
-                    (torch.stack(list(map(self._class_means, sides))) - scaler.mean)
+                    (torch.stack([class_means(side, classes) for side in sides]) - scaler.mean)
                     * scaler.scale
                     / len(scaler.mean) ** 0.5
                 )
@@ -104,7 +103,7 @@ class InputTransform:
                         for x, kept, labels in windows[:count]
                     ]
                     sweeps.append(
-                        self._class_means(swept)
+                        class_means(swept, classes)
                         / torch.cat([x for x, _ in swept]).square().mean(dim=0).sqrt()
                     )
         if means:
@@ -120,12 +119,7 @@ class InputTransform:
     def _derived(self, modality: int, x: Tensor, present: Tensor) -> Tensor:
         return self.model.derived(modality, x[:, None], present[:, None], SequenceContext())[:, 0]
 
-    def _class_means(self, samples: list[LabelledSteps]) -> Tensor:
-        """Return (classes, width), which is NaN for a class with no steps."""
-        classes = len(self.model.config.classes)
-        sums, counts = torch.zeros(classes, samples[0][0].shape[1]), torch.zeros(classes, 1)
-        for x, labels in samples:
-            scored = labels != UNSCORED
-            sums.index_add_(0, labels[scored], x[scored])
-            counts += labels[scored].bincount(minlength=classes)[:, None]
-        return sums / counts
+
+def _present_steps(x: Tensor, labels: Tensor, present: Tensor) -> LabelledSteps:
+    """Keep the steps that a modality covers. Most often that is all of them, which need no copy."""
+    return (x, labels) if present.all() else (x[present[:, 0] > 0], labels[present[:, 0] > 0])

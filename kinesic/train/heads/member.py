@@ -19,6 +19,7 @@ from kinesic.models.heads.context import DropoutMasks, SequenceContext
 from kinesic.train.checkpoints import read_tensors, write_tensors
 from kinesic.train.distributed import ProcessGroup
 from kinesic.train.examples import NO_LABELLED_TIME, Example
+from kinesic.train.heads.cache import WindowCache
 from kinesic.train.heads.dataset import Batch, WindowDataset
 from kinesic.train.heads.inputs import InputTransform
 from kinesic.train.heads.model import Model, ModelConfig
@@ -118,20 +119,15 @@ class HeadModule(TrainingModule):
         # A GPU waits for a head's kernels to be launched, and bf16 would only add to their number.
         on_gpu = settings.precision == "auto" and device != "cpu"
         self.precision = MixedPrecision("fp32" if on_gpu else settings.precision, device)
-        transform = InputTransform(model, job.stores, settings)
-        dataset = WindowDataset(job.train, job.stores, transform, settings.cache_mb, self.precision.dtype)
+        transform, cache = InputTransform(model, job.stores, settings), WindowCache(settings.cache_mb)
+        dataset = WindowDataset(job.train, job.stores, transform, cache, self.precision.dtype)
         if not len(dataset):
             raise KinesicError(NO_LABELLED_TIME)
         if head.standardise or model.skeletons:
             transform.fit(dataset.sample)
         if job.extra:
-            dataset = WindowDataset(
-                job.train + job.extra, job.stores, transform, settings.cache_mb, dataset.dtype
-            )
-        self._train, self._val = (
-            dataset,
-            WindowDataset(job.val, job.stores, transform, settings.cache_mb // 4),
-        )
+            dataset = WindowDataset(job.train + job.extra, job.stores, transform, cache, dataset.dtype)
+        self._train, self._val = dataset, WindowDataset(job.val, job.stores, transform, cache)
         self.schedule = Schedule.of(dataset.lengths, settings)
         self.network = model.members[0].to(device)
         options: Any = {"lr": settings.learning_rate, "weight_decay": settings.weight_decay, "fused": True}

@@ -1,6 +1,6 @@
 """Fits a modality's `Scaler` to training windows."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import torch
 from torch import Tensor
@@ -48,17 +48,26 @@ def _baseline_shares(scaler: Scaler, samples: Sequence[LabelledSteps], classes: 
     Where a class has the same level in every recording, as a held pose can, the level is evidence, and all
     of it is kept. Where levels drift within a class, they are mostly who and where.
     """
-    scored = [(x[labels != UNSCORED], labels[labels != UNSCORED]) for x, labels in samples]
-    sums, counts = torch.zeros(classes, len(scaler.mean), dtype=torch.float64), torch.zeros(classes, 1)
-    for x, labels in scored:
-        sums.index_add_(0, labels, (x - scaler.mean).double())
-        counts += labels.bincount(minlength=classes)[:, None]
-    if not counts.any():
+    means = class_means(_scored(samples, scaler.mean), classes)
+    if not len(seen := means[~means[:, 0].isnan()].double()):
         return torch.zeros_like(scaler.mean)
-    class_means = (sums / counts.clamp(min=1)).float()
-    seen = class_means[counts[:, 0] > 0].double()
-    between_classes = seen.var(dim=0, correction=0)
-    residuals = (x - scaler.mean - class_means[labels] for x, labels in scored)
-    baselines = (moving_average(x, torch.ones(len(x), 1), scaler.radius).double() for x in residuals)
-    nuisance = sum(each.square().sum(dim=0) for each in baselines) / counts.sum()
+    between_classes, squares, steps = seen.var(dim=0, correction=0), torch.zeros_like(seen[0]), 0
+    for x, labels in _scored(samples, scaler.mean):
+        baseline = moving_average(x - means[labels], torch.ones(len(x), 1), scaler.radius)
+        squares, steps = squares + baseline.double().square().sum(dim=0), steps + len(x)
+    nuisance = squares / steps
     return MAX_SHARE * nuisance / (nuisance + HALFWAY_RATIO * between_classes).clamp(min=1e-300)
+
+
+def class_means(samples: Iterable[LabelledSteps], classes: int) -> Tensor:
+    """Return (classes, width), which is NaN for a class with no steps."""
+    sums, counts = torch.zeros(classes, 1, dtype=torch.float64), torch.zeros(classes, 1)
+    for x, labels in _scored(samples):
+        sums = sums + sums.new_zeros(classes, x.shape[1]).index_add_(0, labels, x.double())
+        counts += labels.bincount(minlength=classes)[:, None]
+    return (sums / counts).float()
+
+
+def _scored(samples: Iterable[LabelledSteps], mean: Tensor | float = 0) -> Iterator[LabelledSteps]:
+    """Yield each sample's steps that have a label, less `mean`. Only one sample is copied at a time."""
+    return ((x[labels != UNSCORED] - mean, labels[labels != UNSCORED]) for x, labels in samples)

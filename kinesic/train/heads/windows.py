@@ -31,10 +31,6 @@ class Window:
         values = [x if x is None else x.index_select(0, steps) for x in self.values]
         return Window(values, self.present[steps])
 
-    @property
-    def nbytes(self) -> int:
-        return sum(1000 + (0 if x is None else x.nbytes) for x in self.values)
-
 
 def tiles(steps: int, most: int) -> Iterator[tuple[int, int]]:
     """Cut `steps` into the fewest equal parts of at most `most`."""
