@@ -1,4 +1,4 @@
-"""Compares each variant of a sweep with the baseline, on the same test subjects."""
+"""Compares each variant of a sweep with the first, on the same test subjects."""
 
 import math
 from collections import defaultdict
@@ -14,7 +14,13 @@ from kinesic.evaluate.metrics import score
 
 
 class Difference(NamedTuple):
-    """The mean over subjects of a variant's score less the baseline's, and its 95% interval."""
+    """How far a variant's test score lies above that of a sweep's first variant, in points.
+
+    Attributes:
+        mean: The mean over the test subjects, or over the recordings if there are fewer than two subjects.
+        low: The lower end of its 95% paired t interval.
+        high: The upper end.
+    """
 
     mean: float
     low: float

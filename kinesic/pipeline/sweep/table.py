@@ -24,8 +24,7 @@ class Variant:
         scores: The mean and the standard deviation over seeds of each test score, and of `validation`, by
             which variants are ranked.
         runs: The run folder of each seed.
-        differences: For each score that ranks the variants, the `mean` difference from the first variant over
-            the test subjects, and the `low` and `high` ends of its 95% interval. The first variant has none.
+        differences: Its difference from the first variant, in each kind of score that they are ranked by.
     """
 
     name: str
