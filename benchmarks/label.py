@@ -101,10 +101,10 @@ def smoothness(manifest):
         page = LabelPage(browser, server.url, "r0")
         page.wait_until_open("r0", video=True)
         print(f"From the start to the long video: {time.monotonic() - began:.2f} s")
-        timed("To its first proposals", lambda: page.wait_for_proposals(600))
+        timed("To its first proposals", page.wait_for_proposals)
         page.press("ENTER")
         timed("Accepting one", lambda: page.press("ENTER"), 40)
-        timed("From that to fresh proposals", lambda: page.wait_for_proposals(600))
+        timed("From that to fresh proposals", page.wait_for_proposals)
         timed("Undoing", lambda: page.press_with("CONTROL", "z"), 10)
         shown = "!document.querySelector('video').seeking"
         timed("A frame back", lambda: (page.press("ARROW_LEFT"), browser.wait(shown)), 20)

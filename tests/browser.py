@@ -21,6 +21,20 @@ ODD_NAMES = [
 ]
 
 
+# Only a test that fails waits this long. The page's workers give way to all else on a busy machine.
+PATIENCE_SECONDS = 600
+
+
+def until(probe, what="the condition"):
+    """Return what `probe` returns, as soon as that is true. A long wait asks less often."""
+    began = time.monotonic()
+    while not (found := probe()):
+        waited = time.monotonic() - began
+        assert waited < PATIENCE_SECONDS, f"never true: {what}"
+        time.sleep(min(0.03 + waited / 50, 0.5))
+    return found
+
+
 class Browser:
     """What a user can do with a page. `driver` is Selenium's.
 
@@ -58,13 +72,9 @@ class Browser:
         """Return a JavaScript expression's value, or what its promise gives."""
         return self.driver.execute_script(f"return {expression}", *arguments)
 
-    def wait(self, expression, seconds=20):
+    def wait(self, expression):
         """Return a JavaScript expression's value as soon as it is true."""
-        deadline = time.monotonic() + seconds
-        while not (found := self.value(expression)):
-            assert time.monotonic() < deadline, f"never true: {expression}"
-            time.sleep(0.03)
-        return found
+        return until(lambda: self.value(expression), expression)
 
     def actions(self):
         """Start a chain of mouse and keyboard actions, which do not wait between steps."""

@@ -1,6 +1,7 @@
 """Works the labelling page as a user does, with the keyboard and the mouse."""
 
 from kinesic.data.types import Segment
+from tests.browser import until
 
 TIMELINE = "document.querySelector('canvas').timeline"
 LABELS, PROPOSALS = 0, 1
@@ -15,28 +16,33 @@ class LabelPage:
         self.wait_until_open(id)
 
     def wait_until_open(self, id=None, *, video=False):
-        self.browser.wait(f"document.querySelector('canvas') && {TIMELINE}.lanes.length > 1", 60)
+        until(lambda: id in (None, self.text("#title")), f"{id} is open")
+        self.browser.wait(f"document.querySelector('canvas') && {TIMELINE}.lanes.length > 1")
         self.settle()
-        assert id in (None, self.text("#title"))
         if video:
-            self.browser.wait("document.getElementById('time').textContent.includes('frame')", 60)
+            self.browser.wait("document.getElementById('time').textContent.includes('frame')")
 
-    def wait_for_proposals(self, seconds=60):
+    def wait_for_proposals(self):
         """Wait until the page shows proposals from a model that has learnt every edit so far."""
         change = self.state()["change"]
-        self.browser.wait(f"document.getElementById('lanes').dataset.change >= {change}", seconds)
+        self.browser.wait(f"document.getElementById('lanes').dataset.change >= {change}")
 
     def wait_until_idle(self):
         """Wait until no work is left, and the page has its results."""
-        idle = "document.getElementById('work').textContent.includes('up to date')"
-        self.browser.wait(idle, 120)
+
+        def is_idle():
+            state = self.state()
+            shown = self.browser.value("document.getElementById('lanes').dataset.proposed")
+            return all(each["share"] is None for each in state["workers"]) and shown == str(state["proposed"])
+
+        until(is_idle, "the workers are idle")
 
     def seconds_of(self, pixels):
         start, end = self.browser.value(f"{TIMELINE}.view")
         return pixels * (end - start) / self.browser.value(f"{TIMELINE}.canvas.clientWidth")
 
     def settle(self):
-        self.browser.wait("document.getElementById('saved').textContent !== 'Working…'", 60)
+        self.browser.wait("document.getElementById('saved').textContent !== 'Working…'")
 
     def state(self):
         return self.browser.value("fetch('api/state?id=' + location.hash.slice(1)).then((r) => r.json())")

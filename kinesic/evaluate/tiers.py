@@ -1,6 +1,6 @@
 """Scores several tiers. Each tier of a recording counts as a recording of its own."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -13,14 +13,20 @@ FoldOutcomes = Sequence[Sequence[RecordingResult]]
 SHOWN = ("accuracy", "edit", "f1@50")
 
 
-def check_tiers(source: object, tiers: Sequence[str], results: Sequence[RecordingResult]) -> None:
-    """Refuse predictions whose tiers are not the truth's. With one tier on each side, names do not matter."""
-    predicted = sorted({each.tier for result in results for each in result.predicted})
-    if max(len(tiers), len(predicted)) > 1 and not {*predicted} <= {*tiers}:
-        names = (listing(map(repr, each)) if any(each) else "none" for each in (predicted, tiers))
+def check_tiers(
+    source: object,
+    predicted: Collection[str],
+    annotated: Collection[str],
+    *,
+    fix: str = "Name them alike in the tier column",
+) -> None:
+    """Refuse predicted tiers that the annotations lack. With one tier on each side, names do not matter."""
+    if max(len(predicted), len(annotated)) > 1 and not set(predicted or [""]) <= set(annotated):
+        one, other = (
+            listing(map(repr, sorted(each))) if any(each) else "none" for each in (predicted, annotated)
+        )
         raise KinesicError(
-            f"The tiers of {source} are {next(names)}, but those of the annotations are {next(names)}. "
-            "Name them alike in the tier column."
+            f"The tiers of {source} are {one}, but those of the annotations are {other}. {fix}."
         )
 
 

@@ -21,7 +21,7 @@ from kinesic.data.types import DEFAULT_RATE, UNLABELLED, Manifest, Recording, Se
 from kinesic.errors import KinesicError, counted, listing, raise_faults
 from kinesic.evaluate.external import clip_timeline, source_exists, with_media
 from kinesic.evaluate.metrics import class_names
-from kinesic.pipeline.summary.tally import within
+from kinesic.pipeline.unlabelled import within
 from kinesic.progress import progress
 
 

@@ -87,12 +87,12 @@ class Config:
     Attributes:
         defaults: The revision of the defaults, which a folder keeps from when it was made.
         seed: Decides the initial weights, the order of batches and the augmentation.
-        split_seed: Decides who is held out. It is apart, so that seeds are compared on the same split.
+        split_seed: Decides who is held out. It is separate, so that seeds are compared on the same split.
         folds: Cross-validate: leave out each subject in turn, or each of this many groups.
         classes: If given, any other label is a fault, which catches misspellings.
         ignore: The classes that are no gestures, and so count for no segment score.
         modalities: Recipes by name. One without a `stream` applies to every video column.
-        keypoints: By signal column, what each of its points has, or `none`. By default, its files tell.
+        keypoints: By signal column, the values of each point, or `none`. By default, the files show this.
     """
 
     defaults: Revision = REVISION
@@ -121,14 +121,37 @@ def resolve(options: Options, features: Path | None = None, output: Path | None 
         raise unknown("option", name, Options.__annotations__)
     given: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
     check_nesting(given, "A setting")
-    sources = given.get("config", ())
     values: dict[str, Any] = {"defaults": revision_of(output) if output else REVISION}
+    sources = given.get("config", ())
     for source in sources if isinstance(sources, list | tuple) else [sources]:
         _merge(values, source if isinstance(source, Mapping) else read_config(source))
+    if implied := not values.get("modalities"):
+        own = {"picture": {"encoder": str(given["encoder"])}} if "encoder" in given else DEFAULT_MODALITIES
+        _merge(values, {"modalities": own})
+    _apply_options(values, given)
 
-    classic: dict[str, Any] = {"picture": {"encoder": str(given.get("encoder"))}}
-    if unnamed := not values.get("modalities"):
-        _merge(values, {"modalities": classic if "encoder" in given else DEFAULT_MODALITIES})
+    former = former_defaults(build(Config, {"defaults": values["defaults"]}).defaults)
+    settings: dict[str, Any] = {}
+    _merge(settings, {key: old for key, old in former.items() if not key.startswith("modalities")})
+    _merge(settings, values)
+    config = build(Config, settings)
+    for name, recipe in list(config.modalities.items()):  # An older folder does not gain later modalities.
+        if implied and recipe.follow == "auto" and f"modalities.{name}" in former:
+            del config.modalities[name]
+    if implied and "encoder" not in given and not config.finetune.model:
+        _complete_default_modalities(config, values["modalities"], features)
+    return config
+
+
+def for_tiers(config: Config, tiers: Sequence[str]) -> Config:
+    """Turn automatic mirroring off where there are several tiers, as it would swap a left and a right one."""
+    if len(tiers) > 1 and config.train.mirror == "auto":
+        return dataclasses.replace(config, train=dataclasses.replace(config.train, mirror=0.0))
+    return config
+
+
+def _apply_options(values: dict[str, Any], given: dict[str, Any]) -> None:
+    """Put the options that stand for settings, and then `set`, over the values from presets and files."""
     for recipe in _recipes(values):
         if "fps" in given:
             recipe["fps"] = given["fps"]
@@ -144,31 +167,20 @@ def resolve(options: Options, features: Path | None = None, output: Path | None 
         values["modalities"] = {name: each for name, each in values["modalities"].items() if each is not None}
     for recipe in _recipes(values):
         _show_as_trained(recipe)
-    revision = build(Config, {"defaults": values["defaults"]}).defaults
-    settings: dict[str, Any] = {}
-    _merge(
-        settings,
-        {key: old for key, old in former_defaults(revision).items() if not key.startswith("modalities")},
-    )
-    _merge(settings, values)
-    config = build(Config, settings)
-    for name, own in list(config.modalities.items()):
-        if unnamed and own.follow == "auto" and f"modalities.{name}" in former_defaults(revision):
-            del config.modalities[name]
-    if unnamed and "encoder" not in given and not config.finetune.model:
-        stored = list(stored_recipes(features)) if features else []
-        for name, own in config.modalities.items():
-            if name in DEFAULT_MODALITIES and own.encoder == DEFAULT_MODALITIES[name].get("encoder"):
-                defaults = default_recipe(name, own, revision, stored).items()
-                unasked = {key: value for key, value in defaults if key not in values["modalities"][name]}
-                config.modalities[name] = dataclasses.replace(own, **unasked)
-        picture, marks = (config.modalities.get(name) for name in ("picture", "landmarks"))
-        if picture and marks:  # The landmarks are of the part of the frame, and the person, that it shows.
-            keys = {"crop", "person"} - values["modalities"]["landmarks"].keys()
-            config.modalities["landmarks"] = dataclasses.replace(
-                marks, **{key: getattr(picture, key) for key in keys}
-            )
-    return config
+
+
+def _complete_default_modalities(config: Config, asked: Mapping[str, Any], features: Path | None) -> None:
+    """Fill in the keys that depend on the revision and on the stores, unless they were `asked` for."""
+    modalities, stored = config.modalities, list(stored_recipes(features)) if features else []
+    for name, recipe in modalities.items():
+        if name in DEFAULT_MODALITIES and recipe.encoder == DEFAULT_MODALITIES[name].get("encoder"):
+            defaults = default_recipe(name, recipe, config.defaults, stored)
+            unasked = {key: value for key, value in defaults.items() if key not in asked[name]}
+            modalities[name] = dataclasses.replace(recipe, **unasked)
+    if {"picture", "landmarks"} <= modalities.keys():  # The landmarks take the picture's crop and person.
+        keys = {"crop", "person"} - asked["landmarks"].keys()
+        shared = {key: getattr(modalities["picture"], key) for key in keys}
+        modalities["landmarks"] = dataclasses.replace(modalities["landmarks"], **shared)
 
 
 def _show_as_trained(recipe: dict[str, Any]) -> None:

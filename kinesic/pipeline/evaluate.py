@@ -101,7 +101,7 @@ def evaluate(
         results, notes = external_results(manifest, source, folder)
     else:
         raise KinesicError(f"{target} has no truth to score against. Give it a label or annotations column.")
-    check_tiers(source, tiers, results)
+    check_tiers(source, {each.tier for result in results for each in result.predicted}, tiers)
     ignore = [BACKGROUND] if ignore is None else _known(ignore, results)
     return write_evaluation(
         folder,

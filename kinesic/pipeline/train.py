@@ -1,9 +1,8 @@
 """The `train` command."""
 
-import contextlib
 import dataclasses
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Unpack
@@ -17,12 +16,12 @@ from kinesic.data.signals.reader import usual_channels
 from kinesic.data.store import Store, open_stores
 from kinesic.data.types import Manifest
 from kinesic.errors import KinesicError, command
-from kinesic.pipeline.config import Config, Options, resolve
+from kinesic.pipeline.config import Config, Options, for_tiers, resolve
 from kinesic.pipeline.parallel import Placement, parallel_map, place, train_all, with_head
+from kinesic.pipeline.self_training import unlabelled_by_fold
 from kinesic.pipeline.splits import plan_splits
-from kinesic.pipeline.unlabelled import unlabelled_by_fold
 from kinesic.schema import to_plain
-from kinesic.train.examples import classes_of, examples_by_tier, examples_of
+from kinesic.train.examples import Example, classes_of, examples_by_tier, examples_of
 from kinesic.train.heads.fold import Fold
 from kinesic.train.heads.refit import Refit
 from kinesic.train.heads.workload import Workload
@@ -116,15 +115,11 @@ def fit_heads(
     """Train every fold that is not finished.
 
     Args:
-        splits: They may name recordings that have no features.
+        splits: By default, they are planned here. They may name recordings that have no features.
         threads: Stay in this process, with this many threads on `config.device`, as a sweep's worker does.
     """
     splits = splits or plan_splits(manifest, config, features, run_dir)
-    assert manifest.task
-    with (
-        open_stores(features.resolve(), manifest, modalities or config.train.modalities) as stores,
-        contextlib.ExitStack() as stack,
-    ):
+    with open_stores(features.resolve(), manifest, modalities or config.train.modalities) as stores:
         examples = examples_of(manifest, stores, run_dir.path)
         splits = tuple(split.among(examples) for split in splits)
         if not all(split.train for split in splits):
@@ -137,64 +132,87 @@ def fit_heads(
             recipes, {id: (each.subject, each.fingerprints) for id, each in examples.items()}, splits
         )
         learnt = {id for split in splits for id in split.train + split.val}
-        classes = {
-            tier: classes_of([labelled[id] for id in learnt], tier, background=manifest.task == "segment")
-            for tier, labelled in tiers.items()
-        }
-        widths = {name: store.width for name, store in stores.items()}
-        settings, rates = to_plain(config), _typed_rates(manifest)
+        classes = {tier: _classes(manifest, tier, labelled, learnt) for tier, labelled in tiers.items()}
         refit = _refitted(manifest, config, splits[0])
         sides = dict(enumerate(splits)) | ({FINAL: Split(refit, (), ())} if refit else {})
         unlabelled = unlabelled_by_fold(manifest, features, stores, examples, sides, config.train)
         used = examples | {each.id: each for own in unlabelled.values() for each in own}
-        data = data_digest((each.id, each.subject, each.truth, each.fingerprints) for each in used.values())
-        names = tuple(sorted({name for own in classes.values() for name in own}))
+        assert manifest.task
         run = Run(
-            "head",
-            manifest.task,
-            names,
-            recipes,
-            widths,
-            splits,
-            settings,
-            data,
-            rates,
-            refit,
-            manifest.tiers,
-            proposed_ids(manifest.recordings),
+            kind="head",
+            task=manifest.task,
+            classes=tuple(sorted(set().union(*classes.values()))),
+            recipes=recipes,
+            widths={name: store.width for name, store in stores.items()},
+            splits=splits,
+            config=to_plain(config),
+            data=data_digest(
+                (each.id, each.subject, each.truth, each.fingerprints) for each in used.values()
+            ),
+            rates=_stated_rates(manifest),
+            refit=refit,
+            tiers=manifest.tiers,
+            proposed=proposed_ids(manifest.recordings),
         )
-        stack.enter_context(run_dir.lock())
-        run_dir.start(run, overwrite=overwrite)
-        run_dir.keep_encoders(recipes.values())
-
-        marked = not config.folds and any(recording.split == "val" for recording in manifest.recordings)
-        if len(tiers) > 1 and config.train.mirror == "auto":  # A mirror would swap a left and a right tier.
-            config = dataclasses.replace(config, train=dataclasses.replace(config.train, mirror=0.0))
-        for tier, folder in run_dir.tiers(run).items():
-            own, labelled = dataclasses.replace(run, classes=classes[tier]), tiers[tier]
-            if folder is not run_dir:
-                log.info("Training the tier %r.", tier)
-                folder.start(
-                    own := dataclasses.replace(own, config=to_plain(config), tiers=(tier,)),
-                    overwrite=overwrite,
-                )
-                folder.keep_encoders(recipes.values())
-            shared = labelled, stores, config.head, config.train, config.seed, not marked
-            home = RunDir(folder.path.resolve())  # Workers have working folders of their own.
-            unfinished = folder.unfinished_folds(folder.started() or own)
-            if folds := [
-                Fold(home, n, own, *shared, unlabelled.get(n, ())) for n in unfinished if n != FINAL
-            ]:
-                _train_folds(folds, config, threads, scheduler)
-            if FINAL in unfinished:
-                names = classes_of(
-                    [labelled[id] for id in refit], tier, background=manifest.task == "segment"
-                )
-                final = Refit(
-                    home, FINAL, dataclasses.replace(own, classes=names), *shared, unlabelled.get(FINAL, ())
-                )
-                _train_folds([final], config, threads, scheduler)
+        config = for_tiers(config, manifest.tiers)
+        fitting = _Fitting(manifest, stores, unlabelled, config, threads, scheduler)
+        with run_dir.lock():
+            run_dir.start(run, overwrite=overwrite)
+            run_dir.keep_encoders(recipes.values())
+            for tier, folder in run_dir.tiers(run).items():
+                own = dataclasses.replace(run, classes=classes[tier])
+                if folder is not run_dir:
+                    log.info("Training the tier %r.", tier)
+                    own = dataclasses.replace(own, config=to_plain(config), tiers=(tier,))
+                    folder.start(own, overwrite=overwrite)
+                    folder.keep_encoders(recipes.values())
+                fitting.train_tier(folder, own, tier, tiers[tier])
     return Training.of(run_dir)
+
+
+@dataclass(frozen=True)
+class _Fitting:
+    """What the tiers of one run share while they are trained."""
+
+    manifest: Manifest
+    stores: dict[str, Store]
+    unlabelled: Mapping[int, list[Example]]
+    config: Config
+    threads: int | None
+    scheduler: str | None
+
+    def train_tier(self, folder: RunDir, run: Run, tier: str, examples: dict[str, Example]) -> None:
+        """Train a tier's unfinished folds, and then its final model."""
+        config, home = self.config, RunDir(folder.path.resolve())  # Workers have other working folders.
+        spare_val = bool(config.folds) or all(each.split != "val" for each in self.manifest.recordings)
+        shared = examples, self.stores, config.head, config.train, config.seed, spare_val
+        unfinished = folder.unfinished_folds(folder.started() or run)
+        if numbers := [number for number in unfinished if number != FINAL]:
+            self._train([Fold(home, n, run, *shared, self.unlabelled.get(n, ())) for n in numbers])
+        if FINAL in unfinished:
+            final = dataclasses.replace(run, classes=_classes(self.manifest, tier, examples, run.refit))
+            self._train([Refit(home, FINAL, final, *shared, self.unlabelled.get(FINAL, ()))])
+
+    def _train(self, folds: list[Fold]) -> None:
+        """Train the members in parallel, and then finish each fold."""
+        config, scheduler = self.config, self.scheduler
+        jobs, workers = [with_head(config.head.name, job) for fold in folds for job in fold.jobs()], 1
+        if self.threads:
+            parallel_map(jobs, Placement((config.device,), 1, self.threads))
+        else:
+            workload = Workload.of(self.stores.values(), config.head, config.train)
+            # Finished networks count too, so that a resumed run is placed as it began.
+            networks = len(folds[0].run.splits) * config.train.members
+            train_all(jobs, config.device, workload, scheduler, placed_as=networks)
+            workers = 1 if scheduler else place(config.device, workload, networks).workers
+        finishing = [with_head(config.head.name, fold.finish) for fold in folds]
+        parallel_map(finishing, Placement(("cpu",), workers, 1))
+
+
+def _classes(
+    manifest: Manifest, tier: str, examples: Mapping[str, Example], ids: Iterable[str]
+) -> tuple[str, ...]:
+    return classes_of([examples[id] for id in ids], tier, background=manifest.task == "segment")
 
 
 def _refitted(manifest: Manifest, config: Config, split: Split) -> tuple[str, ...]:
@@ -208,7 +226,7 @@ def _refitted(manifest: Manifest, config: Config, split: Split) -> tuple[str, ..
 
 
 def _named(store: Store, manifest: Manifest) -> Recipe:
-    """Return a store's recipe. If it lacks its channels' names, the sources that it holds may have them."""
+    """Return a store's recipe, with the channels' names from the source files if the store lacks them."""
     recipe = store.recipe
     if not recipe.is_signal or recipe.channels:
         return recipe
@@ -217,24 +235,10 @@ def _named(store: Store, manifest: Manifest) -> Recipe:
     return dataclasses.replace(recipe, channels=names if len(names or ()) == store.width else None)
 
 
-def _typed_rates(manifest: Manifest) -> dict[str, tuple[float, ...]]:
+def _stated_rates(manifest: Manifest) -> dict[str, tuple[float, ...]]:
+    """Return the values in each stream's rate column."""
     streams = [(column, stream) for each in manifest.recordings for column, stream in each.streams.items()]
     return {
         name: tuple(sorted({stream.rate for column, stream in streams if column == name and stream.rate}))
         for name in manifest.streams
     }
-
-
-def _train_folds(folds: list[Fold], config: Config, threads: int | None, scheduler: str | None) -> None:
-    """Train the members in parallel, and then finish each fold."""
-    jobs, workers = [with_head(config.head.name, job) for fold in folds for job in fold.jobs()], 1
-    if threads:
-        parallel_map(jobs, Placement((config.device,), 1, threads))
-    else:
-        workload = Workload.of(folds[0].stores.values(), config.head, config.train)
-        # Finished networks count too, so that a resumed run is placed as it began.
-        networks = len(folds[0].run.splits) * config.train.members
-        train_all(jobs, config.device, workload, scheduler, placed_as=networks)
-        workers = 1 if scheduler else place(config.device, workload, networks).workers
-    finishing = [with_head(config.head.name, fold.finish) for fold in folds]
-    parallel_map(finishing, Placement(("cpu",), workers, 1))

@@ -5,6 +5,7 @@ import json
 import re
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import h5py
 import numpy as np
@@ -19,6 +20,10 @@ from kinesic.data.signals.reader import read_signal
 from kinesic.data.timeline import Timeline
 from kinesic.data.types import Segment, Stream
 from kinesic.data.video.reader import open_video
+from kinesic.pipeline.config import resolve
+from kinesic.pipeline.label.extractor import Extractor
+from kinesic.pipeline.label.workers import Request
+from kinesic.pipeline.timelines import measured_timeline
 from tests.signals import QUICK, found_and_false, gestures, read_csv, write_csv
 from tests.videos import number_in, numbered, write_frames, write_video
 
@@ -224,6 +229,52 @@ def test_a_store_loses_its_counter_once_all_of_it_can_be_read_again(with_counter
     kinesic.extract(folder / "m.csv", tmp_path / "f")
     with kinesic.open_store(tmp_path / "f" / "imu.h5") as store:
         assert (len(store), store.recipe.channels) == (8, ("a",))
+
+
+def test_the_labelling_page_extracts_the_rows_that_a_new_one_leaves_behind(with_counter, tmp_path):
+    folder = shutil.copytree(with_counter[0], tmp_path / "copy")
+    manifest, features, batches = folder / "m.csv", folder / "run" / "features", []
+    manifest.write_text(manifest.read_text() + "new,0.csv,10,\n")
+    kinesic.extract(manifest, features)
+    as_in_the_first_release(features / "imu.h5")
+    manifest.write_text(manifest.read_text() + "newer,1.csv,10,\n")
+    server = SimpleNamespace(request=Request(0, ""), send=batches.append, show=lambda *_: None)
+    for _ in range(2):  # The second time, nothing is due.
+        assert not Extractor(manifest, features, resolve({}), as_stored=True)(server).failed
+        assert (batches[0], sum(batches)) == (1, 10)
+    assert not kinesic.inspect(features, manifest=manifest).facts["coverage"]["imu"]["stale"]
+
+
+@pytest.mark.parametrize("offset", [None, 2.0, -1.0])
+def test_a_videos_frames_are_timed_without_decoding_it(tmp_path, monkeypatch, offset):
+    write_video(tmp_path / "a.mp4", numbered(60))
+    manifest = read_manifest(write_csv(tmp_path / "m.csv", [("video", "video_offset"), ("a.mp4", offset)]))
+    monkeypatch.delattr(Timeline, "of_source")
+    timeline = measured_timeline(manifest, manifest.recordings[0], [])
+    assert timeline.seconds(np.array([30, 45, 60])) == pytest.approx(np.array([1, 1.5, 2]) + (offset or 0))
+    assert timeline.extent.end == pytest.approx(2 + (offset or 0))
+
+
+@pytest.mark.parametrize(("offset", "start"), [(2, ""), (-1, ""), ("", 1)])
+def test_proposals_for_a_player_go_by_the_videos_own_clock(tmp_path, offset, start):
+    """A square moves from 3 s to 5 s of the video."""
+    frames = np.zeros((80, 64, 64, 3), np.uint8)
+    for number, frame in enumerate(frames):
+        left = 2 * np.clip(number - 30, 0, 20)
+        frame[20:40, left : left + 20] = 255
+    write_video(tmp_path / "a.mp4", frames, rate=10)
+    rows = [["id", "video", "video_offset", "start"], ["a", "a.mp4", offset, start]]
+    flow = {"modalities": {"flow": {"view": "flow", "pooling": "directions", "size": 32}}}
+    kinesic.extract(write_csv(tmp_path / "m.csv", rows), tmp_path / "f", config=flow)
+    (found,) = kinesic.search(tmp_path / "f", tmp_path / "a.eaf").proposals["a"]
+    written = [
+        int(each) / 1000 for each in re.findall(r'TIME_VALUE="(\d+)"', (tmp_path / "a.eaf").read_text())
+    ]
+    assert written == pytest.approx([3, 5], abs=0.5)
+    write_csv(tmp_path / "m.csv", [[*rows[0], "annotations"], [*rows[1], "a.eaf"]])
+    (row,) = read_manifest(tmp_path / "m.csv").recordings
+    (read,) = (each for each in row.segments if each.label == found.label)
+    assert (read.start, read.end) == pytest.approx((found.start, found.end))
 
 
 def test_a_run_from_the_first_release_says_if_it_took_milliseconds_for_seconds(tmp_path):

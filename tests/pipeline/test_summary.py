@@ -102,7 +102,7 @@ def test_each_tier_has_its_own_classes_and_observed_time(here):
         ("left", "hold", 1, 2),
         ("right", "wave", 2, 2),
     ]
-    with pytest.raises(KinesicError, match="its tiers are none, but the annotations' are left, right"):
+    with pytest.raises(KinesicError, match="are none, but those of the annotations are 'left', 'right'"):
         kinesic.summary("m.csv", "s.csv", predictions="q.csv")
 
 

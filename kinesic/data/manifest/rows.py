@@ -59,7 +59,7 @@ class RowReader:
     """Reads one manifest table. Faults are collected, so that one error can list them all.
 
     Args:
-        timed: Annotations are to come, so each stream that is on this machine needs a clock.
+        timed: A table with no column of labels is about to get annotations, so its streams need clocks.
     """
 
     def __init__(
@@ -82,10 +82,8 @@ class RowReader:
             *(f"{name}_{what}" for name in self.kinds for what in ("rate", "offset")),
         }
         self.notes = [name for name in self.table.header if name not in used]
-        self.timed, self.needs_clock = (
-            timed,
-            timed or "annotations" in self.table.header or len(self.kinds) > 1,
-        )
+        self.timed = timed and not {"label", "annotations"} & set(self.table.header)
+        self.needs_clock = self.timed or "annotations" in self.table.header or len(self.kinds) > 1
         self.faults: list[str] = []
         self.classes: dict[str, str] = {}
         self.subjects: dict[str, str] = {}

@@ -106,8 +106,21 @@ class Player {
   pause() {
     if (!this.playing) return;
     this.#follow();
-    this.video.pause();
-    this.seek(this.#time);
+    this.#stopAt(this.#time);
+  }
+
+  // Chromium never draws a frame that is decoded while the screen is still busy with the last one that played. So
+  // once the screen has caught up, the frame is asked for again.
+  #stopAt(time) {
+    const { video } = this;
+    video.pause();
+    this.seek(time);
+    const target = video.currentTime;
+    const again = () => {
+      const unmoved = video.paused && !video.seeking && Math.abs(video.currentTime - target) < INTO_FRAME_SECONDS;
+      if (unmoved) video.currentTime = target + INTO_FRAME_SECONDS / 10;
+    };
+    video.addEventListener("seeked", () => requestAnimationFrame(() => requestAnimationFrame(again)), { once: true });
   }
 
   #open(url) {
@@ -156,7 +169,6 @@ class Player {
   #finish() {
     const { start, end, loop } = this.#stretch;
     if (loop) return this.play(start, end, { loop });
-    this.video.pause();
-    this.seek(Math.max(start, Math.min(end, this.video.duration - this.#origin) - 3 * INTO_FRAME_SECONDS));
+    this.#stopAt(Math.max(start, Math.min(end, this.video.duration - this.#origin) - 3 * INTO_FRAME_SECONDS));
   }
 }

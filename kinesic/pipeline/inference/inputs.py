@@ -12,7 +12,8 @@ from kinesic.data.signals.reader import is_newly_timed, lacks_times
 from kinesic.data.types import DEFAULT_RATE, Manifest, Recording, Stream, StreamKind
 from kinesic.data.video.probe import lacks_rate
 from kinesic.errors import KinesicError, listing
-from kinesic.pipeline.inference.proposals import wanting_labels
+from kinesic.evaluate.tiers import check_tiers
+from kinesic.pipeline.unlabelled import needing_labels
 
 log = logging.getLogger(__name__)
 
@@ -22,6 +23,12 @@ RateOf = Callable[[str], float | None]
 def columns_of(run: Run) -> dict[str, StreamKind]:
     """Return the kind of each stream that a run reads."""
     return {each.stream: "signal" if each.is_signal else "pictures" for each in run.recipes.values()}
+
+
+def videos_of(manifest: Manifest, recording: Recording) -> dict[str, Stream]:
+    """Return a row's videos by column, the best to show first: in column order, but with depth last."""
+    columns = [column for column in recording.streams if manifest.streams[column] == "pictures"]
+    return {column: recording.streams[column] for column in sorted(columns, key=lambda name: "depth" in name)}
 
 
 def bare_column(run: Run, kind: StreamKind) -> str:
@@ -50,29 +57,32 @@ def read_inputs(
 
     Args:
         rate: Samples per second of bare inputs that carry no clock.
-        trained_rate: Gives what that was for a stream in training, if the run knows.
+        trained_rate: Returns the rate that a stream had in training, if the run records it.
         sources: Whether the files of the streams must exist.
         unlabelled: Read the labels, and keep only the recordings that lack some.
         features: A folder of stores, which tell how long the recordings are.
     """
     manifest, wanted = read_manifest(*inputs, sources=sources, labels=unlabelled), columns_of(run)
     if unlabelled:
-        if (
-            max(len(run.tiers), len(manifest.tiers)) > 1
-            and manifest.task
-            and not {*(run.tiers or [""])} <= {*manifest.tiers}
-        ):
-            own, theirs = (listing(each.tiers) or "none" for each in (run, manifest))
-            raise KinesicError(
-                f"The run's tiers are {own}, and those of {manifest.path} are {theirs}. Train again on it."
-            )
-        manifest = dataclasses.replace(manifest, recordings=wanting_labels(manifest, features))
+        if manifest.task:
+            check_tiers("the run", run.tiers, manifest.tiers, fix=f"Train again on {manifest.path}")
+        manifest = dataclasses.replace(manifest, recordings=needing_labels(manifest, features))
         if not manifest.recordings:
             raise KinesicError(f"All of {manifest.path} is labelled. To predict it, leave --unlabelled out.")
     if not is_manifest_table(manifest.path) and len(manifest.streams) == 1:
         manifest = _renamed(manifest, run, rate, trained_rate)
     elif rate:
         raise KinesicError(f"--rate is for bare files. In {manifest.path}, use a <stream>_rate column.")
+    _check_columns(manifest, wanted)
+    first = next(iter(wanted))
+    if run.revision == 1 and run.task == "classify" and trained_rate(first) == DEFAULT_RATE:
+        recordings = tuple(_at_default_rate(each, first) for each in manifest.recordings)
+        manifest = dataclasses.replace(manifest, recordings=recordings)
+    return manifest
+
+
+def _check_columns(manifest: Manifest, wanted: dict[str, StreamKind]) -> None:
+    """Refuse columns that do not suit the run, and warn of the streams that some recordings lack."""
     shared = [column for column in wanted if column in manifest.streams]
     if manifest.streams and not shared:
         raise KinesicError(
@@ -85,19 +95,10 @@ def read_inputs(
                 f"{manifest.path}: {column} holds {manifest.streams[column]}, "
                 f"but the run was trained on {wanted[column]} there."
             )
-    if (
-        run.revision == 1
-        and run.task == "classify"
-        and trained_rate(first := next(iter(wanted))) == DEFAULT_RATE
-    ):
-        manifest = dataclasses.replace(
-            manifest, recordings=tuple(_as_learnt(r, first) for r in manifest.recordings)
-        )
     usable = [each for each in manifest.recordings if each.streams.keys() & wanted.keys()]
     for column in wanted:
         if ids := [each.id for each in usable if column not in each.streams]:
             log.warning("The run also reads %s, which is missing from %s.", column, listing(ids, limit=3))
-    return manifest
 
 
 def _renamed(manifest: Manifest, run: Run, rate: float | None, trained_rate: RateOf) -> Manifest:
@@ -121,8 +122,8 @@ def _renamed(manifest: Manifest, run: Run, rate: float | None, trained_rate: Rat
     return dataclasses.replace(manifest, recordings=tuple(recordings), streams={column: kind})
 
 
-def _as_learnt(recording: Recording, column: str) -> Recording:
-    """Give a table the default rate, at which a run from 1.0 learnt its like for want of a known clock."""
+def _at_default_rate(recording: Recording, column: str) -> Recording:
+    """Read a table at the default rate if 1.0 did so, because it did not recognise the table's clock."""
     stream = recording.streams.get(column)
     if not stream or stream.rate or not is_newly_timed(stream.path):
         return recording

@@ -4,7 +4,6 @@ import contextlib
 import copy
 import dataclasses
 import functools
-import itertools
 import math
 from collections import defaultdict
 from collections.abc import Generator, Mapping, Sequence
@@ -13,26 +12,21 @@ from pathlib import Path
 from typing import Protocol
 
 from kinesic.data.fingerprints import fingerprints
-from kinesic.data.formats import elan
-from kinesic.data.formats.writers import check_suffix, label_files, named_for, write_labels
-from kinesic.data.outputs import Outputs, refuse_inputs
 from kinesic.data.runs.records import FINAL, FoldResult
 from kinesic.data.runs.run_dir import RunDir
 from kinesic.data.store import Store
-from kinesic.data.tiers import overlaid
 from kinesic.data.types import Manifest, Recording, RecordingLabels, Segment, Stream
-from kinesic.data.video.writer import CODECS
 from kinesic.errors import Failure, KinesicError, command, counted, listing
-from kinesic.evaluate.video.overlay import write_video
 from kinesic.extract.engine import Engine
 from kinesic.extract.settings import ExtractSettings
 from kinesic.machine import devices
 from kinesic.pipeline.inference.heads import HeadBackend, SpotBackend
-from kinesic.pipeline.inference.inputs import columns_of, input_files, read_inputs
-from kinesic.pipeline.inference.proposals import Ranking, where_unlabelled
-from kinesic.pipeline.inference.skeleton import landmarks_for
+from kinesic.pipeline.inference.inputs import columns_of, read_inputs
+from kinesic.pipeline.inference.output import PredictionWriter
+from kinesic.pipeline.inference.ranking import Ranking
 from kinesic.pipeline.inference.stored import StoredFeatures, stored_features
 from kinesic.pipeline.inference.tiers import TierBackend
+from kinesic.pipeline.unlabelled import where_unlabelled
 from kinesic.progress import progress
 from kinesic.schema import build
 
@@ -71,7 +65,7 @@ class Backend(Protocol):
     """The part of predicting that depends on the kind of run.
 
     Attributes:
-        ensembles: The folds share their features, and so can label a recording together.
+        ensembles: Whether the folds share their features, and so can label a recording together.
     """
 
     ensembles: bool
@@ -155,38 +149,20 @@ class Predictor:
         )
         if output is None:
             return self._label(manifest, stores, unlabelled)
-        path = Path(output)
-        outputs = Outputs("predict", path, overwrite=overwrite)
-        ranked = [path.with_name(f"{path.stem}.next.csv")] if unlabelled else []
-        videos = self._check_output(path, manifest, outputs, ranked)
+        writer = PredictionWriter(
+            Path(output), manifest, self.run_dir, ranked=unlabelled, overwrite=overwrite
+        )
         result = self._label(manifest, stores, unlabelled)
-        if not result.segments:
-            return result
-        if path.suffix.lower() not in CODECS:
-            rows = manifest.recordings
-            with outputs.writing():
-                files = write_labels(path, result.segments, videos, recordings=rows, classes=self.run.classes)
-        else:
-            files = [path if len(manifest.recordings) == 1 else named_for(path, id) for id in result.segments]
-            drawn = {id: overlaid(segments) for id, segments in result.segments.items()}
-            labels = (each.label for segments in drawn.values() for each in segments)
-            classes = list(dict.fromkeys([*self.run.classes, *labels]))  # The final model may know more.
-            recordings = {each.id: each for each in manifest.recordings}
-            for file, (id, segments) in zip(progress(files, "drawing"), drawn.items(), strict=True):
-                landmarks_at = landmarks_for(recordings[id], videos[id], self.run.recipes.values())
-                with outputs.writing():
-                    write_video(file, videos[id], segments, classes, landmarks_at)
-        for file in ranked:
-            with outputs.writing():
-                result.ranking.write(file)
-        return dataclasses.replace(result, files=(*files, *ranked))
+        files = writer.write(self.run, result.segments, result.ranking) if result.segments else ()
+        return dataclasses.replace(result, files=files)
 
     def folds_for(self, id: str = "", streams: Sequence[Stream] = ()) -> list[int]:
-        """Return the folds that held these very streams out, or else those that label new recordings."""
+        """Return the folds that held these streams out, or else the folds that label new recordings."""
         return self._folds(id, fingerprints(streams) if self.run.refit or len(self.run.splits) > 1 else [])
 
     def _folds(self, id: str, digests: Sequence[str | None]) -> list[int]:
-        held = sorted(set.intersection(*[self._held_out.get(each, set()) for each in digests] or [set()]))
+        holding = [self._held_out.get(each, set()) for each in digests]
+        held = sorted(set.intersection(*holding)) if holding else []
         usual = [FINAL] if self.run.refit else list(range(len(self.run.splits)))
         # Copies of one file can have been in several folds.
         folds = [fold for fold in held if id in self.run.splits[fold].test] or held[:1] or usual
@@ -195,7 +171,7 @@ class Predictor:
     def _label(self, manifest: Manifest, features: Path | None, unlabelled: bool) -> Prediction:
         wanted, rows = columns_of(self.run), {each.id: each for each in manifest.recordings}
         reason = f"it has none of the run's streams: {listing(wanted)}"
-        # Until the backend says otherwise, each has failed for this reason.
+        # This stays the result of any recording that is never passed to the backend.
         results: dict[str, Outcome] = {id: [Failure(id, manifest.path, reason)] for id in rows}
         having = {id: {c: s for c, s in each.streams.items() if c in wanted} for id, each in rows.items()}
         usable = [dataclasses.replace(rows[id], streams=own) for id, own in having.items() if own]
@@ -219,7 +195,9 @@ class Predictor:
             labels = {id: each for id, each in results.items() if isinstance(each, RecordingLabels)}
             segments = {id: each.segments for id, each in labels.items()}
             for id in (id for id in labels if rows[id].labelled):
-                segments[id] = where_unlabelled(segments[id], manifest, rows[id], sources.get(id))
+                segments[id] = where_unlabelled(
+                    segments[id], manifest, rows[id], sources.get(id, {}).values()
+                )
         missing = {id: tuple(column for column in wanted if column not in columns[id]) for id in labels}
         clips = any(each.probabilities for each in labels.values())
         return Prediction(
@@ -239,35 +217,6 @@ class Predictor:
             raise KinesicError(f"Each fold of {self.run_dir} has encoders of its own. Leave --features out.")
         return stored_features(features, manifest, self.run, self.run_dir, self.engine)
 
-    def _check_output(
-        self, path: Path, manifest: Manifest, outputs: Outputs, others: list[Path]
-    ) -> dict[str, Stream]:
-        """Refuse an output that cannot or must not be written, and return each recording's video."""
-        check_suffix(path, others=list(CODECS))
-        recordings = manifest.recordings
-        files = label_files(path, recordings)
-        for source in {each.eaf for each in recordings if each.eaf and path.suffix.lower() == ".eaf"}:
-            elan.parse(source)
-        model = (
-            file
-            for pattern in ("run.json", "fold-*/*", "tier-*/run.json", "tier-*/fold-*/*")
-            for file in self.run_dir.path.glob(pattern)
-        )
-        refuse_inputs([path, *files, *others], itertools.chain(model, input_files(manifest)))
-        outputs.check([*files, *others])
-        columns = [column for column, kind in manifest.streams.items() if kind == "pictures"]
-        columns.sort(key=lambda column: "depth" in column)
-        videos = {
-            each.id: each.streams[column]
-            for each in recordings
-            for column in reversed(columns)
-            if column in each.streams
-        }
-        ids = [r.id for r in recordings if r.id not in videos or not videos[r.id].path.exists()]
-        if path.suffix.lower() in CODECS and ids:
-            raise KinesicError(f"{listing(ids)}: there is no video to draw on. Write a .csv instead.")
-        return videos
-
     @functools.cached_property
     def _results(self) -> list[FoldResult]:
         return self.run_dir.results()
@@ -282,7 +231,7 @@ class Predictor:
         return folds
 
     def _trained_rate(self, column: str) -> float | None:
-        """Return a stream's rate in training, if it had only one. A run keeps that of its first stream."""
+        """Return the rate that a stream had throughout training. A run records only its first stream's."""
         rates = {round(o.extent.rate, 6) for each in self._results for o in each.outcomes + each.validation}
         return rates.pop() if len(rates) == 1 and column == next(iter(columns_of(self.run))) else None
 

@@ -1,10 +1,10 @@
-"""Finds the features of recordings in stores, after adding those whose sources are at hand."""
+"""Finds the features of recordings in stores, after adding those whose source files are available."""
 
 import contextlib
 import dataclasses
 import logging
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,7 +14,7 @@ from kinesic.data.runs.records import Run
 from kinesic.data.runs.run_dir import RunDir
 from kinesic.data.signals.reader import fitted_to
 from kinesic.data.store import Store
-from kinesic.data.types import Manifest, Stream
+from kinesic.data.types import Manifest, Recording, Stream
 from kinesic.errors import Failure, KinesicError, listing
 from kinesic.extract.engine import Engine
 from kinesic.extract.update import update_stores
@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class StoredFeatures:
-    """By recording id: the stores that have it, by modality, and why any other could not be used."""
+    """For each recording's id, the stores that have it by modality, and why any store cannot serve it."""
 
     sources: dict[str, dict[str, Store]]
     failures: dict[str, list[Failure]]
@@ -46,7 +46,8 @@ def stored_features(
     }
     with matching_stores(folder, recipes, run.widths) as stores:
         found = _survey(folder, manifest, recipes, stores, digests)
-        if not (due := _at_hand(manifest, recipes, found, digests)).recordings:
+        rows = with_readable_streams(manifest.recordings, digests, {each.stream for each in recipes.values()})
+        if not any(each.id in found.failures for each in rows):
             if absent := [f"{name}.h5" for name in recipes if name not in stores]:
                 raise KinesicError(
                     f"{folder} lacks {listing(absent)}, and the sources are not here. Name the folder that "
@@ -59,9 +60,11 @@ def stored_features(
     for name, recipe in asked.items():
         if not Path(recipe.encoder or "").exists():
             recipe = run_dir.with_own_encoder(recipe)
-        streams = (each.streams[recipe.stream] for each in due.recordings if recipe.stream in each.streams)
+        streams = (each.streams[recipe.stream] for each in rows if recipe.stream in each.streams)
         asked[name] = fitted_to(recipe, run.widths[name], streams)
-    log.info("%s", extraction := update_stores(due, folder, asked, engine))
+    # All rows are brought up to date, so that a store never mixes the readings of two releases.
+    extraction = update_stores(dataclasses.replace(manifest, recordings=tuple(rows)), folder, asked, engine)
+    log.info("%s", extraction)
     with matching_stores(folder, recipes, run.widths) as stores:
         found, unread = _survey(folder, manifest, recipes, stores, digests), defaultdict(list)
         for failure in extraction.failures:
@@ -70,7 +73,7 @@ def stored_features(
 
 
 def stores_home(features: Path, run: Run) -> Path:
-    """Return the folder of the first fold's stores, which is its own if it fine-tuned its encoders."""
+    """Return the folder of the first fold's stores. A fold that fine-tuned its encoders has its own."""
     own = features / "fold-0"
     return own if run.config.get("finetune", {}).get("model") and own.is_dir() else features
 
@@ -79,7 +82,7 @@ def stores_home(features: Path, run: Run) -> Path:
 def matching_stores(
     folder: Path, recipes: Mapping[str, Recipe], widths: Mapping[str, int]
 ) -> Iterator[dict[str, Store]]:
-    """Open those stores that are there, and refuse one that is of another recipe."""
+    """Open the stores that exist for these recipes, and refuse one that another recipe made."""
     with contextlib.ExitStack() as stack:
         paths = {name: folder / f"{name}.h5" for name in recipes}
         stores = {name: stack.enter_context(Store(path)) for name, path in paths.items() if path.exists()}
@@ -115,22 +118,14 @@ def _survey(
     return StoredFeatures(dict(sources), {id: own[:1] for id, own in failures.items()})
 
 
-def _at_hand(
-    manifest: Manifest,
-    recipes: Mapping[str, Recipe],
-    found: StoredFeatures,
-    digests: Mapping[Stream, str | None],
-) -> Manifest:
-    """Return the recordings, with those of their streams that can be read, if the stores fail any of them.
-
-    The others are brought up to date as well, so that a store never mixes two releases' readings.
-    """
-    columns = {recipe.stream for recipe in recipes.values()}
-    rows = [
+def with_readable_streams(
+    recordings: Iterable[Recording], digests: Mapping[Stream, str | None], columns: Container[str]
+) -> list[Recording]:
+    """Return the recordings that have a readable stream in `columns`, each with only those streams."""
+    rows = (
         dataclasses.replace(
             each, streams={c: s for c, s in each.streams.items() if c in columns and digests[s]}
         )
-        for each in manifest.recordings
-    ]
-    due = any(each.streams and each.id in found.failures for each in rows)
-    return dataclasses.replace(manifest, recordings=tuple(each for each in rows if each.streams and due))
+        for each in recordings
+    )
+    return [each for each in rows if each.streams]

@@ -1,7 +1,7 @@
 """Retrains a head after edits, and proposes labels for the time that nobody has checked.
 
-A quick round goes on from the last model for a fixed number of updates. If no edit has come by its end, a
-model is trained from the start on the whole schedule, and so forgets any label that was taken back.
+A quick round continues from the last model for a fixed number of updates. If no edit has come by its end, a
+new model is trained on the full schedule, and so forgets any label that was taken back.
 """
 
 import contextlib
@@ -19,18 +19,18 @@ from kinesic.data.runs.run_dir import RunDir
 from kinesic.data.store import Store, open_stores, store_paths
 from kinesic.data.tiers import joined
 from kinesic.data.types import Manifest, Recording, runs_of
-from kinesic.pipeline.config import Config
-from kinesic.pipeline.inference.proposals import Ranking, wanting_labels, where_unlabelled
+from kinesic.pipeline.config import Config, for_tiers
+from kinesic.pipeline.inference.ranking import Ranking
 from kinesic.pipeline.label.proposals import Proposals
-from kinesic.pipeline.label.workers import Link, Status
-from kinesic.progress import ON_PROGRESS
+from kinesic.pipeline.label.workers import Connection, Status, reporting_to
+from kinesic.pipeline.unlabelled import needing_labels, where_unlabelled
 from kinesic.train.examples import Example, classes_of, examples_by_tier, examples_of
 from kinesic.train.heads.fold import Fold
 from kinesic.train.heads.model import Model, StepScores, load_model
 from kinesic.train.heads.pseudo_labels import labelled_seconds
 from kinesic.train.seeding import seeded
 
-# The tiers share these, so that the wait for proposals does not grow with their number.
+# The tiers share these updates, so that the wait for proposals does not grow with their number.
 QUICK_UPDATES, FEWEST_UPDATES = 80, 40
 # While edits keep coming, each round still gives this long to the recordings whose proposals are oldest.
 PROPOSING_SECONDS = 1.0
@@ -39,7 +39,7 @@ TOO_FEW = "Mark two classes, or one and some rest, to get proposals."
 
 
 class SupersededError(Exception):
-    """The labels have changed during a training that can wait."""
+    """The labels have changed, so the present work is abandoned."""
 
 
 class Learner:
@@ -47,13 +47,17 @@ class Learner:
 
     def __init__(self, manifest: Path, features: Path, folder: Path, config: Config) -> None:
         self._path, self._features, self._folder, self._config = manifest, features, folder, config
+        self._change = 0
+        # By tier: the model, and a digest of the data that it has learnt.
         self._models: dict[str, Model] = {}
         self._digests: dict[str, str] = {}
+        # The tiers whose models have had only a quick round.
         self._quick: set[str] = set()
+        # When each recording last got proposals.
         self._proposed: dict[str, float] = {}
 
-    def __call__(self, link: Link) -> Status:
-        change, manifest = link.wish.change, read_manifest(self._path, sources=False)
+    def __call__(self, server: Connection) -> Status:
+        self._change, manifest = server.request.change, read_manifest(self._path, sources=False)
         if not store_paths(self._features):
             return Status("Proposals need features, which are not extracted yet.")
         with open_stores(self._features, manifest, self._config.train.modalities) as stores:
@@ -62,25 +66,31 @@ class Learner:
             tiers = self._examples(manifest, stores)
             self._models = {tier: model for tier, model in self._models.items() if tier in tiers}
             if not tiers:
-                link.send(None)
+                server.send(None)
                 return Status(TOO_FEW)
             with contextlib.suppress(SupersededError):
-                for tier, examples in tiers.items():
-                    digest = data_digest(
-                        [tuple(stores), *((e.id, e.truth, e.fingerprints) for e in examples)]
-                    )
-                    if tier not in self._models or digest != self._digests[tier]:
-                        updates = max(FEWEST_UPDATES, QUICK_UPDATES // len(tiers))
-                        self._train(link, tier, examples, manifest, stores, updates)
-                        self._digests[tier] = digest
-                self._propose(link, change, manifest, stores)
-                if quick := self._quick & tiers.keys():
-                    for tier in quick:
-                        self._train(link, tier, tiers[tier], manifest, stores, None, unless_past=change)
-                    self._propose(link, change, manifest, stores)
-        return (
-            Status("The proposals are up to date.") if link.wish.change == change else Status("Learning", 0)
-        )
+                self._learn(server, tiers, manifest, stores)
+        return Status("The proposals are up to date.")
+
+    def _learn(
+        self,
+        server: Connection,
+        tiers: dict[str, list[Example]],
+        manifest: Manifest,
+        stores: dict[str, Store],
+    ) -> None:
+        """Give each changed tier a quick round, and then the full schedule. Propose after both."""
+        updates = max(FEWEST_UPDATES, QUICK_UPDATES // len(tiers))
+        for tier, examples in tiers.items():
+            digest = data_digest([tuple(stores), *((e.id, e.truth, e.fingerprints) for e in examples)])
+            if tier not in self._models or digest != self._digests[tier]:
+                self._train(server, tier, examples, manifest, stores, updates=updates)
+                self._digests[tier] = digest
+        self._propose(server, manifest, stores)
+        if quick := self._quick & tiers.keys():
+            for tier in quick:
+                self._train(server, tier, tiers[tier], manifest, stores)
+            self._propose(server, manifest, stores)
 
     def _examples(self, manifest: Manifest, stores: dict[str, Store]) -> dict[str, list[Example]]:
         """Return what each tier can learn from, leaving out the tiers that have under two classes."""
@@ -97,70 +107,58 @@ class Learner:
 
     def _train(
         self,
-        link: Link,
+        server: Connection,
         tier: str,
         examples: list[Example],
         manifest: Manifest,
         stores: dict[str, Store],
-        updates: int | None,
-        unless_past: int | None = None,
+        *,
+        updates: int | None = None,
     ) -> None:
-        """Make a quick round of so many `updates`, or else a whole training."""
+        """Train a quick round of so many `updates`, or else the full schedule, which an edit interrupts."""
 
         def report(_: str, done: int, total: int | None) -> None:
-            if unless_past not in (None, link.wish.change):
+            if not updates and server.request.change != self._change:
                 raise SupersededError
-            link.show("Learning your labels" if updates else "Refining the model", done / (total or 1))
+            server.show("Learning your labels" if updates else "Refining the model", done / (total or 1))
 
-        config, ids, task = self._config, tuple(each.id for each in examples), manifest.task or "segment"
-        classes = classes_of(examples, tier, background=task == "segment")
-        run = Run("head", task, classes, {}, {}, (Split(ids, (), ()),), {}, "")
-        mirror = 0.0 if len(manifest.tiers) > 1 and config.train.mirror == "auto" else config.train.mirror
-        settings = dataclasses.replace(config.train, members=1, refit=1.0, open_set=False, mirror=mirror)
         shutil.rmtree(self._folder, ignore_errors=True)
-        home, last = RunDir(self._folder), self._models.get(tier)
-        fold = Fold(
-            home,
-            0,
-            run,
-            dict(zip(ids, examples, strict=True)),
-            stores,
-            config.head,
-            settings,
-            config.seed,
-            False,
-        )
+        fold, last = self._fold(tier, examples, manifest, stores), self._models.get(tier)
         (job,) = fold.jobs()
         if updates and last and last.alignment.widths == job.config.alignment.widths:
             last.save(self._folder)
             job = dataclasses.replace(job, start=(self._folder / MODEL_FILE, 0))
-        token = ON_PROGRESS.set(report)
-        try:
+        with reporting_to(report):
             # One thread leaves a core to the browser, and a head is too small to gain from a GPU.
             dataclasses.replace(job, max_updates=updates)("cpu", 1)
-        finally:
-            ON_PROGRESS.reset(token)
         fold.finish("cpu", 1)
-        self._models[tier] = load_model(home.fold(0))
+        self._models[tier] = load_model(fold.run_dir.fold(0))
         self._quick = self._quick | {tier} if updates else self._quick - {tier}
 
-    def _propose(self, link: Link, change: int, manifest: Manifest, stores: dict[str, Store]) -> None:
+    def _fold(self, tier: str, examples: list[Example], manifest: Manifest, stores: dict[str, Store]) -> Fold:
+        """Return a fold that trains one network on all the examples."""
+        config, task = for_tiers(self._config, manifest.tiers), manifest.task or "segment"
+        by_id, classes = {e.id: e for e in examples}, classes_of(examples, tier, background=task == "segment")
+        splits = (Split(tuple(by_id), (), ()),)
+        run = Run("head", task, classes, recipes={}, widths={}, splits=splits, config={}, data="")
+        settings = dataclasses.replace(config.train, members=1, refit=1.0, open_set=False)
+        return Fold(RunDir(self._folder), 0, run, by_id, stores, config.head, settings, config.seed, False)
+
+    def _propose(self, server: Connection, manifest: Manifest, stores: dict[str, Store]) -> None:
         """Send proposals for the recording that is open, and then for the others, oldest first."""
         rows = sorted(
-            wanting_labels(manifest, self._features), key=lambda each: self._proposed.get(each.id, 0)
+            needing_labels(manifest, self._features), key=lambda each: self._proposed.get(each.id, 0)
         )
         due, began = {each.id: each for each in rows}, time.monotonic()
         while due:
-            if link.wish.change != change and time.monotonic() > began + PROPOSING_SECONDS:
+            if server.request.change != self._change and time.monotonic() > began + PROPOSING_SECONDS:
                 raise SupersededError
-            row = due.pop(link.wish.focus if link.wish.focus in due else next(iter(due)))
-            link.send(self._proposals(row, change, manifest, _sources(row, stores)))
-            link.show("Proposing labels", 1 - len(due) / len(rows))
+            row = due.pop(server.request.focus if server.request.focus in due else next(iter(due)))
+            server.send(self._proposals(row, manifest, _sources(row, stores)))
+            server.show("Proposing labels", 1 - len(due) / len(rows))
             self._proposed[row.id] = time.monotonic()
 
-    def _proposals(
-        self, row: Recording, change: int, manifest: Manifest, sources: dict[str, Store]
-    ) -> Proposals:
+    def _proposals(self, row: Recording, manifest: Manifest, sources: dict[str, Store]) -> Proposals:
         tiers, doubts, clips = {}, {}, manifest.task == "classify"
         for tier, model in self._models.items():
             with seeded(0, threads=1):
@@ -169,10 +167,13 @@ class Learner:
             # A confidence of 0 marks time with no data, about which the model knows nothing.
             tiers[tier] = [each for each in labels.segments if each.confidence]
             doubts[tier] = np.empty((0, 3)) if clips else _doubt(scored)
-        segments = joined(tiers)
-        wanted = where_unlabelled(segments, manifest, row, sources) if row.labelled and segments else segments
+        segments = wanted = joined(tiers)
+        if row.labelled and segments:
+            wanted = where_unlabelled(segments, manifest, row, sources.values())
         ranking = Ranking.of({row.id: wanted}, clips=clips)
-        return Proposals(row.id, change, segments, doubts, ranking.recordings if clips else ranking.stretches)
+        return Proposals(
+            row.id, self._change, segments, doubts, ranking.recordings if clips else ranking.stretches
+        )
 
 
 def _sources(row: Recording, stores: Mapping[str, Store]) -> dict[str, Store]:
@@ -186,6 +187,7 @@ def _sources(row: Recording, stores: Mapping[str, Store]) -> dict[str, Store]:
 
 
 def _doubt(scored: StepScores) -> np.ndarray:
+    """Return (n, 3): the start, end and level of each run of steps with the same rounded uncertainty."""
     levels = ((1 - scored.scores.softmax(dim=1).amax(dim=1).numpy()) * DOUBT_LEVELS).round() * scored.covered
     firsts, stops = runs_of(levels)
     runs = np.column_stack([scored.edges[firsts], scored.edges[stops], levels[firsts] / DOUBT_LEVELS])

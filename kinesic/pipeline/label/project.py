@@ -5,8 +5,6 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from kinesic.data.manifest.columns import manifest_table
-from kinesic.data.manifest.reader import read_manifest
 from kinesic.data.manifest.rows import RowReader
 from kinesic.data.names import class_faults, folded, tier_faults
 from kinesic.data.tables.table import read_table, write_table
@@ -38,12 +36,12 @@ class Project:
     """The recordings, classes and labels of a manifest. Its methods may be called from any thread.
 
     Args:
-        folder: Keeps the order of the classes, those that no label has yet, and the last manifest.
-        timeline_of: Gives a recording's clock.
-        tiers: Those to label, if no annotations have any yet.
+        folder: Holds the list of classes, and a copy of the manifest as it was last saved.
+        timeline_of: Returns a recording's timeline.
+        tiers: The tiers to label, if the manifest has no annotations yet.
 
     Attributes:
-        loads: How often the manifest has been read, which it is again after any outside change.
+        loads: How often the manifest has been read. It is read again after any outside change.
         edits: How many edits have been saved.
         progress: By id, whether `none`, `part` or `all` is checked.
     """
@@ -81,11 +79,11 @@ class Project:
         with self._lock:
             recording = self.recording(id)
             if id not in self._labels:
-                # The clock is kept, since a version would change with it when the features arrive.
+                # The first timeline is kept. The stores' may differ a little, which would change the version.
                 key = id, recording.unit, *recording.streams.items()
                 if key not in self._timelines:
                     self._timelines[key] = self._timeline_of(self.manifest, recording)
-                self._note(id, read_labels(recording, self._timelines[key], self.tiers))
+                self._remember(id, read_labels(recording, self._timelines[key], self.tiers))
             return self._labels[id]
 
     def opened(self, id: str) -> Labels | None:
@@ -93,7 +91,7 @@ class Project:
         return self._labels.get(id)
 
     def apply(self, edits: Sequence[Edit]) -> list[Edit]:
-        """Save edits, each of another recording, and return those that undo them. All are checked first."""
+        """Check and save edits, one for each recording, and return the edits that undo them."""
         with self._lock:
             self.refresh(*(edit.id for edit in edits))
             before = {edit.id: self.labels(edit.id) for edit in edits}
@@ -110,7 +108,7 @@ class Project:
             changed = {id: labels for id, labels in after.items() if labels != before[id]}
             self.saver.save(changed, clips=self.clips)
             for id, labels in changed.items():
-                self._note(id, labels)
+                self._remember(id, labels)
             self.edits += bool(changed)
             return [Edit(id, after[id].version, before[id].lost_in(after[id])) for id in after]
 
@@ -141,32 +139,29 @@ class Project:
         self.classes = classes
 
     def _load(self) -> None:
-        """Take nothing from a manifest that has a fault, so that no edit is saved until it is mended."""
+        """Read the manifest. If it has a fault, nothing is kept, and no edit is saved until it is mended."""
         version = file_version(self.path)
-        manifest, table = read_manifest(self.path, sources=False), manifest_table(self.path)
+        reader = RowReader(self.path, sources=False, labels=True, timed=True)
+        manifest, header = reader.read(), reader.table.header
         tiers = manifest.tiers or ([] if manifest.task else list(self._new_tiers))
-        clips = manifest.task == "classify" or (
-            not manifest.task and "label" in table.header and "annotations" not in table.header
-        )
-        if not clips and "annotations" not in table.header:  # The first edit must not give it a fault.
-            RowReader(self.path, sources=False, labels=False, timed=True).read()
+        clips = manifest.task == "classify" or ("label" in header and "annotations" not in header)
         if self._new_tiers and (clips or set(self._new_tiers) - set(tiers)):
             own = f"the tiers {listing(tiers)}" if manifest.tiers else "labels without tiers"
             raise KinesicError(f"{self.path} has {own}, and all its files must agree. Leave --tier out.")
         raise_faults("These cannot be tiers", tier_faults(dict.fromkeys(tiers, "--tier")))
         self.manifest, self.tiers, self.clips = manifest, tuple(sorted({*tiers})) or ("",), clips
         self._rows = {each.id: each for each in manifest.recordings}
-        self.saver = Saver(manifest, version, self._folder / f"last{self.path.suffix}")
+        self.saver = Saver(manifest, reader.table, version, self._folder / f"last{self.path.suffix}")
         self._labels: dict[str, Labels] = {}
         self.progress = {id: progress_of(each) for id, each in self._rows.items()}
         used = set().union(*map(classes_in, manifest.recordings)) - (set() if clips else {BACKGROUND})
-        # A class that no label has gives way to a new spelling of it.
+        # An unused class is dropped if the labels have it in another spelling.
         spellings = {folded(name) for name in used}
         kept = [name for name in self.classes if name in used or folded(name) not in spellings]
         self.classes = list(dict.fromkeys([*kept, *sorted(used, key=natural_key)]))
         self.loads += 1
 
-    def _note(self, id: str, labels: Labels) -> None:
+    def _remember(self, id: str, labels: Labels) -> None:
         unchecked = [each.label == UNLABELLED for each in labels.intervals]
         self._labels[id] = labels
         self.progress[id] = "none" if all(unchecked) else "part" if any(unchecked) else "all"

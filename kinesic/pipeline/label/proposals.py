@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kinesic.data.types import Segment
-from kinesic.pipeline.inference.proposals import Candidate
+from kinesic.pipeline.inference.ranking import Candidate
 
 
 class Proposals(NamedTuple):

@@ -1,4 +1,4 @@
-"""Saves labels into a manifest's files, atomically, and keeps whatever of the user's it replaces."""
+"""Saves labels into a manifest's files atomically, and backs up any of the user's files that it replaces."""
 
 import contextlib
 import logging
@@ -13,7 +13,8 @@ from kinesic.data.manifest.columns import manifest_table
 from kinesic.data.manifest.reader import relative_cell
 from kinesic.data.outputs import Outputs, backup_name
 from kinesic.data.tables.editing import set_cells
-from kinesic.data.types import LABEL_SOURCE, UNLABELLED, Manifest
+from kinesic.data.tables.table import Table
+from kinesic.data.types import LABEL_SOURCE, UNLABELLED, Manifest, Recording
 from kinesic.errors import counted
 from kinesic.pipeline.label.files import is_editable, new_file, write_labels
 from kinesic.pipeline.label.labels import Labels
@@ -22,10 +23,11 @@ log = logging.getLogger(__name__)
 
 
 class Saver:
-    """Knows the files of one reading of a manifest, and whether they are still as it left them.
+    """Writes the files of a manifest, and notices when another program has changed them.
 
     Args:
-        version: The manifest's, from before it was read.
+        table: The manifest's cells.
+        version: The manifest's `file_version`, from before it was read.
         last_saved: A copy of the manifest as the page last wrote it.
 
     Attributes:
@@ -33,14 +35,14 @@ class Saver:
         notice: What the user should know of where the labels are.
     """
 
-    def __init__(self, manifest: Manifest, version: object, last_saved: Path) -> None:
+    def __init__(self, manifest: Manifest, table: Table, version: object, last_saved: Path) -> None:
         self._path, self._last_saved = manifest.path, last_saved
         self._rows = {each.id: (index, each) for index, each in enumerate(manifest.recordings)}
         self.files = {each.id: each.annotations for each in manifest.recordings if each.annotations}
-        self._users = Counter(map(os.path.realpath, self.files.values()))
+        self._rows_naming = Counter(map(os.path.realpath, self.files.values()))
         self._versions = {file: file_version(file) for file in self.files.values()} | {self._path: version}
         self._outputs, self._written = Outputs("label", overwrite=True), set[Path]()
-        self.notice = self._rescue()
+        self.notice = self._rescue(table)
 
     def is_current(self, *ids: str) -> bool:
         """Tell whether the manifest, and these recordings' files, have not been changed elsewhere."""
@@ -58,7 +60,7 @@ class Saver:
                 with atomic_write(self._last_saved) as temp:
                     shutil.copyfile(path, temp)
         except BaseException:
-            self._versions.clear()  # Only the files know how far it got.
+            self._versions.clear()  # It is unknown what was written, so everything must be read again.
             raise
 
     def _clip_cells(self, _id: str, labels: Labels) -> dict[str, str]:
@@ -67,12 +69,9 @@ class Saver:
         return {"label": label, LABEL_SOURCE: dict(clip.cells).get(LABEL_SOURCE, "")}
 
     def _save_segments(self, id: str, labels: Labels) -> dict[str, str]:
-        """Return the manifest's cells that have to change."""
+        """Write a recording's annotations, and return the manifest's cells that have to change."""
         row, file, named = self._rows[id][1], self.files.get(id), {}
-        own = file in self._written or (
-            file and self._users[os.path.realpath(file)] == 1 and is_editable(row, labels)
-        )
-        if not (file and own):
+        if not file or not (file in self._written or self._can_edit(file, row, labels)):
             old, file = file, new_file(self._path, id)
             self.files[id], named = file, {"annotations": file, "eaf": row.eaf}
             if old:
@@ -85,9 +84,12 @@ class Saver:
             name: relative_cell(each, self._path.parent.resolve()) for name, each in named.items() if each
         }
 
+    def _can_edit(self, file: Path, row: Recording, labels: Labels) -> bool:
+        return self._rows_naming[os.path.realpath(file)] == 1 and is_editable(row, labels)
+
     @contextlib.contextmanager
     def _writing(self, file: Path) -> Iterator[Path]:
-        """Yield what a link leads to. Unless that is the page's own unchanged work, a backup is kept."""
+        """Yield the path to write, with links resolved. A file that the page did not write is backed up."""
         path = file.resolve()
         for temp in temp_files_of(path) if file not in self._written else ():
             temp.unlink()  # A killed server has left it.
@@ -96,11 +98,11 @@ class Saver:
         self._versions[file] = file_version(file)
         self._written.add(file)
 
-    def _rescue(self) -> str:
-        """Keep the manifest as it was last saved, if a program that had it open has written over labels."""
+    def _rescue(self, table: Table) -> str:
+        """If another program has saved the manifest without some labels, keep our last copy as a backup."""
         if not self._last_saved.exists():
             return ""
-        tables = [manifest_table(path) for path in (self._last_saved, self._path)]
+        tables = manifest_table(self._last_saved), table
         before, now = (
             Counter(filter(None, each.column("label") + each.column("annotations"))) for each in tables
         )

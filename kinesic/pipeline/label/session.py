@@ -12,7 +12,8 @@ from kinesic.data.timeline import Timeline
 from kinesic.data.types import SLACK_SECONDS, Manifest, Recording, Stream
 from kinesic.errors import KinesicError
 from kinesic.pipeline.config import Config
-from kinesic.pipeline.inference.proposals import Candidate
+from kinesic.pipeline.inference.inputs import videos_of
+from kinesic.pipeline.inference.ranking import Candidate
 from kinesic.pipeline.label.media import WAIT_SECONDS, Media
 from kinesic.pipeline.label.project import Project
 from kinesic.pipeline.label.proposals import Proposals
@@ -62,18 +63,13 @@ class Session:
     def notify(self, focus: str | None = None) -> None:
         """Tell the workers of any change, and of which recording is open."""
         self._focus = self._focus if focus is None else focus
-        self.learner.wish(self.change, self._focus)
-        self.extractor.wish(self.project.loads - 1, self._focus)
+        self.learner.request(self.change, self._focus)
+        self.extractor.request(self.project.loads - 1, self._focus)
 
     def videos(self, recording: Recording) -> dict[str, Stream]:
         """Return a row's videos that are on this machine, with depth last."""
-        kinds = self.project.manifest.streams
-        names = [
-            name
-            for name, each in recording.streams.items()
-            if kinds[name] == "pictures" and each.path.exists()
-        ]
-        return {name: recording.streams[name] for name in sorted(names, key=lambda name: "depth" in name)}
+        videos = videos_of(self.project.manifest, recording)
+        return {column: each for column, each in videos.items() if each.path.exists()}
 
     def prepare_videos(self, id: str) -> None:
         """Have a recording's video ready if that is quick, and then begin on the next unfinished one's."""

@@ -7,61 +7,30 @@ from itertools import pairwise
 
 from kinesic.data.store import Store
 from kinesic.data.timeline import Timeline
-from kinesic.data.types import (
-    BACKGROUND,
-    SLACK_SECONDS,
-    UNLABELLED,
-    Extent,
-    Recording,
-    Segment,
-    Stream,
-    by_tier,
-)
-from kinesic.data.video.file import packet_index
-from kinesic.data.video.frames import VIDEO_SUFFIXES
-from kinesic.data.video.reader import open_video
+from kinesic.data.types import BACKGROUND, SLACK_SECONDS, UNLABELLED, Manifest, Recording, Segment, by_tier
 from kinesic.errors import KinesicError
-from kinesic.evaluate.external import source_exists
-from kinesic.train.examples import cut_otherwise
+from kinesic.pipeline.timelines import measured_timeline
 
 # The first frame of a part can be this long after its start.
 LATE_SECONDS = 0.1
 
 
 def find_timeline(
-    recording: Recording, predicted: Sequence[Segment], stores: Sequence[Store], first_column: str | None
+    manifest: Manifest, recording: Recording, predicted: Sequence[Segment], stores: Sequence[Store]
 ) -> Timeline:
-    """Go by the stores, the source, or else the tables. If none tells, the extent ends at infinity."""
+    """Use the stores, the source, or else the tables. If none of them gives the end, it is infinite."""
+    if timeline := measured_timeline(manifest, recording, stores):
+        return timeline
     stream = recording.first_stream
-    if held := [store for store in stores if recording.id in store and not cut_otherwise(recording, store)]:
-        timeline = Timeline.of_stores(recording, held, first_column)
-    elif source_exists(stream):
-        extent = _undecoded(stream) if recording.unit == "seconds" else None
-        timeline = Timeline(extent) if extent else Timeline.of_source(stream)
-    elif recording.unit == "frames" and not stream.rate:
+    if recording.unit == "frames" and not stream.rate:
         raise KinesicError(
             "its annotations count frames, and with the source absent their rate is unknown. "
-            f"Give --features, or a column {first_column or 'video'}_rate"
+            f"Give --features, or a column {next(iter(manifest.streams), 'video')}_rate"
         )
-    else:
-        timeline = Timeline.of_annotations(recording)
-        annotated = timeline.truth(replace(recording, gaps=())) if recording.segments else ()
-        end = stream.end or _stated_end(annotated, predicted, stream.start)
-        timeline = Timeline(replace(timeline.extent, end=end))
-    return timeline
-
-
-def _undecoded(stream: Stream) -> Extent | None:
-    """Return a video's extent without decoding it, if its timestamps bear its header out."""
-    if stream.path.suffix.lower() not in VIDEO_SUFFIXES or not stream.path.is_file():
-        return None
-    declared, index = open_video(stream.unshifted()).declared(), packet_index(stream.path)
-    if not len(index.stamps) or index.stamps[0] < 0:  # A trimmed file keeps frames that it never shows.
-        return None
-    seconds = float(index.stamps[-1] - index.stamps[0]) * index.tick_seconds
-    end = min(declared.end + (stream.offset or 0), stream.end or math.inf)
-    agrees = abs(seconds + 1 / declared.rate - declared.end) < 0.5 / declared.rate
-    return Extent(stream.start, end, declared.rate) if agrees and end > stream.start else None
+    timeline = Timeline.of_annotations(recording)
+    annotated = timeline.truth(replace(recording, gaps=())) if recording.segments else ()
+    end = stream.end or _stated_end(annotated, predicted, stream.start)
+    return replace(timeline, extent=replace(timeline.extent, end=end))
 
 
 def _stated_end(annotated: Sequence[Segment], predicted: Sequence[Segment], start: float) -> float:

@@ -21,6 +21,7 @@ from kinesic.data.video.frames import natural_key
 from kinesic.errors import Failure, KinesicError, counted, listing, raise_faults, unknown
 from kinesic.evaluate.external import check_seconds, source_exists
 from kinesic.evaluate.text_table import text_table
+from kinesic.evaluate.tiers import check_tiers
 from kinesic.guesses import report_guess
 from kinesic.pipeline.summary.lengths import find_timeline
 from kinesic.pipeline.summary.tally import Tally
@@ -140,14 +141,11 @@ def _predictions(manifest: Manifest, path: Path) -> tuple[dict[str, list[Segment
         part.label: str(each.annotations) for each in manifest.recordings for part in each.segments or ()
     }
     others = {each.label: str(path) for segments in found.values() for each in segments}
-    faults = class_faults(others | places)
-    tiers = {each.tier for segments in found.values() for each in segments}
-    if places and max(len(tiers), len(manifest.tiers)) < 2:  # With one tier a side, names do not matter.
-        found = {id: [*joined({"".join(manifest.tiers): segments})] for id, segments in found.items()}
-    elif places and not tiers <= {*manifest.tiers}:
-        theirs, ours = (listing(sorted(names)) or "none" for names in (tiers, manifest.tiers))
-        faults.append(f"its tiers are {theirs}, but the annotations' are {ours}. Name them alike in both")
-    raise_faults(f"{path} does not fit {manifest.path}", faults)
+    raise_faults(f"{path} does not fit {manifest.path}", class_faults(others | places))
+    if places and found:
+        check_tiers(path, {each.tier for own in found.values() for each in own}, manifest.tiers)
+        if len(manifest.tiers) < 2:  # The only predicted tier takes the name of the only annotated one.
+            found = {id: [*joined({"".join(manifest.tiers): own})] for id, own in found.items()}
     return found, [f"Left out, as the manifest lacks them: {listing(extra, limit=5)}."] if extra else []
 
 
@@ -186,18 +184,14 @@ def _tallies(
             unobserved.append(id)
             continue
         try:
-            timeline = find_timeline(recording, predicted, stores, next(iter(manifest.streams), None))
+            timeline = find_timeline(manifest, recording, predicted, stores)
             extent, truth = timeline.extent, timeline.truth(recording)
             check_seconds(recording, extent, predicted)
         except KinesicError as error:
             failures.append(Failure(id, recording.first_stream.path, str(error)))
             continue
-        group, annotated, guessed = (
-            tuple(cells[index] for cells in columns.values()),
-            by_tier(truth),
-            by_tier(predicted),
-        )
-        seen = False
+        group = tuple(cells[index] for cells in columns.values())
+        annotated, guessed, seen = by_tier(truth), by_tier(predicted), False
         for tier in tiers:
             own = annotated.get(tier, []) if recording.segments is not None else truth
             filling = guessed.get(tier, []) if predicted and tier in predicted_tiers else None

@@ -1,11 +1,11 @@
 """Lays predictions into the time that nobody annotated, and adds up what is then on one tier."""
 
-import bisect
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from kinesic.data.types import BACKGROUND, SLACK_SECONDS, UNLABELLED, Extent, Segment
+from kinesic.pipeline.unlabelled import within
 
 
 @dataclass
@@ -47,18 +47,6 @@ class Tally:
             if each.label not in (BACKGROUND, UNLABELLED):
                 self.seconds[each.label] = self.seconds.get(each.label, 0.0) + each.end - each.start
         return True
-
-
-def within(gaps: Sequence[Segment], predicted: Sequence[Segment]) -> Iterator[Segment]:
-    """Yield the parts of the predictions that lie in the gaps. Both are in order."""
-    ends = [each.end for each in gaps]
-    for each in predicted:
-        index = bisect.bisect_right(ends, each.start)
-        while index < len(gaps) and gaps[index].start < each.end:
-            start, end = max(each.start, gaps[index].start), min(each.end, ends[index])
-            if end - start > SLACK_SECONDS:
-                yield Segment(start, end, each.label)
-            index += 1
 
 
 def _seconds_outside(gaps: Sequence[Segment], extent: Extent) -> float:

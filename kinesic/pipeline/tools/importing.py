@@ -15,7 +15,7 @@ from kinesic.data.outputs import Outputs, refuse_inputs
 from kinesic.data.types import BACKGROUND, UNLABELLED, Recording
 from kinesic.errors import KinesicError, listing, raise_faults, unknown
 from kinesic.evaluate.text_table import text_table
-from kinesic.pipeline.tools.usable import cut_to_videos, read_back, with_subjects
+from kinesic.pipeline.tools.import_checks import cut_to_videos, read_back, with_subjects
 
 log = logging.getLogger(__name__)
 

@@ -3,7 +3,7 @@
 import contextlib
 import logging
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -18,7 +18,7 @@ from kinesic.data.outputs import Outputs
 from kinesic.data.store import Store, store_paths
 from kinesic.data.tables.numbers import Numbers
 from kinesic.data.tables.table import write_table
-from kinesic.data.types import Segment
+from kinesic.data.types import SLACK_SECONDS, Segment, Stream
 from kinesic.errors import KinesicError, counted, listing, unknown
 from kinesic.evaluate.search.descriptors import describe, preference
 from kinesic.evaluate.search.matching import Matcher
@@ -121,6 +121,8 @@ def search(
         stores = [stack.enter_context(Store(each)) for each in paths.values()]
         examples = [_example(text, stores, features) for text in texts]
         names, steps, description = _described(stores, examples)
+        for_player = path and path.suffix.lower() not in ("", ".csv", ".json")
+        videos = _shifted_videos(stores) if for_player else {}
     if examples:
         found = Matcher(steps, description).find(
             [steps.between(*each) for each in examples], top or DEFAULT_TOP
@@ -131,12 +133,12 @@ def search(
         result = SearchResult(names, proposals=_proposals(steps, description, top), output=path)
     if path:
         with outputs.writing():
-            _write(path, result)
+            _write(path, result, videos)
     return result
 
 
 def _example(text: str, stores: list[Store], features: Path) -> Exemplar:
-    """Read `ID` or `ID@START-END`. An id may itself hold an @, and then wins."""
+    """Read `ID` or `ID@START-END`. Text that is itself an id is taken whole, even if it has an @."""
     id, span = text, None
     if "@" in text and not any(text in store for store in stores):
         id, _, span = text.rpartition("@")
@@ -160,7 +162,7 @@ def _example(text: str, stores: list[Store], features: Path) -> Exemplar:
 
 
 def _described(stores: list[Store], examples: list[Exemplar]) -> tuple[tuple[str, ...], Steps, Description]:
-    """Describe the stores of the best kind that shows all the examples."""
+    """Describe the stores of the most useful kind in which every example shows something."""
     usable = [store for store in stores if all(id in store for id, _, _ in examples)]
     for rank in sorted({preference(store.recipe) for store in usable}):
         chosen = [store for store in usable if preference(store.recipe) == rank]
@@ -198,11 +200,26 @@ def _proposals(steps: Steps, description: Description, top: int | None) -> dict[
     return proposals
 
 
-def _write(path: Path, result: SearchResult) -> None:
+def _shifted_videos(stores: list[Store]) -> dict[str, Stream]:
+    """Return a stand-in for each video that starts before or after its recording, where the stores agree.
+
+    Players go by the video's own clock. A store keeps neither its path nor its offset, so the stand-in is
+    named by the id, and the offset comes from the first row. That row shows it only if no `start` cuts it.
+    """
+    offsets = defaultdict[str, list[float]](list)
+    for store in (each for each in stores if not each.recipe.is_signal):
+        for id in store.ids:
+            time, frame, rate = float(store.times(id)[0]), int(store.frames(id)[0]), store.extent(id).rate
+            offsets[id].append(round(time - frame / rate, 3) if frame == 0 or time < 1 / rate else np.nan)
+    agreed = {id: own[0] for id, own in offsets.items() if np.ptp(own) <= 2 * SLACK_SECONDS}
+    return {id: Stream(Path(id), offset=offset) for id, offset in agreed.items() if offset}
+
+
+def _write(path: Path, result: SearchResult, videos: dict[str, Stream]) -> None:
     if not result.proposals:
         write_table(path, Hit._fields, result.hits)
     elif path.suffix:
-        write_labels(path, result.proposals, {})
+        write_labels(path, result.proposals, videos)
     else:
         uses = Counter(id.casefold() for id in result.proposals)
         for id, segments in result.proposals.items():

@@ -13,7 +13,7 @@ from kinesic.data.runs.records import RecordingResult
 from kinesic.data.tiers import joined
 from kinesic.data.types import Extent
 from kinesic.pipeline.evaluate import evaluate, write_evaluation
-from tests.browser import ODD_NAMES
+from tests.browser import ODD_NAMES, until
 from tests.evaluate.outcomes import clip, fold, make_run, make_video, outcome, segments
 from tests.videos import number_in, numbered, write_video
 
@@ -105,7 +105,7 @@ def test_missed_and_extra_gestures_and_confusions_lead_to_their_examples(browser
     assert is_in_view(browser, browser.find(".card"))
     browser.driver.back()
     browser.wait("document.querySelector('#tabs [aria-current]').dataset.show === 'missed'")
-    assert is_in_view(browser, cell)
+    until(lambda: is_in_view(browser, cell))
 
 
 def test_filters_are_exact_and_survive_back_and_reloading(browser, report):
@@ -122,8 +122,9 @@ def test_filters_are_exact_and_survive_back_and_reloading(browser, report):
     browser.find("[name=id]").send_keys("rec1")
     assert listed() == ["rec1"]
     browser.driver.back()
-    assert (len(listed()), browser.find("[name=id]").get_property("value")) == (10, "")
+    until(lambda: (len(listed()), browser.find("[name=id]").get_property("value")) == (10, ""))
     browser.driver.forward()
+    until(lambda: listed() == ["rec1"])
     browser.open("about:blank")
     browser.driver.back()
     assert (listed(), browser.find("[name=id]").get_property("value")) == (["rec1"], "rec1")
@@ -220,16 +221,23 @@ def server(tmp_path):
         running.shutdown()
 
 
-def play(browser, card):
-    """Click a card, and return how long its video plays and the frame at which it stops."""
+# Copies the video's frame on to a canvas. The screen itself may lag, and a file's pixels cannot be read.
+COPY_FRAME = """((video) => {
+    if (video.seeking || video.readyState < 2) return null;
+    const canvas = (window.copied ??= document.body.appendChild(make("canvas", { width: 64, height: 64 })));
+    canvas.style = "position: fixed; top: 0; left: 0";
+    canvas.getContext("2d").drawImage(video, 0, 0, 64, 64);
+    return canvas;
+})"""
+
+
+def play(browser, card, last_frame):
+    """Click a card, wait until its video has stopped at `last_frame`, and return how long it played."""
     browser.value(f"window.stopped = false, {VIDEO}.onpause = () => window.stopped = true, null")
     card.click()
-    browser.wait(f"window.stopped && !{VIDEO}.seeking")
-    browser.value(f"{VIDEO}.controls = false, new Promise((done) => setTimeout(done, 50))")
-    picture = picture_of(browser.find("video"))
-    height, margin = len(picture), (picture.shape[1] - len(picture)) // 2
-    number = number_in(picture[10:-10, margin : margin + height])
-    return browser.value(f"{VIDEO}.currentTime - {VIDEO}.played.start({VIDEO}.played.length - 1)"), number
+    stopped = f"window.stopped && {COPY_FRAME}({VIDEO})"
+    until(lambda: number_in(picture_of(browser.wait(stopped))) == last_frame, f"it shows frame {last_frame}")
+    return browser.value(f"{VIDEO}.currentTime - {VIDEO}.played.start({VIDEO}.played.length - 1)")
 
 
 @pytest.mark.parametrize("served", [False, True])
@@ -253,9 +261,7 @@ def test_playback_starts_and_stops_at_the_moment(browser, tmp_path, server, serv
     browser.open(f"{server}/else/where/report.html#show=missed" if served else f"{page.as_uri()}#show=missed")
     assert len(cards(browser)) == len(files)
     for card in browser.find_all(".card"):
-        seconds, frame = play(browser, card)
-        assert seconds == pytest.approx(0.1 if "slowed" in card.text else 0.2, abs=0.01)
-        assert frame in (65, 66)  # On a busy machine, Chromium has been seen to show the next frame.
+        assert play(browser, card, 65) == pytest.approx(0.1 if "slowed" in card.text else 0.2, abs=0.01)
 
 
 def test_frames_stand_in_for_a_video_that_does_not_play(browser, tmp_path):
@@ -270,6 +276,7 @@ def test_frames_stand_in_for_a_video_that_does_not_play(browser, tmp_path):
         card.click()
         browser.wait(f"{VIDEO}.hidden")
         assert browser.texts("#frames figcaption") == ["0:02.33", "0:03.00", "0:03.67"]
+        browser.value("Promise.all([...document.images].map((image) => image.decode()))")
         assert picture_of(browser.find("#frames img"))[20:40, 20:40].mean() == pytest.approx(6 * 23, abs=3)
     for card in (absent, broken):
         card.click()
@@ -284,7 +291,7 @@ def test_a_clip_with_only_a_label_plays_to_its_end(browser, tmp_path, table):
     (tmp_path / "p.csv").write_text(table)
     browser.open(evaluate(tmp_path / "m.csv", predictions=tmp_path / "p.csv", output=tmp_path).report_path)
     assert cards(browser) == ["yes taken for no a"]
-    assert play(browser, browser.find(".card")) == (pytest.approx(1.3, abs=0.01), 38)
+    assert play(browser, browser.find(".card"), 38) == pytest.approx(1.3, abs=0.01)
     assert browser.texts("#frames figcaption") == ["0:00.22", "0:00.65", "0:01.08"]
 
 

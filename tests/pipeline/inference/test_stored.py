@@ -15,7 +15,7 @@ from kinesic.data.runs.records import FINAL
 from kinesic.data.runs.run_dir import RunDir
 from kinesic.data.types import Segment, Stream
 from kinesic.errors import KinesicError
-from kinesic.pipeline.inference.proposals import Ranking
+from kinesic.pipeline.inference.ranking import Ranking
 from tests.signals import QUICK, gestures, read_csv, write_csv
 
 SMALL = {"set": QUICK | {"train.refit": 0.5, "train.members": 1}, "epochs": 4}

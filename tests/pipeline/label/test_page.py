@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import kinesic
+from kinesic.data.files import write_text
 from kinesic.data.manifest.reader import read_manifest
 from tests.browser import ODD_NAMES
 from tests.labelling import PROPOSALS, LabelPage
@@ -40,6 +41,11 @@ def opened(browser, server, id):
     page = LabelPage(browser, server.url, id)
     page.wait_until_open(id, video=True)
     return page
+
+
+def hold_the_model(server, monkeypatch):
+    """Tell the learner of no edit, so that no new proposals arrive between two keys."""
+    monkeypatch.setattr(server._session, "notify", lambda *_: None)
 
 
 def spans(segments):
@@ -110,10 +116,11 @@ def test_a_gesture_is_marked_moved_split_relabelled_and_undone(browser, server):
     assert not on_disk(server, "d1").proposed
 
 
-def test_proposals_count_only_once_accepted_and_wait_while_they_are_selected(browser, server):
+def test_proposals_count_only_once_accepted_and_wait_while_they_are_selected(browser, server, monkeypatch):
     page, truth = opened(browser, server, "c0"), read_csv(server.manifest.with_name("c0.csv"))
     page.wait_until_idle()
-    page.wait_for_proposals()
+    assert page.text("#work") == "The proposals are up to date."
+    hold_the_model(server, monkeypatch)
     proposals = page.proposals()
     assert [each.label for each in proposals[1::2]] == [each["label"] for each in truth]
     assert [each.start for each in proposals[1::2]] == pytest.approx(
@@ -138,9 +145,8 @@ def test_proposals_count_only_once_accepted_and_wait_while_they_are_selected(bro
             .replace("#", proposals[3].label)
         )
     server.manifest.touch()
-    page.wait_for_proposals()
+    monkeypatch.undo()
     page.wait_until_idle()
-    page.wait_for_proposals()
     assert selected in page.proposals()
     page.press("ESCAPE")
     assert selected.label not in {each.label for each in page.proposals()}
@@ -188,23 +194,23 @@ def test_two_tabs_and_an_editor_never_write_over_each_other(browser, server):
     browser.wait("document.querySelector('canvas').timeline.lanes[1].segments[0].label === 'left'")
 
     kept = file.read_text()
-    file.write_text(broken := kept + "1,x,up\n")
     page.drag(0.15)
+    write_text(file, broken := kept + "1,x,up\n")  # In one step, since the server may read it at any time.
     page.press("1")
     assert ("a1.csv, line" in page.text("#problem"), page.text("#saved")) == (True, "Not done")
     assert file.read_text() == broken
-    file.write_text(kept)
+    write_text(file, kept)
 
 
-def test_clips_without_video_are_labelled_with_a_key_each(browser, tmp_path):
+def test_clips_without_video_are_labelled_with_a_key_each(browser, tmp_path, monkeypatch):
     rows = read_csv(clips(tmp_path, CLASSES * 4, lengths=(9, 14)))
     table = [["hand", "label"], *([row["hand"], row["label"] * (n < 9)] for n, row in enumerate(rows))]
     with kinesic.label(write_csv(tmp_path / "m.csv", table), set=QUICK) as server:
         page = LabelPage(browser, server.url)
         assert page.text("#title") == "9.npy"
         page.wait_until_idle()
-        page.wait_for_proposals()
-        assert browser.value("document.querySelector('canvas').timeline.lanes[1].name") == "movement"
+        hold_the_model(server, monkeypatch)
+        browser.wait("document.querySelector('canvas').timeline.lanes[1].name === 'movement'")
         page.press("c", "a new class", "ENTER", "ENTER", "c", "Left", "ENTER", "ENTER")
         browser.emulate(width=375, dark=True)
         assert browser.value("document.documentElement.scrollWidth") <= 375

@@ -10,6 +10,7 @@ from click.testing import CliRunner
 
 import kinesic
 from kinesic.cli.main import cli
+from tests.browser import until
 from tests.videos import PLAIN, numbered, write_video
 
 
@@ -20,6 +21,8 @@ def server(tmp_path_factory):
     (folder / "b.mp4").write_text("no video")
     (folder / "secret.txt").write_text("secret")
     with kinesic.label(folder, config=PLAIN) as started:
+        # Until a video has been examined, the server answers with its progress.
+        until(lambda: all(b"copying" not in ask(started, f"api/state?id={id}.mp4")[1] for id in "ab"))
         yield started
 
 

@@ -19,7 +19,7 @@ const editor = new Editor(stage.player, { onChange, open: (id) => open(id ?? rec
 const lanes = new Lanes(editor, act);
 const recordings = new Recordings();
 // `id` is the recording that is wanted, which is the editor's once it has loaded.
-const page = { id: "", classes: [], proposed: 0, listing: "", listed: 0, stretch: null, seen: [], faults: {}, waiting: 0 };
+const page = { id: "", classes: [], proposed: 0, listing: "", listed: 0, stretch: null, seen: [], faults: {}, waiting: 0, acted: 0 };
 let queue = Promise.resolve();
 
 // Runs actions one after another, so that each works on what the one before it saved.
@@ -42,6 +42,7 @@ function act(action) {
     }
     editor.pressed = null;
     page.waiting--;
+    page.acted++;
     showSaved();
   });
   showSaved();
@@ -125,6 +126,7 @@ async function update(state) {
     editor.setProposals(proposals);
     byId("lanes").dataset.change = proposals.change;
   }
+  byId("lanes").dataset.proposed = page.proposed;
   if (editor.labels && page.stretch) {
     editor.playAround(page.stretch);
     const { start, end } = editor.selection;
@@ -186,11 +188,12 @@ function showWork(workers) {
   report({ workers: workers.filter(({ failed }) => failed).map(({ text }) => text).join("\n") });
 }
 
+// An answer is dropped if an action has finished since it was asked for, because it may be older than the page.
 async function poll() {
-  const { id } = page;
+  const { id, acted } = page;
   try {
     const state = await ask("state", { id });
-    await (queue = queue.then(() => id === page.id && update(state)).catch((error) => report({ server: error.message })));
+    await (queue = queue.then(() => acted === page.acted && update(state)).catch((error) => report({ server: error.message })));
   } catch (error) {
     report({ server: error.message });
   }

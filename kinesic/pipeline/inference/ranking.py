@@ -1,19 +1,13 @@
-"""Proposals for the time that has no labels, and what in them is most worth labelling next."""
+"""Ranks predictions by how much they are worth labelling next."""
 
-import contextlib
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import astuple, dataclass, replace
 from pathlib import Path
 
-from kinesic.data.gaps import unannotated
-from kinesic.data.store import Store, store_paths
 from kinesic.data.tables.table import write_table
-from kinesic.data.timeline import Timeline
-from kinesic.data.types import DEFAULT_RATE, SLACK_SECONDS, UNLABELLED, Extent, Manifest, Recording, Segment
-from kinesic.data.video.reader import open_video
-from kinesic.errors import KinesicError
+from kinesic.data.types import SLACK_SECONDS, Segment
 from kinesic.evaluate.text_table import text_table
 
 STRETCH_SECONDS = 10.0
@@ -39,7 +33,7 @@ class Candidate:
     uncertainty: float
 
     def worth(self, *, clips: bool) -> float:
-        """Less than a stretch counts in proportion, so that no sliver comes first."""
+        """Return the priority. It grows with length up to a full stretch, so that no sliver comes first."""
         return self.uncertainty * (1 if clips else min(self.seconds, STRETCH_SECONDS))
 
 
@@ -97,7 +91,8 @@ def _stretches(segments: Sequence[Segment]) -> Iterator[list[Segment]]:
     groups: dict[int, list[Segment]] = defaultdict(list)
     for each in segments:
         for n in range(int(each.start // STRETCH_SECONDS), math.ceil(each.end / STRETCH_SECONDS)):
-            groups[n].append(_cut(each, n * STRETCH_SECONDS, (n + 1) * STRETCH_SECONDS))
+            start, end = max(each.start, n * STRETCH_SECONDS), min(each.end, (n + 1) * STRETCH_SECONDS)
+            groups[n].append(replace(each, start=start, end=end))
     for pieces in groups.values():
         first, *others = sorted(pieces, key=lambda each: each.start)
         group = [first]
@@ -107,58 +102,3 @@ def _stretches(segments: Sequence[Segment]) -> Iterator[list[Segment]]:
                 group = []
             group.append(piece)
         yield group
-
-
-def _cut(segment: Segment, start: float, end: float) -> Segment:
-    return replace(segment, start=max(segment.start, start), end=min(segment.end, end))
-
-
-def wanting_labels(manifest: Manifest, features: Path | None) -> tuple[Recording, ...]:
-    """Return the recordings that have no labels, or some time that nobody annotated. No video is decoded."""
-
-    def wants(recording: Recording) -> bool:
-        if not recording.labelled or any(each.label == UNLABELLED for each in recording.segments or ()):
-            return True
-        if not recording.gaps:
-            return False
-        stream, column = recording.first_stream, next(iter(recording.streams), "")
-        try:
-            if held := [store for store in stores if recording.id in store]:
-                timeline = Timeline.of_stores(recording, held, next(iter(manifest.streams), None))
-            elif manifest.streams.get(column) == "pictures" and (whole := open_video(stream).declared()).end:
-                timeline = Timeline(Extent(stream.start, min(stream.end or math.inf, whole.end), whole.rate))
-            else:
-                timeline = Timeline.of_source(stream)
-        except KinesicError:  # Labelling it names the fault.
-            return True
-        return any(unannotated(recording, timeline.extent, timeline.seconds))
-
-    with contextlib.ExitStack() as stack:
-        stores = (
-            [stack.enter_context(Store(path)) for path in store_paths(features).values()] if features else []
-        )
-        return tuple(filter(wants, manifest.recordings))
-
-
-def where_unlabelled(
-    predicted: Sequence[Segment], manifest: Manifest, recording: Recording, stores: Mapping[str, Store] | None
-) -> tuple[Segment, ...]:
-    """Cut predictions to their tier's `?` time. Frames are timed by the stores, or else by the source."""
-    timeline = Timeline(Extent(predicted[0].start, max(each.end for each in predicted), DEFAULT_RATE))
-    if recording.unit == "frames":
-        timeline = (
-            Timeline.of_stores(recording, [*stores.values()], next(iter(manifest.streams), None))
-            if stores
-            else Timeline.of_source(recording.first_stream)
-        )
-    marked = tuple(each for each in recording.segments or () if each.label == UNLABELLED)
-    spans = timeline.truth(replace(recording, segments=marked))
-    pieces = (
-        _cut(each, span.start, span.end)
-        for span in spans
-        for each in predicted
-        if each.start < span.end
-        and each.end > span.start
-        and (each.tier == span.tier or len(manifest.tiers) < 2)
-    )
-    return tuple(each for each in pieces if each.end - each.start > SLACK_SECONDS)
