@@ -1,4 +1,4 @@
-"""Says whether counts and lengths can be trusted: gestures on both sides, boundary error and kappa."""
+"""Compares gestures between truth and prediction: their counts, lengths and boundaries, and Cohen's kappa."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -11,8 +11,8 @@ from kinesic.data.types import UNLABELLED, Segment, Task
 from kinesic.evaluate.text_table import text_table
 
 MIN_IOU = 0.1
-# A count or a mean length is remarked on if it is off by this share, and this many gestures bear it out.
-LARGE_GAP, FEW = 0.2, 3
+# A count or a mean length gets a warning if it is off by this share, over at least this many gestures.
+LARGE_GAP, MIN_GESTURES = 0.2, 3
 MAX_REMARKS, PRINTED_CLASSES = 5, 12
 COLUMNS = {
     "true_count": "true count",
@@ -23,14 +23,20 @@ COLUMNS = {
 }
 
 
+def margins(confusion: Mapping[tuple[int, int], int]) -> tuple[Counter[int], Counter[int]]:
+    """Return how often each class was true, and how often it was predicted."""
+    true, predicted = Counter[int](), Counter[int]()
+    for (row, column), count in confusion.items():
+        true[row] += count
+        predicted[column] += count
+    return true, predicted
+
+
 def cohens_kappa(confusion: Mapping[tuple[int, int], int]) -> float | None:
     """Return agreement beyond chance, or None if both sides have only the same one class."""
-    first, second, total, agreed = Counter[int](), Counter[int](), 0, 0
-    for (row, column), count in confusion.items():
-        first[row] += count
-        second[column] += count
-        total, agreed = total + count, agreed + count * (row == column)
-    chance = sum(count * second[code] for code, count in first.items())
+    true, predicted = margins(confusion)
+    total, agreed = true.total(), sum(confusion.get((code, code), 0) for code in true)
+    chance = sum(count * predicted[code] for code, count in true.items())
     return (total * agreed - chance) / (total**2 - chance) if chance < total**2 else None
 
 
@@ -83,7 +89,7 @@ def unmatched(result: RecordingResult, ignore: Sequence[str]) -> list[list[Segme
 def _gestures(
     result: RecordingResult, side: Sequence[Segment], ignore: Sequence[str]
 ) -> dict[Segment, Segment]:
-    """Key one side's gestures by their copies on a clock that stops outside the extent and in `?` time."""
+    """Return one side's gestures, each under a copy that is timed as if the unscored time were cut out."""
     extent, kept = result.extent, [each for each in side if each.label not in (*ignore, UNLABELLED)]
     gaps = (time for each in result.truth if each.label == UNLABELLED for time in (each.start, each.end))
     edges = np.clip([extent.start, *gaps, extent.end], extent.start, extent.end)
@@ -117,8 +123,9 @@ def _remarks(classes: Mapping[str, Mapping[str, Any]]) -> list[str]:
     for name, row in sorted(classes.items(), key=lambda item: -_size(item[1])):
         true, predicted = row["true_count"], row["predicted_count"]
         length, guessed = row.get("true_mean_seconds"), row.get("predicted_mean_seconds")
-        miscounted = abs(predicted - true) >= max(FEW, LARGE_GAP * true)
-        mistimed = length and min(true, predicted) >= FEW and abs(guessed - length) >= LARGE_GAP * length
+        miscounted = abs(predicted - true) >= max(MIN_GESTURES, LARGE_GAP * true)
+        enough = min(true, predicted) >= MIN_GESTURES
+        mistimed = length and enough and abs(guessed - length) >= LARGE_GAP * length
         if miscounted or mistimed:
             what = " and ".join(["count"] * miscounted + ["mean length"] * bool(mistimed))
             one, other = (
@@ -126,7 +133,7 @@ def _remarks(classes: Mapping[str, Mapping[str, Any]]) -> list[str]:
             )
             found.append(f"Do not trust the {what} of {name!r}: {one} predicted, against {other} true.")
     more = len(found) - MAX_REMARKS
-    return found[:MAX_REMARKS] + [f"So it is for {more:,} more of the classes."] * (more > 0)
+    return found[:MAX_REMARKS] + [f"The same holds for {more:,} more of the classes."] * (more > 0)
 
 
 def _size(row: Mapping[str, Any]) -> int:

@@ -41,7 +41,10 @@ def external_results(manifest: Manifest, path: Path, folder: Path) -> tuple[list
 
 
 def _to_score(manifest: Manifest, path: Path, ids: Collection[str]) -> tuple[list[Recording], list[str]]:
-    """Return the labelled test recordings, or with no split those predicted (`ids`), and who is left out."""
+    """Return the labelled recordings to score, and notes on the others.
+
+    They are those of the test split, or all the predicted `ids` if the manifest has no split.
+    """
     recordings = manifest.recordings
     known = {recording.id for recording in recordings}
     split = any(recording.split for recording in recordings)
@@ -87,7 +90,7 @@ def _result(
 
 
 def clip_timeline(stream: Stream) -> Timeline:
-    """Time a clip without decoding it, as no score depends on its length. With no `end`, it has none."""
+    """Time a clip without decoding it, as no score depends on its length. With no `end`, it is endless."""
     return Timeline(Extent(stream.start, stream.end or math.inf, stream.rate or DEFAULT_RATE))
 
 

@@ -1,4 +1,4 @@
-"""Scores predictions, in percent. Every score is a function of sums of counts made for each recording."""
+"""Scores predictions, in percent. Counts are taken for each recording, and scores come from their sums."""
 
 import math
 from collections import Counter, defaultdict
@@ -10,7 +10,7 @@ import numpy as np
 
 from kinesic.data.runs.records import FoldResult, RecordingResult
 from kinesic.data.types import BACKGROUND, UNLABELLED, Segment, Task, runs_of, segment_at
-from kinesic.evaluate.agreement import agreement
+from kinesic.evaluate.agreement import agreement, margins
 from kinesic.evaluate.reid import RANKS
 
 OVERLAPS = (10, 25, 50)
@@ -38,10 +38,10 @@ TITLES = {
 
 
 class Counts:
-    """The counts of some recordings. What is scored is a frame, or a whole clip.
+    """The counts of some recordings. The unit that is scored is a frame, or a whole clip.
 
     Args:
-        ignore: Classes that are no gestures. Clips have none such.
+        ignore: The classes that are not gestures. It has no effect on clips.
 
     Attributes:
         table: (recordings, columns), named by `COLUMNS`. A recording with nothing to score has zeros.
@@ -123,7 +123,7 @@ class Counts:
 
 
 def labels_of(segments: Sequence[Segment]) -> list[str]:
-    """Return each segment's label, then background, which index -1 finds."""
+    """Return the segments' labels and then background, so that the index -1 of a gap gives background."""
     return [*(segment.label for segment in segments), BACKGROUND]
 
 
@@ -148,17 +148,8 @@ def _confusion(truth: np.ndarray, predicted: np.ndarray) -> Counter[tuple[int, i
     return Counter({divmod(cell, width): n for cell, n in zip(cells.tolist(), frames.tolist(), strict=True)})
 
 
-def _margins(confusion: Counter[tuple[int, int]]) -> tuple[Counter[int], Counter[int]]:
-    """Return how often each class was true, and how often it was predicted."""
-    true, predicted = Counter[int](), Counter[int]()
-    for (row, column), frames in confusion.items():
-        true[row] += frames
-        predicted[column] += frames
-    return true, predicted
-
-
 def _jaccard(confusion: Counter[tuple[int, int]], ignored: set[int]) -> float:
-    true, predicted = _margins(confusion)
+    true, predicted = margins(confusion)
     classes = true.keys() - ignored
     if not classes:
         return float(predicted.keys() <= ignored)
@@ -167,7 +158,7 @@ def _jaccard(confusion: Counter[tuple[int, int]], ignored: set[int]) -> float:
 
 
 def _hits(truth: np.ndarray, predicted: np.ndarray, ignored: set[int]) -> list[int]:
-    """Count the true segments that a predicted one claims, at each of `OVERLAPS`."""
+    """Count the true segments that are a predicted one's best match, at each IoU of `OVERLAPS`."""
     (true_starts, true_ends), (starts, ends) = runs_of(truth), runs_of(predicted)
     # A stretch in which neither side changes is the whole intersection of two segments.
     cuts = np.union1d(true_starts, starts)
@@ -220,9 +211,9 @@ def _macro_f1(pairs: np.ndarray, scored: np.ndarray, right: np.ndarray) -> float
 
 
 def _bootstrap(counts: Counts, subjects: Sequence[str | None]) -> dict[str, Any]:
-    """Return 95% percentile intervals from resampling subjects, or recordings if subjects are under two.
+    """Return 95% percentile intervals from resampling subjects, or recordings if there are not two.
 
-    A recording with no subject stands for itself. With one unit to draw from there are no bounds.
+    A recording with no subject counts as its own subject. With only one unit there are no bounds.
     """
     scored = np.flatnonzero(counts.column("scored")).tolist()
     by_subject = len({subjects[row] for row in scored} - {None}) >= 2
@@ -269,7 +260,7 @@ def _calibration(counts: Counts) -> dict[str, Any] | None:
 
 def _class_scores(counts: Counts) -> dict[str, dict[str, float]]:
     """Return precision, recall and F1 over frames or clips, for each class that was true or predicted."""
-    true, predicted = _margins(counts.confusion)
+    true, predicted = margins(counts.confusion)
     return {
         name: {
             "precision": 100 * counts.confusion[code, code] / max(1, predicted[code]),
@@ -335,6 +326,6 @@ def all_metrics(
 
 
 def headline(metrics: dict[str, Any]) -> dict[str, float]:
-    """Return the top-level percentages of `all_metrics`, less those for which nothing was scored."""
+    """Return the top-level percentages of `all_metrics`, without those for which nothing was scored."""
     empty = () if metrics["recordings"] else metrics["fold_mean"]
     return {name: value for name, value in metrics.items() if isinstance(value, float) and name not in empty}

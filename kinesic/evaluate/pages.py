@@ -1,4 +1,4 @@
-"""Writes pages that are whole in one file, ask the network for nothing, and keep users' text as text."""
+"""Writes self-contained HTML pages, in which users' text is escaped."""
 
 import base64
 from pathlib import Path
@@ -14,7 +14,7 @@ TEMPLATES = Path(__file__).with_name("templates")
 
 
 def write_page(path: Path, template: str, **values: Any) -> None:
-    """Fill one of `templates/` and save it. All take a `title`; table.html, a `note`, `header` and `rows`."""
+    """Fill a template and save it. Each takes a `title`, and table.html a `note`, `header` and `rows`."""
     loader = jinja2.FileSystemLoader(TEMPLATES)
     environment = jinja2.Environment(
         loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True

@@ -17,8 +17,8 @@ def rank_scores(
     """Return `rank1`, `rank5`, `rank10`, `rank20` and `map` in percent, and the number of `queries` scored.
 
     The gallery is all the (items, width) `embeddings`, and `queries` is a mask over them. It is ranked by
-    Euclidean distance. Identity -1, the query itself, and its identity on its camera take no rank. A camera
-    of None equals no other. A query that is left with no match is not scored.
+    Euclidean distance, without identity -1 and without the query's identity on the query's own camera. An
+    item whose camera is None has a camera to itself. A query that is left with no match is not scored.
     """
     if not np.isfinite(embeddings).all():
         raise KinesicError("Some embeddings are not finite, so they cannot be ranked. Train again.")

@@ -30,7 +30,7 @@ def check_tiers(
         )
 
 
-def _one(result: RecordingResult, tier: str, id: str) -> RecordingResult:
+def _narrowed(result: RecordingResult, tier: str, id: str) -> RecordingResult:
     return replace(
         result, id=id, truth=of_tier(result.truth, tier), predicted=of_tier(result.predicted, tier)
     )
@@ -38,14 +38,16 @@ def _one(result: RecordingResult, tier: str, id: str) -> RecordingResult:
 
 def pooled(folds: FoldOutcomes, tiers: Sequence[str]) -> FoldOutcomes:
     """Return a result for each tier of each recording."""
-    return [[_one(each, tier, f"{each.id} ({tier})") for each in fold for tier in tiers] for fold in folds]
+    return [
+        [_narrowed(each, tier, f"{each.id} ({tier})") for each in fold for tier in tiers] for fold in folds
+    ]
 
 
 def tier_metrics(
     folds: FoldOutcomes, tiers: Sequence[str], ignore: Sequence[str]
 ) -> dict[str, dict[str, Any]]:
     """Return each tier's own metrics."""
-    apart = {tier: [[_one(each, tier, each.id) for each in fold] for fold in folds] for tier in tiers}
+    apart = {tier: [[_narrowed(each, tier, each.id) for each in fold] for fold in folds] for tier in tiers}
     return {tier: all_metrics("segment", own, ignore=ignore) for tier, own in apart.items()}
 
 

@@ -64,26 +64,28 @@ def _results(
     from distributed import as_completed
 
     calls = [functools.partial(work, items[first::tasks]) for first in range(min(tasks, len(items)))]
-    for future in as_completed([client.submit(_alone, call, pure=False) for call in calls], loop=client.loop):
+    for future in as_completed(
+        [client.submit(_exclusively, call, pure=False) for call in calls], loop=client.loop
+    ):
         yield from future.result()
 
 
 def in_bundles(address: str, work: Callable[[Sequence[U]], list[T]], items: Sequence[U]) -> list[T]:
-    """Give `work` the items on a cluster: to every worker some, and at most one for each core at a time."""
+    """Run `work` on bundles of items on a cluster. Every worker gets some, at most one item for each core."""
     with _connected(address) as client:
         offered = client.run(cores).values()
         tasks = max(len(offered), math.ceil(len(items) / max(offered, default=1)))
         return list(logged(_results(client, work, items, tasks), "training", total=len(items)))
 
 
-_TURN = threading.Lock()
+_WORKER_LOCK = threading.Lock()
 
 
-def _alone(call: Callable[[], Any]) -> Any:
+def _exclusively(call: Callable[[], Any]) -> Any:
     """Run one call at a time in a worker: each uses all of its cores, and they share one model."""
     # Dask makes its workers daemons, which may start no pool. kinesic's pools end with their parent anyway.
     multiprocessing.current_process().daemon = False
-    with _TURN:
+    with _WORKER_LOCK:
         return call()
 
 

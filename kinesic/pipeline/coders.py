@@ -26,7 +26,7 @@ from kinesic.progress import progress
 
 
 def are_coders(first: Path, second: Path) -> bool:
-    """Tell two coders' files from a manifest and a table of predictions."""
+    """Tell whether the files are two coders' labels, and not a manifest and a table of predictions."""
     if _is_annotations(first) or second.is_dir() or _is_annotations(second):
         return True
     table = read_table(second, expect={*PREDICTIONS_HEADER, "annotations"})
@@ -51,7 +51,7 @@ def coder_results(
     pairs = [(each, theirs[each.id]) for each in one.recordings if each.labelled and each.id in theirs]
     if not pairs or one.task is None or one.task != other.task:
         raise KinesicError(
-            f"{first} and {second} label no recording alike. Give the same ids in both, and either labels or "
+            f"{first} and {second} share no labelled recording. Give the same ids in both, and labels or "
             "annotations in both."
         )
     tiered, home = max(len(one.tiers), len(other.tiers)) > 1, folder.resolve()
@@ -67,13 +67,13 @@ def coder_results(
             f"The media of {listing(absent, limit=3)} are absent, so each is compared up to the last "
             f"annotation of either coder, at its rate column or else {DEFAULT_RATE:g} frames a second."
         )
-    # A tier that only one coder has is unused by the other, unless they name all tiers differently.
+    # A tier that one coder lacks counts as empty. If they share none, `check_tiers` judges the names.
     tiers = {*one.tiers, *other.tiers} if {*one.tiers} & {*other.tiers} else one.tiers
     return one.task, tuple(sorted(tiers)), results, notes
 
 
 def _is_annotations(path: Path) -> bool:
-    """Tell one recording's annotations from a table that names recordings."""
+    """Tell whether a file is one recording's annotations, and not a table that names recordings."""
     if not is_manifest_table(path):
         return _is_eaf(path)
     if elan.documents(path):

@@ -18,7 +18,7 @@ from kinesic.errors import KinesicError
 log = logging.getLogger(__name__)
 
 REVISION = 3
-# What each revision had otherwise than the next. Revision 1 is kinesic 1.0.
+# Each revision's defaults that differ from the next revision's. Revision 1 is kinesic 1.0.
 FORMER_DEFAULTS: dict[int, dict[str, Any]] = {
     1: {
         "head.centre": 0.8,
@@ -44,9 +44,9 @@ DEFAULT_MODALITIES: dict[str, dict[str, Any]] = {
     "landmarks": {"view": "landmarks", "fps": 10, "follow": "auto"},
 }
 
-# What makes the defaults quick on a laptop: small pictures, of the part that matters. It is for them alone:
-# another encoder keeps its own size, and the whole frame.
-ECONOMIES: dict[str, dict[str, Any]] = {
+# These make the default modalities quick on a laptop, by cropping small pictures around the subject. An
+# encoder that the user chooses keeps its own size, and sees the whole frame.
+FAST_SETTINGS: dict[str, dict[str, Any]] = {
     "picture": {"size": 128, "precision": "fastest", "follow": "auto"},
     "flow": {"size": 64, "follow": "auto"},
 }
@@ -87,5 +87,5 @@ def default_recipe(name: str, recipe: Recipe, revision: int, stored: Sequence[Re
     like.sort(key=lambda each: (each.stage, each.pooling) != (recipe.stage, recipe.pooling))
     held = {key: getattr(each, key) for each in like[:1] for key in changed if key != "precision"}
     if held.get("follow", "none") != "none":
-        held["follow"] = "auto"  # Each column's stores settle it.
-    return ECONOMIES.get(name, {}) | former | held
+        held["follow"] = "auto"  # It is then decided for each column, from that column's stores.
+    return FAST_SETTINGS.get(name, {}) | former | held

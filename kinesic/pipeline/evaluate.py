@@ -152,13 +152,14 @@ def _evaluate_run(target: Path, folder: Path, ignore: Sequence[str] | None, over
 
 
 def _own_scores(trained: Sequence[FoldResult]) -> dict[str, float]:
-    """Pool over folds what a network scored for itself: masks, or re-identification."""
+    """Pool over folds the scores that training computed itself, for masks or re-identification."""
     scored = [fold.scores for fold in trained if fold.scores]
     totals = {name: sum(each[name] for each in scored) for name in (scored[0] if scored else ())}
     return {name: round(n) if name == "queries" else n / len(scored) for name, n in totals.items()}
 
 
 def _known(ignore: Sequence[str], results: list[RecordingResult], classes: Sequence[str] = ()) -> list[str]:
+    """Return the classes to ignore, after refusing any that does not occur."""
     names = [ignore] if isinstance(ignore, str) else list(ignore)
     known = {BACKGROUND, *classes, *class_names((*each.truth, *each.predicted) for each in results)}
     for name in set(names) - known:
@@ -188,7 +189,7 @@ def write_evaluation(
         source: The table that the predictions came from. It is left as it is, and no other is written.
         coders: The predictions are a second coder's, so nothing was trained.
         tiers: If there are several, each is also scored alone.
-        runs: Those that the predictions come from. Their reports lend the frames of absent videos.
+        runs: The runs that the predictions come from. Their reports supply the frames of absent videos.
     """
     from kinesic.evaluate.report.report import write_report  # It imports matplotlib, which is slow.
 

@@ -3,6 +3,7 @@
 import dataclasses
 import logging
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
 from kinesic.data.recipe import Recipe
@@ -25,37 +26,16 @@ def recipes_for(manifest: Manifest, config: Config, features: Path | None = None
     signal column gives a store of its own name.
 
     Args:
-        features: A folder of stores. Where it has a column's, they settle `follow: auto` for it.
+        features: A folder of stores. A column's existing stores decide what `follow: auto` means for it.
     """
+    _check_names(manifest, config)
     named: list[tuple[str, Recipe]] = []
-    recipe: Recipe | None
-    for name, recipe in config.modalities.items():
-        if not re.fullmatch(r"\w[\w -]*", name):
-            raise KinesicError(f"The modality {name!r} must be named with letters, digits, - and _.")
-        if recipe.stream and recipe.stream not in manifest.streams:
-            raise unknown(f"stream of modality {name!r}:", recipe.stream, manifest.streams)
-        if recipe.view not in VIEWS and manifest.streams.get(recipe.stream) != "signal":
-            raise unknown("view", recipe.view, VIEWS)
-    signals = [column for column, kind in manifest.streams.items() if kind == "signal"]
-    for column in config.keypoints.keys() - signals:
-        raise unknown("signal under keypoints:", column, signals)
     for column, kind in manifest.streams.items():
         if kind == "signal":
             options = {"keypoints": config.keypoints[column]} if column in config.keypoints else {}
             named.append((column, Recipe(stream=column, view="signal", fps="native", options=options)))
-            continue
-        own = {name: recipe for name, recipe in config.modalities.items() if recipe.stream in ("", column)}
-        undecided = any(recipe.follow == "auto" for recipe in own.values())
-        subject = _subject(manifest, column, features) if undecided else "motion"
-        for name, asked in own.items():
-            store = name if asked.stream else column if name == "picture" else f"{column}_{name}"
-            is_given = (asked.view, asked.follow) == ("landmarks", "auto") and store in manifest.streams
-            if not is_given and (recipe := _following(asked, subject)):
-                view = "depth" if recipe.view == "colour" and "depth" in column else recipe.view
-                if view != recipe.view:
-                    report_guess(manifest.path, f"the column {column!r} is taken for depth, by its name")
-                named.append((store, dataclasses.replace(recipe, stream=column, view=view)))
-
+        else:
+            named += _video_recipes(manifest, config, column, features)
     recipes = dict(named)
     if len({name.casefold() for name in recipes}) < len(named):
         raise KinesicError(
@@ -68,19 +48,46 @@ def recipes_for(manifest: Manifest, config: Config, features: Path | None = None
     return {name: recipe for name, recipe in recipes.items() if name in (config.train.modalities or recipes)}
 
 
+def _check_names(manifest: Manifest, config: Config) -> None:
+    for name, recipe in config.modalities.items():
+        if not re.fullmatch(r"\w[\w -]*", name):
+            raise KinesicError(f"The modality {name!r} must be named with letters, digits, - and _.")
+        if recipe.stream and recipe.stream not in manifest.streams:
+            raise unknown(f"stream of modality {name!r}:", recipe.stream, manifest.streams)
+        if recipe.view not in VIEWS and manifest.streams.get(recipe.stream) != "signal":
+            raise unknown("view", recipe.view, VIEWS)
+    signals = [column for column, kind in manifest.streams.items() if kind == "signal"]
+    for column in config.keypoints.keys() - signals:
+        raise unknown("signal under keypoints:", column, signals)
+
+
+def _video_recipes(
+    manifest: Manifest, config: Config, column: str, features: Path | None
+) -> Iterator[tuple[str, Recipe]]:
+    """Yield the name and the recipe of each store of a video column."""
+    own = {name: recipe for name, recipe in config.modalities.items() if recipe.stream in ("", column)}
+    undecided = any(recipe.follow == "auto" for recipe in own.values())
+    subject = _subject(manifest, column, features) if undecided else "motion"
+    for name, asked in own.items():
+        store = name if asked.stream else column if name == "picture" else f"{column}_{name}"
+        in_manifest = (asked.view, asked.follow) == ("landmarks", "auto") and store in manifest.streams
+        if not in_manifest and (recipe := _following(asked, subject)):
+            view = "depth" if recipe.view == "colour" and "depth" in column else recipe.view
+            if view != recipe.view:
+                report_guess(manifest.path, f"the column {column!r} is taken for depth, by its name")
+            yield store, dataclasses.replace(recipe, stream=column, view=view)
+
+
 def _following(recipe: Recipe, subject: Subject) -> Recipe | None:
-    """Settle `follow: auto`. Landmarks are of the whole frame, and are left out where there are no people."""
+    """Decide `follow: auto`. Landmarks use the whole frame, and are left out where there are no people."""
     if recipe.view == "landmarks":
-        return (
-            None
-            if (recipe.follow, subject) == ("auto", "motion")
-            else dataclasses.replace(recipe, follow="none")
-        )
+        is_useless = recipe.follow == "auto" and subject == "motion"
+        return None if is_useless else dataclasses.replace(recipe, follow="none")
     return dataclasses.replace(recipe, follow=subject) if recipe.follow == "auto" else recipe
 
 
 def _subject(manifest: Manifest, column: str, features: Path | None) -> Subject:
-    """Tell what there is to follow in a column: as its stores have it, or else from a few of its frames."""
+    """Decide what to follow in a column, from its existing stores or else from a few of its frames."""
     stored = [each for each in (stored_recipes(features) if features else ()) if each.stream == column]
     follows = {each.follow for each in stored if each.view != "landmarks"}
     if "person" in follows or "hands" in follows:

@@ -24,7 +24,7 @@ from kinesic.train.heads.workload import Workload
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
-# Is given a device and a number of threads.
+# A piece of training, which takes a device and a number of threads.
 Call = Callable[[str, int], T]
 
 # A worker process takes seconds to start, and longer with CUDA. Less work than this does not repay them.
@@ -48,7 +48,7 @@ class Placement:
 
 
 def place(request: str, workload: Workload, calls: int) -> Placement:
-    """Place calls of one workload each. Under `auto`, they get a GPU only if the cores would take long."""
+    """Decide where to run some calls of this workload. `auto` uses a GPU only if the CPU would be slow."""
     workers = min(calls, cores()) if calls * workload.seconds() >= WORKERS_FROM_SECONDS else 1
     threads = min(MAX_THREADS, cores() // workers) if workload.gains_from_threads else 1
     brief = math.ceil(calls / workers) * workload.seconds(threads) < GPU_FROM_SECONDS
@@ -69,7 +69,7 @@ def train_all(
     *,
     placed_as: int = 0,
 ) -> list[T]:
-    """Return the calls' results, in any order. With `placed_as`, they are placed as that many would be."""
+    """Return the calls' results, in any order. `placed_as` overrides their count in `place`."""
     if not calls:
         return []
     if scheduler:  # Each of a cluster's workers finds its own cores and GPUs.
@@ -80,7 +80,7 @@ def train_all(
 
 
 def with_head(name: str, call: Call[T]) -> Call[T]:
-    """Send a head's factory along with a call, since a worker knows nothing of a user's own."""
+    """Send a head's factory along with a call, since a worker lacks the heads that a user added."""
     return functools.partial(_call_with_head, name, head_factory(name), call)
 
 

@@ -25,16 +25,15 @@ def unlabelled_by_fold(
     splits: Mapping[int, Split],
     settings: TrainSettings,
 ) -> dict[int, list[Example]]:
-    """Return those that are of none of a fold's held-out people or files, where there are enough."""
+    """Return each fold's unlabelled rows that share no person or file with its held-out ones, if enough."""
     ids, found = [each.id for each in manifest.recordings if not each.labelled], {}
     if ids and settings.self_training and (rows := unlabelled_examples(manifest, stores)):
         excerpts = excerpts_of(manifest.recordings, features)
         for number, split in splits.items():
             free = apart_from({*split.val, *split.test}, manifest.recordings, excerpts)
             own = [each for id, each in rows.items() if id in free]
-            if own and labelled_seconds(own) >= LEAST_RATIO * labelled_seconds(
-                map(examples.__getitem__, split.train)
-            ):
+            learnt = [examples[id] for id in split.train]
+            if own and labelled_seconds(own) >= LEAST_RATIO * labelled_seconds(learnt):
                 found[number] = own
     if used := {each.id for own in found.values() for each in own}:
         log.info("Self-training on %s.", counted(len(used), "unlabelled recording"))

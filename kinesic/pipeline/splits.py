@@ -44,7 +44,7 @@ def split_recordings(
     """Split recordings as the configuration asks.
 
     Args:
-        features: The folder of stores, by which copies are known where the sources are absent.
+        features: The folder of stores, whose fingerprints reveal copies when the sources are absent.
         run_dir: The folder that is trained into.
     """
     return make_splits(
@@ -63,17 +63,13 @@ def _earlier_splits(
 ) -> Iterator[tuple[Split, ...]]:
     """Yield the splits of the run that is there, and of its fine-tuned encoders, if they have these settings.
 
-    Keeping them saves a finished model, and never tests an encoder on whom it has learnt from.
+    Keeping them saves a finished model, and means that no encoder is tested on its own training subjects.
     """
 
     def key(plain: Mapping[str, Any]) -> tuple[object, ...]:
         folds, train = plain.get("folds"), plain.get("train", {})
-        return (
-            folds,
-            plain.get("split_seed"),
-            train.get("validation"),
-            bool(folds and train.get("shared_validation")),
-        )
+        shares_validation = bool(folds and train.get("shared_validation"))
+        return folds, plain.get("split_seed"), train.get("validation"), shares_validation
 
     recipes = [*config.modalities.values(), *(stored_recipes(features) if features else ())]
     for folder in filter(None, [run_dir, *(RunDir(each.encoder) for each in recipes if each.encoder)]):

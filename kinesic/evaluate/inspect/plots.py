@@ -53,7 +53,7 @@ def _segments(recording: Recording, extent: Extent) -> Sequence[Segment]:
 
 
 def _heat_rows(store: Store, id: str, channels: Sequence[int]) -> np.ndarray:
-    """Return the row in force at evenly spaced times, so that the map lines up with the labels."""
+    """Return the latest row at each of some evenly spaced times, so that the map lines up with the labels."""
     times, values = even_rows(store, id, HEAT_COLUMNS, channels)
     extent = store.extent(id)
     columns = extent.start + (np.arange(HEAT_COLUMNS) + 0.5) * extent.duration / HEAT_COLUMNS

@@ -1,4 +1,4 @@
-"""Asks what a store's features hold, from a sample of fixed size: PCA, and a linear probe."""
+"""Examines a fixed-size sample of a store's features, by PCA and by a linear probe."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeVar
@@ -38,15 +38,14 @@ def even_rows(store: Store, id: str, limit: int, channels: Sequence[int]) -> tup
     if len(times) * store.width * store.dtype.itemsize <= BLOCK_BYTES:
         values = store.read(id).values[rows]
     else:
-        single_rows = (store.read(id, start=t, end=np.nextafter(t, np.inf)) for t in times[rows])
-        values = np.stack([each.values[0] for each in single_rows])
+        values = np.concatenate([store.block(row, row + 1) for row in store.rows(id)[0] + rows])
     finite = np.nan_to_num(values[:, channels].astype(np.float32), posinf=0, neginf=0)
     finite[np.isnan(values).all(1)] = np.nan
     return times[rows], finite
 
 
 def draw_sample(store: Store, recordings: Sequence[Recording]) -> ProbeSample:
-    """Sample rows of recordings that are in the store, less absent rows. A clip is the mean of its rows."""
+    """Sample the rows of recordings in the store, skipping absent rows. A clip is the mean of its rows."""
     chosen, channels = subsample(recordings, MAX_POINTS), subsample(range(store.width), MAX_CHANNELS)
     values, labels, owners = [], [], []
     for recording in chosen:

@@ -73,11 +73,7 @@ def _sample(store: Store) -> Iterator[tuple[str, np.ndarray]]:
     length = max(1, min(WHOLE_BYTES // 2 // (store.width * store.dtype.itemsize), total) // WINDOWS)
     for row in np.unique(np.arange(WINDOWS) * total // WINDOWS).tolist():
         index = int(np.searchsorted(store.offsets, row, side="right")) - 1
-        id = store.ids[index]
-        times = store.times(id)[row - store.offsets[index] :]
-        values = store.read(id, start=times[0], end=times[length] if length < len(times) else None).values
-        if len(values):
-            yield id, values
+        yield store.ids[index], store.block(row, min(row + length, store.offsets[index + 1]))
 
 
 def coverage(store: Store, manifest: Manifest) -> dict[str, Any]:
@@ -106,7 +102,7 @@ def coverage(store: Store, manifest: Manifest) -> dict[str, Any]:
 def in_seconds(recording: Recording, stores: Mapping[str, Store], faults: list[str]) -> Recording:
     """Put annotations in seconds and fill their gaps with background, or add to `faults`.
 
-    No video is decoded: the clock is that of a store of the first stream, or else of the annotations.
+    No video is decoded: the timeline comes from a store of the first stream, or else from the annotations.
     """
     if recording.segments is None:
         return recording

@@ -98,7 +98,7 @@ def _store_tables(stores: dict[str, Any]) -> Iterator[Section]:
 
 
 def _recipe(recipe: dict[str, Any]) -> str:
-    """Spell the settings that say most, and any other that is not at its default."""
+    """List a recipe's main settings, and any other that differs from its default."""
     always = ("stream", "view") if recipe["view"] == "signal" else ("stream", "fps", "view", "pooling")
     usual = to_plain(Recipe())
     shown = {key: value for key, value in recipe.items() if key in always or value != usual.get(key)}

@@ -12,7 +12,7 @@ from kinesic.evaluate.metrics import TITLES
 from kinesic.evaluate.report.media import media_of
 from kinesic.evaluate.report.moments import PairedStretch, missed_and_extra, stretches
 from kinesic.evaluate.report.review import review_list, write_review
-from kinesic.evaluate.report.thumbnails import in_turns
+from kinesic.evaluate.report.thumbnails import round_robin
 
 MAX_RECORDINGS = 5000
 MAX_SEGMENTS = 400_000
@@ -24,7 +24,7 @@ def explorer_data(
     metrics: dict[str, Any],
     earlier: Sequence[Path],
 ) -> dict[str, Any]:
-    """Write the review files, and return the page's data. `earlier` are reports that may lend frames."""
+    """Write the review files, and return the page's data. `earlier` reports supply absent frames."""
     results = [result for fold in folds for result in fold]
     fold_of = [number for number, fold in enumerate(folds) for _ in fold]
     scores, clips = metrics["per_recording"], metrics["task"] == "classify"
@@ -35,15 +35,15 @@ def explorer_data(
     parts = {row: stretches(row, result, clip=clips) for row, result in listed.items()}
     lists = {"mistakes": [each for own in parts.values() for each in own if each.wrong]}
     if not clips:
-        pairs = [missed_and_extra(result, parts[row], metrics["ignored"]) for row, result in listed.items()]
-        lists |= {
-            "missed": [m for own, _ in pairs for m in own],
-            "extra": [m for _, own in pairs for m in own],
-        }
+        lists |= {"missed": [], "extra": []}
+        for row, result in listed.items():
+            missed, extra = missed_and_extra(result, parts[row], metrics["ignored"])
+            lists["missed"] += missed
+            lists["extra"] += extra
         for moments in lists.values():
             moments.sort(key=lambda each: each.start - each.end)
     right = (each for own in parts.values() for each in own if not each.wrong)
-    media, absent = media_of(folder, listed, [*review, *in_turns(lists.values())], right, earlier)
+    media, absent = media_of(folder, listed, [*review, *round_robin(lists.values())], right, earlier)
     labels = {segment.label for result in listed.values() for segment in (*result.truth, *result.predicted)}
     colours = colours_of(labels if clips else labels | {BACKGROUND})
     codes = {label: code for code, label in enumerate(colours)}

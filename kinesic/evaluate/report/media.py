@@ -1,4 +1,4 @@
-"""What a report shows of a recording: a link to its video, and frames from that or an earlier report."""
+"""Gathers a report's media: a link to each video, and frames from the video or from an earlier report."""
 
 import contextlib
 import json

@@ -13,7 +13,7 @@ from kinesic.evaluate.metrics import labels_of
 
 
 class PairedStretch(NamedTuple):
-    """A moment of recording number `row`, with both sides. A clip of unread length ends at infinity."""
+    """A stretch of recording number `row`, with both labels. A clip of unknown length ends at infinity."""
 
     row: int
     start: float
@@ -51,7 +51,7 @@ def missed_and_extra(
 ) -> tuple[list[PairedStretch], list[PairedStretch]]:
     """Return the true and the predicted gestures that have no match, given the recording's `stretches`.
 
-    For the other side, each has what is in its longest stretch.
+    Each takes its label on the other side from the longest stretch within it.
     """
     starts = [each.start for each in own]
 

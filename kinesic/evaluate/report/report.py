@@ -63,7 +63,7 @@ def write_report(
 
 
 def _confusion(metrics: dict[str, Any]) -> dict[str, Any]:
-    """Return the matrix, cut to the classes in the commonest mistakes, and the first of those mistakes."""
+    """Return the commonest mistakes, and the confusion matrix of the classes that they involve."""
     confusion, classes = metrics["confusion"], metrics["per_class"]
     pairs = Counter({(true, guess): n for true, row in confusion.items() for guess, n in row.items()})
 

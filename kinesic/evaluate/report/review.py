@@ -36,7 +36,7 @@ def review_list(results: Sequence[RecordingResult], *, clips: bool) -> list[Pair
 def write_review(
     folder: Path, results: Sequence[RecordingResult], items: list[PairedStretch]
 ) -> dict[int, str]:
-    """Write `review/<id>.eaf` for each item's recording, unless the user has changed it; name them by row."""
+    """Write `review/<id>.eaf` for the items' recordings, sparing edited files. Return the names by row."""
     names = {item.row: f"{safe_name(results[item.row].id)}.eaf" for item in items}
     outputs, kept = Outputs("evaluate"), []
     for row, name in names.items():

@@ -22,7 +22,7 @@ from kinesic.progress import progress
 
 log = logging.getLogger(__name__)
 
-# The first frames are read however long that takes. Spare ones are those that no list needs.
+# The first frames are read however long that takes. Spare frames are those that no listed moment needs.
 ASSURED_FRAMES, MAX_FRAMES, MAX_SECONDS = 100, 3000, 60
 MAX_SPARE_FRAMES, MAX_SPARE_SECONDS = 1000, 4
 HEIGHT = 120
@@ -31,7 +31,7 @@ HEIGHT = 120
 Shot = tuple[PairedStretch, float]
 
 
-def in_turns(lists: Iterable[Sequence[PairedStretch]]) -> list[PairedStretch]:
+def round_robin(lists: Iterable[Sequence[PairedStretch]]) -> list[PairedStretch]:
     """Return each list's first example of each confusion, then the second ones, and so on."""
     seen, ranked = Counter[tuple[int, str, str]](), []
     for number, moments in enumerate(lists):
@@ -50,7 +50,7 @@ def thumbnails(
     """Return (time, picture) pairs by row, in time order.
 
     Args:
-        results: By row, those whose media are there, worst first.
+        results: By row, the recordings whose videos exist, worst first.
         listed: The moments that need a frame, the most important first.
         others: The moments that get one if there is room and time.
     """
@@ -81,11 +81,11 @@ def thumbnails(
 
 
 def open_media(folder: Path, result: RecordingResult) -> tuple[VideoReader, float]:
-    """Return a recording's video, and its own seconds in one of the recording's, if a rate is stated."""
+    """Return a recording's video and its pace: the video's seconds in one second of the recording."""
     path, rate = folder / str(result.media), result.media_rate
     if path.is_dir():
         return open_video(Stream(path, rate or result.extent.rate)), 1
-    video = open_video(Stream(path))  # At a stated rate, it could not seek.
+    video = open_video(Stream(path))  # A reader with a stated rate cannot seek, so the pace stands in.
     return video, rate / video.declared().rate if rate else 1
 
 

@@ -1,4 +1,4 @@
-"""Describes the steps of any stores, so that Euclidean distance says how alike two moments are."""
+"""Turns stored features into descriptors, whose Euclidean distance says how alike two moments are."""
 
 import numpy as np
 
@@ -11,17 +11,17 @@ from kinesic.evaluate.search.stretches import evenly
 
 # An encoder's channels repeat each other, so this many of them will do.
 PICTURE_CHANNELS = 256
-# This share of a recording's mean picture is taken for the room, and removed.
+# This share of a recording's mean features is subtracted, as it mostly describes the room.
 ROOM_SHARE = 0.8
 # Means and spreads are taken from about this many steps.
 SAMPLE_STEPS = 10_000
 SMOOTHING_SECONDS = 0.3
-# Movement is at least this many times as fast as rest. Otherwise the two are only halves of one noise.
+# Movement must be this many times as fast as rest. Otherwise the threshold would only be splitting noise.
 MIN_CONTRAST = 1.5
 
 
 def preference(recipe: Recipe) -> int:
-    """Rank a store by how little it says of the person and the room: 0 is best."""
+    """Rank a store by how little its features depend on the person and the room: 0 is best."""
     kinds = recipe.view == "landmarks", bool(recipe.keypoints), recipe.is_signal, True
     return kinds.index(True)
 
@@ -75,9 +75,8 @@ def _fill(values: np.ndarray, store: Store, steps: Steps) -> tuple[np.ndarray, n
     else:
         if not recipe.is_signal:
             for own in map(slice, steps.firsts.tolist(), steps.stops.tolist()):
-                rows[own] -= rows[own].sum(axis=0) * (
-                    ROOM_SHARE / max(1, int(np.count_nonzero(present[own])))
-                )
+                count = max(1, int(np.count_nonzero(present[own])))
+                rows[own] -= rows[own].sum(axis=0) * (ROOM_SHARE / count)
         seen = rows[sample].astype(float)
         rows -= seen.mean(axis=0).astype(np.float32)
         rows /= np.where(spreads := seen.std(axis=0), spreads, 1).astype(np.float32)
@@ -93,7 +92,7 @@ def _fill(values: np.ndarray, store: Store, steps: Steps) -> tuple[np.ndarray, n
 
 
 def _poses(rows: np.ndarray, layout: str, steps: Steps, present: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return keypoints from their centre, and their velocities, both in units of the recording's body."""
+    """Return centred keypoints and their velocities, both divided by the recording's mean body size."""
     points = rows.reshape(len(rows), -1, len(layout))
     found = points[..., -1] > 0 if "c" in layout else np.repeat(present[:, None], points.shape[1], 1)
     points, numbers = points[..., : len(layout.rstrip("c"))], np.flatnonzero(present)
@@ -113,7 +112,7 @@ def _lengths(rows: np.ndarray) -> np.ndarray:
 
 
 def _compress(rows: np.ndarray) -> np.ndarray:
-    """Give rows the square roots of their lengths, so that direction counts most. Return the lengths."""
+    """Scale rows to the root of their length, so that direction counts most. Return the old lengths."""
     lengths = _lengths(rows)
     rows /= np.sqrt(np.maximum(lengths, 1e-30))[:, None]
     return lengths
@@ -122,7 +121,7 @@ def _compress(rows: np.ndarray) -> np.ndarray:
 def _moving(speeds: np.ndarray, sample: np.ndarray, steps: Steps) -> np.ndarray:
     """Split the steps into slow and fast by Otsu's method, on the square root of their speed.
 
-    A movement that is fast somewhere lasts for as long as it is halfway from slow to that threshold.
+    The threshold has hysteresis: a movement that reaches it lasts while it is over halfway there from rest.
     """
     reach = min(len(speeds) - 1, round(SMOOTHING_SECONDS * steps.rate)) // 2 * 2 + 1
     levels = np.convolve(np.sqrt(speeds), np.ones(reach) / reach, "same")

@@ -12,8 +12,8 @@ POINTS = np.array([
     [*range(wrist, wrist + 6, 2), *(hand + np.array([0, 2, 5, 9, 13, 17, 4, 8, 12, 16, 20]))]
     for wrist, hand in ((15, 33), (16, 54))
 ])  # fmt: skip
-# In shoulder widths from between the shoulders, as outward + downward × i: where a hand rests, and how far
-# above that it counts as wholly raised. A hand at rest counts a little if it is seen.
+# Positions are complex numbers, outward + downward × i, in shoulder widths from between the shoulders. These
+# are where a hand rests, how far above that it is wholly raised, and the weight of a visible hand at rest.
 REST, RAISED, RESTING_WEIGHT = 0.6 + 1.2j, 0.5, 0.25
 # People differ more in how far out they sign than in how high.
 OUTWARD_WEIGHT, VELOCITY_WEIGHT, PALM_WEIGHT, FINGER_WEIGHT = 0.5, 0.2, 0.5, 0.7
@@ -30,7 +30,7 @@ HAND_WIDTH = 30
 def fill_landmarks(values: np.ndarray, store: Store, steps: Steps) -> tuple[np.ndarray, np.ndarray]:
     """Fill `values` with each hand's place, velocity and shape. Return which steps are present, and active.
 
-    Both are given as left hands, so that a mirror only swaps them.
+    Both hands are described as left hands, so that mirroring only swaps them.
     """
     count = len(values)
     values, present = values.reshape(count, 2, HAND_WIDTH), np.zeros(count, bool)
@@ -53,11 +53,8 @@ def fill_landmarks(values: np.ndarray, store: Store, steps: Steps) -> tuple[np.n
             place = np.where(body, own[:3].mean(axis=0), np.where(found, hand[0], REST)) - REST
             raised = np.where(body, np.clip(-place.imag / RAISED, 0, 1), found)
             weights[numbers, side] = weight = np.maximum(raised, np.float32(RESTING_WEIGHT) * found)
-            places[numbers, side], tips[numbers, side], seen[numbers, side] = (
-                place,
-                hand[7:].mean(axis=0),
-                found,
-            )
+            places[numbers, side], seen[numbers, side] = place, found
+            tips[numbers, side] = hand[7:].mean(axis=0)
             values[numbers, side, 4:] = (_shape(hand) * (weight * found)).T
         present[numbers] = True
     velocities = steps.velocities(places, present) * weights

@@ -23,12 +23,12 @@ SHORTLIST, MIN_COHORT, MAX_COHORT = 400, 16, 256
 MAX_RATIO = 8
 # A mirror image counts as this much further, so that a swipe to the left finds those to the left first.
 MIRROR_COST = 0.05
-# A recording that moves for up to this many times as long as an example clip is a clip too: it has one hit.
+# If the example is a clip, a recording with up to this many times its movement is matched only as a whole.
 CLIP_RATIO = 2
 
 
 class Matcher:
-    """Searches described steps."""
+    """Searches the descriptors of all steps by example."""
 
     def __init__(self, steps: Steps, description: Description) -> None:
         self._steps, (self._values, self._present, _, self._mirror) = steps, description
@@ -80,8 +80,8 @@ class Matcher:
             cohort = np.column_stack([firsts, stops])
         # Some stretches are a little like everything. Cross-domain similarity local scaling (CSLS) marks
         # these hubs down, by how near they are to a sample of the recordings.
-        crowding, usual = self._crowding(np.concatenate([own, spans[best]]), cohort)
-        return spans[best], 1 - (costs[best] + (crowding[0] - crowding[1:]) / 2) / usual
+        hubness, usual = self._hubness(np.concatenate([own, spans[best]]), cohort)
+        return spans[best], 1 - (costs[best] + (hubness[0] - hubness[1:]) / 2) / usual
 
     def _sides(self, query: np.ndarray) -> list[tuple[np.ndarray, float]]:
         """Return the query and any mirror image, each with the factor on its costs."""
@@ -89,7 +89,7 @@ class Matcher:
         return [(query, 1.0), *([] if np.array_equal(mirrored, query) else [(mirrored, 1 + MIRROR_COST)])]
 
     def _subsequences(self, query: np.ndarray, allowed: np.ndarray, count: int) -> np.ndarray:
-        """Return the `count` spans of allowed steps that warp best onto the query, with ends apart."""
+        """Return the `count` spans of allowed steps that warp best onto the query, no two ending together."""
         reach, barriers = MAX_SLOPE * len(query), np.where(allowed, 0, np.inf).astype(np.float32)
         sides = self._sides(query)
         ends = np.full((len(sides), len(allowed)), np.inf, np.float32)
@@ -127,8 +127,8 @@ class Matcher:
             results.append(np.min(costs, axis=0))
         return np.concatenate(results)
 
-    def _crowding(self, spans: np.ndarray, cohort: np.ndarray) -> tuple[np.ndarray, float]:
-        """Return how far each span is from the nearest quarter of a cohort, and the first from all of it."""
+    def _hubness(self, spans: np.ndarray, cohort: np.ndarray) -> tuple[np.ndarray, float]:
+        """Return each span's distance to the nearest quarter of a cohort, and the first's to all of it."""
         ours, theirs = (resampled(self._values, each, COMPARED_STEPS) for each in (spans, cohort))
         totals = [functools.reduce(np.add, map(distances, side, theirs)) for side, _ in self._sides(ours)]
         apart = np.min(totals, axis=0) / COMPARED_STEPS
@@ -138,4 +138,5 @@ class Matcher:
 
 
 def _sums(flags: np.ndarray, spans: np.ndarray) -> np.ndarray:
+    """Count the flags that are set in each span."""
     return np.diff(np.r_[0, np.cumsum(flags)][spans])[:, 0]

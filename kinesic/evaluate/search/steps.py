@@ -34,7 +34,7 @@ class Description(NamedTuple):
 
 
 def step_rate(stores: list[Store], durations: list[float]) -> float:
-    """Return the steps a second for examples that last so long: no more than the slowest store has rows."""
+    """Return the steps a second that suit the examples' durations, and at most the slowest store's rate."""
     rate = USUAL_RATE
     if durations:
         rate = max(min(rate, MOST_STEPS / max(durations)), FEWEST_STEPS / min(durations))
@@ -43,7 +43,7 @@ def step_rate(stores: list[Store], durations: list[float]) -> float:
 
 
 class Steps:
-    """Steps of `1 / rate` seconds. Before each recording, and after the last, is a step that is in none.
+    """Steps of `1 / rate` seconds. An empty step comes before each recording, and after the last.
 
     Attributes:
         owners: (steps,) the recording of each, as an index into `ids`, or -1.
@@ -79,7 +79,7 @@ class Steps:
         return self.ids[owner], round(float(start), 6), round(float(end), 6)
 
     def nearest(self, numbers: np.ndarray, found: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return for each of some steps the nearest of them that is `found`, and whether that is close by."""
+        """For each step in `numbers`, return the index of the nearest that is `found`, and if it is close."""
         nearest, known, lost = np.arange(len(found)), np.flatnonzero(found), numbers[~found]
         if not len(known):
             return nearest, found

@@ -8,7 +8,7 @@ from kinesic.evaluate.search.steps import Description, Steps
 
 MAX_PAUSE_SECONDS, MIN_SECONDS = 0.4, 0.3
 GROUP_STEPS, MAX_GROUPS, FITTED_STRETCHES = 8, 50, 600
-# From this mean silhouette on, groups are plain to see.
+# A mean silhouette of at least this shows clear groups.
 CLEAR_SILHOUETTE = 0.5
 
 
@@ -59,9 +59,8 @@ def _best_grouping(apart: np.ndarray) -> np.ndarray:
     for left in range(len(apart) - 1, 1, -1):
         one, other = np.unravel_index(costs.argmin(), costs.shape)
         merged = (sizes + sizes[one]) * costs[one] + (sizes + sizes[other]) * costs[other]
-        costs[one] = costs[:, one] = (merged - sizes * costs[one, other]) / (
-            sizes + sizes[one] + sizes[other]
-        )
+        merged -= sizes * costs[one, other]
+        costs[one] = costs[:, one] = merged / (sizes + sizes[one] + sizes[other])
         costs[other] = costs[:, other] = np.inf
         sizes[one] += sizes[other]
         members = np.where(members == other, one, members)
@@ -75,8 +74,6 @@ def _silhouette(apart: np.ndarray, members: np.ndarray) -> float:
     inside = members[:, None] == np.unique(members)
     totals, sizes = apart @ inside, inside.sum(axis=0)
     others = inside @ sizes - 1
-    own, nearest = (
-        totals[inside] / np.maximum(1, others),
-        np.where(inside, np.inf, totals / sizes).min(axis=1),
-    )
+    own = totals[inside] / np.maximum(1, others)
+    nearest = np.where(inside, np.inf, totals / sizes).min(axis=1)
     return float(np.mean((others > 0) * (nearest - own) / np.maximum(np.maximum(own, nearest), 1e-12)))

@@ -3,8 +3,8 @@
 //   const player = new Player(parent, { controls: true, muted: true, onTime: (seconds) => {} });
 //   if (await player.load(url, { frames })) player.play(start, end);    // false if this browser cannot show it
 //
-// `frames` holds each frame's time in the recording, and makes `time`, `seek` and `step` exact. A later `load` or `unload` makes an
-// earlier `load` give null. With no video, the player only keeps the time.
+// `frames` holds each frame's time in the recording, and makes `time`, `seek` and `step` exact. A later `load` or
+// `unload` makes an earlier `load` give null. With no video, the player only keeps the time.
 "use strict";
 
 // Browsers round times down to a microsecond or a millisecond, which would show the frame before.
@@ -20,6 +20,7 @@ class Player {
   #loads = 0;
   #ready = false;
   #following = 0;
+  // Whether the wanted time lies beyond the duration that the browser knows so far.
   #unreached = false;
 
   constructor(parent, { controls = false, muted = false, onTime = null } = {}) {
@@ -30,7 +31,7 @@ class Player {
     // Animation frames stop in a hidden tab, where timeupdate goes on.
     for (const type of ["play", "timeupdate"]) this.video.addEventListener(type, () => this.#follow());
     this.video.addEventListener("ended", () => this.#stretch && !this.#unreached && this.#finish());
-    // Chromium takes an MP4 that starts late to end that much too soon, and learns better as it reads on.
+    // Chromium underestimates the duration of an MP4 that starts late, and corrects it as it reads on.
     this.video.addEventListener("durationchange", () => {
       if (!this.#unreached) return;
       const stretch = this.#stretch;

@@ -19,11 +19,11 @@ from kinesic.evaluate.colours import colours_of
 
 log = logging.getLogger(__name__)
 
-# The picture's longer side is at least this, for the caption's sake, and it fits in full HD.
+# The picture's longer side is at least this long, so that the caption is legible, and it fits in full HD.
 MIN_SIDE, MAX_SIDES = 480, (1920, 1080)
 INK, PAPER = (255, 255, 255), (32, 32, 32)
 
-# Is shown every frame in order, with its time, and gives the row of landmarks to draw on it.
+# Takes each frame in order, with its time, and returns the row of landmarks to draw on it.
 LandmarksAt = Callable[[float, np.ndarray], np.ndarray]
 
 
@@ -84,7 +84,7 @@ class Overlay:
 
 @functools.lru_cache(1024)
 def _font(text: str, points: int) -> ImageFont.FreeTypeFont:
-    """Return matplotlib's own font or, if that lacks a glyph, the system's plainest that lacks fewest."""
+    """Return matplotlib's font or, if that lacks a letter of the text, the system font that lacks fewest."""
     import matplotlib
     from matplotlib.ft2font import FT2Font
 

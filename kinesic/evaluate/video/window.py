@@ -43,7 +43,7 @@ class LiveWindow:
         self.closed, self._classes, self._shown = False, classes, -math.inf
         self._steps: deque[Segment] = deque()
         self._overlay: Overlay | None = None
-        Overlay(classes, (1, 1))  # The first is slow to make, and frames are not waiting yet.
+        Overlay(classes, (1, 1))  # The first one is slow to make, so it is made before frames arrive.
 
     def add(self, step: Segment) -> None:
         self._steps.append(step)

@@ -65,10 +65,8 @@ class Explanation:
         if len(self.curve) < 2:
             return "There are too few training recordings for a learning curve, so label more."
         half, whole = self.curve[-2:]
-        gain, spread = (
-            whole.accuracy - half.accuracy,
-            math.hypot(*(e.scores["accuracy"][1] for e in (half, whole))),
-        )
+        gain = whole.accuracy - half.accuracy
+        spread = math.hypot(half.scores["accuracy"][1], whole.scores["accuracy"][1])
         step = f"From {half.recordings:,} to {whole.recordings:,} recordings, accuracy changed by {gain:+.1f}"
         if gain > max(WORTHWHILE, spread):
             return f"{step}, so more labels are likely to help."

@@ -12,6 +12,7 @@ import numpy as np
 from kinesic.data.manifest.reader import read_manifest
 from kinesic.data.outputs import Outputs
 from kinesic.data.provenance import proposal_notes, proposed_ids
+from kinesic.data.recipe import Recipe
 from kinesic.data.runs.records import Split
 from kinesic.data.runs.run_dir import RunDir
 from kinesic.data.store import Store
@@ -26,7 +27,7 @@ from kinesic.pipeline.inference.stored import matching_stores, stores_home
 from kinesic.pipeline.splits import plan_splits
 from kinesic.pipeline.sweep.runner import Trial, train_trials
 from kinesic.schema import build
-from kinesic.train.examples import examples_of
+from kinesic.train.examples import Example, examples_of
 
 HALVINGS = 3
 
@@ -66,7 +67,8 @@ def explain(
         KinesicError: If the run's stores are missing, or no labelled recording is left to test on.
     """
     predictor = Predictor(run, device=device)
-    trained, run_dir, _ = predictor.run, predictor.run_dir, predictor.heads
+    trained, run_dir = predictor.run, predictor.run_dir
+    recipes = predictor.heads.recipes()
     page = Path(output or run_dir.path / "explain.html")
     if page.suffix.lower() != ".html":
         raise KinesicError(f"{page} must end in .html.")
@@ -84,28 +86,23 @@ def explain(
         examples = examples_of(described, stores, run_dir.path)
         if not (split := split.among(examples)).test:
             raise KinesicError(f"{manifest} leaves nothing to test on. Label another subject's recording.")
-        maps, notes = _maps(predictor, described, stores)
+        maps, notes = _maps(predictor, recipes, described, stores)
     if split != trained.splits[0]:
         notes.append("The labelled recordings have changed since the run was trained, and so has the split.")
     notes += proposal_notes(proposed_ids(described.recordings), split.test)
     if config.train.select == "last":  # Nothing is chosen on the validation recordings, so they are learnt.
         split = Split(split.train + split.val, (), split.test)
 
-    names, count = tuple(trained.recipes), len(split.train)
-    labels = {each.id: each.label for each in described.recordings}
-    sizes = sorted({math.ceil(count / 2**n) for n in range(HALVINGS + 1)})
-    curve = [(names, size) for size in sizes if size >= len({labels[id] for id in split.train})]
-    tested = {name for id in split.test for name in examples[id].modalities}
-    judged = [name for name in names if name in tested and len(tested) > 1]
+    names = tuple(trained.recipes)
     if lacking := [id for id in split.test + split.train if len(examples[id].modalities) < len(names)]:
         notes.append(f"The modalities' rows leave out {listing(lacking, limit=3)} where they have no data.")
-    alone = {name: ((name,), count) for name in judged}
-    without = {name: (tuple(other for other in names if other != name), count) for name in judged}
-    parts = [*curve, *alone.values(), *without.values()]
-    found, faults = _train(parts, seeds, described, folder, config, split)
+    curve, alone, without = _parts(names, described, examples, split)
+    found, faults = _train(
+        [*curve, *alone.values(), *without.values()], seeds, described, folder, config, split
+    )
     if curve[-1] not in found:
         raise_faults("Nothing could be trained", faults)
-    judged = [name for name in judged if alone[name] in found and without[name] in found]
+    judged = [name for name in alone if alone[name] in found and without[name] in found]
     scored = f"Scores are over {counted(len(split.test), 'test recording')}"
     result = Explanation(
         tuple(found[part] for part in curve if part in found),
@@ -118,6 +115,19 @@ def explain(
     with outputs.writing():
         result.write(run_dir.path.resolve().name)
     return result
+
+
+def _parts(
+    names: tuple[str, ...], manifest: Manifest, examples: Mapping[str, Example], split: Split
+) -> tuple[list[Part], dict[str, Part], dict[str, Part]]:
+    """Return what to train on for the learning curve, for each modality alone, and for all the others."""
+    count, labels = len(split.train), {each.id: each.label for each in manifest.recordings}
+    sizes = sorted({math.ceil(count / 2**n) for n in range(HALVINGS + 1)})
+    curve = [(names, size) for size in sizes if size >= len({labels[id] for id in split.train})]
+    tested = {name for id in split.test for name in examples[id].modalities}
+    judged = [name for name in names if name in tested and len(tested) > 1]
+    without = {name: (tuple(other for other in names if other != name), count) for name in judged}
+    return curve, {name: ((name,), count) for name in judged}, without
 
 
 def _train(
@@ -134,7 +144,7 @@ def _train(
     trials, failures = list[Trial](), list[object]()
     with tempfile.TemporaryDirectory() as scratch:
         for seed in seeds:
-            order, seeded = _drawn(split.train, manifest, seed), replace(config, seed=seed)
+            order, seeded = _stratified_order(split.train, manifest, seed), replace(config, seed=seed)
             for name, (modalities, size) in named.items():
                 run_dir = RunDir(Path(scratch, str(len(trials))))
                 own = replace(split, train=order[:size])
@@ -147,11 +157,11 @@ def _train(
     }
     for each in found.values():
         del each.scores["validation"]
-    return found, [f"Left out is {each}" for each in dict.fromkeys(failures)]
+    return found, [f"Left out: {each}" for each in dict.fromkeys(failures)]
 
 
-def _drawn(ids: Sequence[str], manifest: Manifest, seed: int) -> tuple[str, ...]:
-    """Shuffle recordings so that any first few are a fair sample. The classes of clips take turns."""
+def _stratified_order(ids: Sequence[str], manifest: Manifest, seed: int) -> tuple[str, ...]:
+    """Shuffle recordings so that every prefix is a sample stratified by the clips' classes."""
     labels, seen = {each.id: each.label for each in manifest.recordings}, Counter[str | None]()
     turns = {}
     for id in (ids[index] for index in np.random.default_rng(seed).permutation(len(ids))):
@@ -161,10 +171,10 @@ def _drawn(ids: Sequence[str], manifest: Manifest, seed: int) -> tuple[str, ...]
 
 
 def _maps(
-    predictor: Predictor, manifest: Manifest, stores: Mapping[str, Store]
+    predictor: Predictor, recipes: Mapping[str, Recipe], manifest: Manifest, stores: Mapping[str, Store]
 ) -> tuple[tuple[SaliencyMap, ...], list[str]]:
-    """Return the pictures of the run's own test recordings, and a note for each that cannot be drawn."""
-    recipes = {name: each for name, each in predictor.heads.recipes().items() if each.pooling == "change"}
+    """Return saliency maps of the run's test recordings, and a note for each modality that gets none."""
+    recipes = {name: each for name, each in recipes.items() if each.pooling == "change"}
     maps: list[SaliencyMap] = []
     notes = [] if recipes else ["No modality has an encoder with `change` pooling, so none is pictured."]
     for name, recipe in recipes.items():

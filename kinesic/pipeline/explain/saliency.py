@@ -1,6 +1,7 @@
 """Draws where an encoder looks: the weight that `change` pooling gives to each place of a picture."""
 
 import dataclasses
+import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -73,15 +74,8 @@ class SaliencyMap:
 
 def moments_of(outcomes: Sequence[RecordingResult]) -> list[Moment]:
     """Return the middles of the longest mistakes, and then of the longest gestures that were right."""
-    stretches = sorted(
-        (
-            each
-            for outcome in outcomes
-            for tier in by_tier(outcome.predicted)
-            for each in _stretches(outcome, tier)
-        ),
-        key=lambda each: -each[0],
-    )
+    tracks = (_stretches(outcome, tier) for outcome in outcomes for tier in by_tier(outcome.predicted))
+    stretches = sorted(itertools.chain.from_iterable(tracks), key=lambda each: -each[0])
     # One for each pair of classes, so that a common mistake does not take every place.
     firsts: dict[tuple[str, str], Moment] = {}
     for _, moment in stretches:
@@ -98,13 +92,13 @@ def _stretches(outcome: RecordingResult, tier: str) -> Iterator[tuple[float, Mom
     names = [[*(each.label for each in side), BACKGROUND] for side in sides]
     for first, stop in zip(*runs_of(truth * len(names[1]) + predicted), strict=True):
         labels = names[0][truth[first]], names[1][predicted[first]]
-        yield (
-            (stop - first) / outcome.extent.rate,
-            Moment(outcome.id, float(times[(first + stop) // 2]), *labels, tier),
-        )
+        middle = Moment(outcome.id, float(times[(first + stop) // 2]), *labels, tier)
+        yield (stop - first) / outcome.extent.rate, middle
 
 
 class _PlaceWeights(ChangePooling):
+    """Returns the weights of the pooling in place of its result."""
+
     def __call__(self, *arguments: Any, **options: Any) -> Any:
         super().__call__(*arguments, **options)
         return self.weights

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-# 1.0 took steps below 2 for seconds, so milliseconds or a counter gave no more samples a second than this.
+# Version 1.0 read a clock as seconds if its steps were below 2. A misread clock gave at most this rate.
 MISREAD_RATE = 2.1
 
 
@@ -59,7 +59,7 @@ class HeadBackend:
         _ = self.models
 
     def label_features(self, id: str, sources: "Sources", folds: Sequence[int]) -> RecordingLabels:
-        """Label any recording, annotated or not, from its features: by modality, a store or its like."""
+        """Label any recording, annotated or not, from its features by modality."""
         from kinesic.train.heads.ensemble import ensemble_labels
 
         return ensemble_labels([self.models[fold] for fold in folds], id, sources)
@@ -103,7 +103,7 @@ class HeadBackend:
         run_dir, run = self._run_dir, self._run
         if run.task != "classify":
             raise KinesicError(
-                f"{run_dir} was trained on segments, and finds them as it is. Leave --spot out."
+                f"{run_dir} was trained on segments, so it already finds them. Leave --spot out."
             )
         if any(recipe.sampling != "all" for recipe in run.recipes.values()):
             raise KinesicError(
@@ -112,12 +112,12 @@ class HeadBackend:
             )
         if not self.models[0].open_set:
             raise KinesicError(
-                f"{run_dir} does not know the limits of its clips, so it cannot tell them from pauses. "
+                f"{run_dir} has no open-set model, so it cannot tell its classes from pauses. "
                 "Train it again with --overwrite, and with `train.open_set` and `head.standardise` on."
             )
 
     def _wrong_rates(self, row: Recording, sources: "Sources") -> list[Failure]:
-        """Fail a stream whose length disagrees with the others', unless training had that very rate."""
+        """Fail a stream whose length disagrees with the others', unless training had the same stated rate."""
         extents = {self._run.recipes[name].stream: rows.extent(row.id) for name, rows in sources.items()}
         return [
             Failure(row.id, row.streams[each.column].path, str(each))
@@ -143,7 +143,7 @@ class HeadBackend:
 
 
 class SpotBackend(HeadBackend):
-    """Finds a run's classes of clips in long recordings, with the first of each recording's folds."""
+    """Finds the classes of a clip classifier in long recordings. It uses one fold for each recording."""
 
     def __init__(self, run_dir: RunDir, run: Run, engine: Engine) -> None:
         super().__init__(run_dir, run, engine)

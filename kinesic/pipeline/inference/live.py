@@ -31,7 +31,7 @@ from kinesic.train.heads.model import ModelConfig
 log = logging.getLogger(__name__)
 
 MAX_LATE_SECONDS = 0.1
-# Where decoding alone is too slow, every frame is late, and one is taken this often all the same.
+# If decoding alone is too slow, every frame is late. One is still processed this often.
 MAX_IDLE_SECONDS = 0.5
 WARNING_SECONDS = 10.0
 
@@ -146,11 +146,9 @@ def _needs_future(run: Run, config: ModelConfig) -> str | None:
         return "its sampling must know a recording's length"
     if not config.head.causal and config.head.name != "lstm":
         return "its head looks at later frames"
-    return (
-        "its head subtracts the mean of later frames"
-        if config.head.centre or config.baseline_radius
-        else None
-    )
+    if config.head.centre or config.baseline_radius:
+        return "its head subtracts the mean of later frames"
+    return None
 
 
 def _steps(
@@ -163,7 +161,7 @@ def _steps(
 ) -> Generator[Step]:
     name = source.stream.path
     try:
-        for index, seconds, load in _in_time(source, tally, paced=paced):
+        for index, seconds, load in _paced_frames(source, tally, paced=paced):
             load_once = functools.cache(load)
             for step in streaming.see(index, seconds, load_once):
                 yield step
@@ -185,7 +183,7 @@ def _steps(
             log.info("Dropped %d of %d frames.", tally.dropped, tally.frames)
 
 
-def _in_time(source: VideoReader, tally: LiveStats, *, paced: bool) -> Iterator[Frame]:
+def _paced_frames(source: VideoReader, tally: LiveStats, *, paced: bool) -> Iterator[Frame]:
     """Yield each frame when it is due, and leave out those that are already too late."""
     began, idle_since, warned, told = None, -math.inf, -math.inf, 0
     for index, seconds, load in source:

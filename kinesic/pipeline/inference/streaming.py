@@ -24,7 +24,7 @@ from kinesic.train.heads.model import Model, Sources
 from kinesic.train.heads.spotting import Spotter
 from kinesic.train.seeding import seeded
 
-# Rows this much older than a step are forgotten, but for the latest, which a step with none would hold.
+# Rows this much older than a step are dropped. The latest of them stays, for a step that has no row.
 KEPT_SECONDS = 0.1 + 2 * HELD_SECONDS
 
 
@@ -40,7 +40,7 @@ class StreamingPredictor:
 
     Args:
         recipes: The modalities that read the stream. The model's others count as missing.
-        stream: If the frames are a file's. Its crop then starts as it does in `predict`.
+        stream: The file that the frames come from, if any. Its crop then starts as it does in `predict`.
     """
 
     def __init__(

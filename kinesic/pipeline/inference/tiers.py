@@ -25,7 +25,7 @@ class TierBackend(HeadBackend):
 
     @property
     def models(self) -> list["Model"]:
-        """Those of the only tier, for the commands that take one model."""
+        """The only tier's models, for the commands that take one model."""
         if len(self._tiers) > 1:
             raise KinesicError(
                 f"{self._run_dir} has a model for each of its tiers, and this command takes one. Give it a "

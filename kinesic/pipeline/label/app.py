@@ -1,4 +1,4 @@
-"""The page's web application: who may ask, and what each address answers."""
+"""The page's Flask application: its access checks and its routes."""
 
 import hmac
 import math
@@ -42,11 +42,14 @@ MAX_REQUEST_BYTES = 64 << 20
 
 
 def make_app(session: Session, token: str) -> flask.Flask:
-    """Serve a session under `/<token>/`. A cookie would not do, as every port of a host is sent it."""
+    """Serve a session under `/<token>/`. A cookie would leak, as browsers send it to every port of a host."""
     app = flask.Flask(__name__, static_folder=None)
     # The port is not checked, since an SSH tunnel may have another.
     app.config.update(TRUSTED_HOSTS=["127.0.0.1", "localhost"], MAX_CONTENT_LENGTH=MAX_REQUEST_BYTES)
-    app.register_blueprint(_routes(session), url_prefix=f"/{token}")
+    routes = flask.Blueprint("label", __name__)
+    for add in _page_routes, _label_routes, _proposal_routes, _media_routes:
+        add(routes, session)
+    app.register_blueprint(routes, url_prefix=f"/{token}")
 
     @app.before_request
     def guard() -> None:
@@ -72,18 +75,8 @@ def make_app(session: Session, token: str) -> flask.Flask:
     return app
 
 
-def _routes(session: Session) -> flask.Blueprint:
-    routes, project = flask.Blueprint("label", __name__), session.project
-
-    def row() -> Recording:
-        return project.recording(request.args["id"])
-
-    def video() -> Stream:
-        """A request names a row and a column, and never a path."""
-        videos, column = session.videos(row()), request.args.get("stream")
-        if not videos or (column and column not in videos):
-            raise unknown("video", column, videos)
-        return videos[column] if column else next(iter(videos.values()))
+def _page_routes(routes: flask.Blueprint, session: Session) -> None:
+    project = session.project
 
     @routes.get("/")
     @routes.get("/<name>")
@@ -93,7 +86,7 @@ def _routes(session: Session) -> flask.Blueprint:
 
     @routes.get("/api/state")
     def state() -> dict[str, Any]:
-        """What is small and changes. The versions in it tell the page when to ask for the rest."""
+        """Return the small state that the page polls. Its versions tell the page when to fetch the rest."""
         id, found = request.args.get("id", ""), dict[str, Any]()
         try:
             project.refresh()
@@ -125,9 +118,13 @@ def _routes(session: Session) -> flask.Blueprint:
 
         return [[id, progress, doubt(id)] for id, progress in list(project.progress.items())]
 
+
+def _label_routes(routes: flask.Blueprint, session: Session) -> None:
+    project = session.project
+
     @routes.get("/api/labels")
     def labels() -> dict[str, Any]:
-        return described(row())
+        return described(_row(session))
 
     def described(recording: Recording) -> dict[str, Any]:
         own, stream = project.labels(recording.id), recording.first_stream
@@ -146,13 +143,6 @@ def _routes(session: Session) -> flask.Blueprint:
             ],
         }
 
-    @routes.get("/api/proposals")
-    def proposals() -> dict[str, Any]:
-        if not (own := session.proposals.get((recording := row()).id)) or recording.split == "test":
-            return {"change": -1, "segments": [], "doubts": []}
-        doubts = [[tier, runs.round(3).tolist()] for tier, runs in own.doubts.items()]
-        return {"change": own.change, "segments": own.segments, "doubts": doubts}
-
     @routes.post("/api/edits")
     def edit() -> dict[str, Any]:
         undo = project.apply(_edits(request.get_json()))
@@ -161,7 +151,7 @@ def _routes(session: Session) -> flask.Blueprint:
             "undo": [
                 each._asdict() | {"intervals": [*map(Interval._asdict, each.intervals)]} for each in undo
             ],
-            "labels": described(row()) if "id" in request.args else None,
+            "labels": described(_row(session)) if "id" in request.args else None,
         }
 
     @routes.post("/api/classes")
@@ -173,6 +163,18 @@ def _routes(session: Session) -> flask.Blueprint:
         project.remove_class(build(str, request.get_json(), "the class"))
         return {}
 
+
+def _proposal_routes(routes: flask.Blueprint, session: Session) -> None:
+    project = session.project
+
+    @routes.get("/api/proposals")
+    def proposals() -> dict[str, Any]:
+        recording = _row(session)
+        if not (own := session.proposals.get(recording.id)) or recording.split == "test":
+            return {"change": -1, "segments": [], "doubts": []}
+        doubts = [[tier, runs.round(3).tolist()] for tier, runs in own.doubts.items()]
+        return {"change": own.change, "segments": own.segments, "doubts": doubts}
+
     @routes.post("/api/next")
     def most_doubtful() -> Response:
         seen = build(tuple[tuple[str, float], ...], request.get_json(), "what was seen")
@@ -180,7 +182,7 @@ def _routes(session: Session) -> flask.Blueprint:
 
     @routes.get("/api/similar")
     def similar() -> list[object]:
-        hits = session.similar(row().id, *_span(), request.args.get("tier", ""))
+        hits = session.similar(_row(session).id, *_span(), request.args.get("tier", ""))
         return [
             hit._asdict()
             | {
@@ -190,9 +192,18 @@ def _routes(session: Session) -> flask.Blueprint:
             for hit in hits
         ]
 
+
+def _media_routes(routes: flask.Blueprint, session: Session) -> None:
+    def video() -> Stream:
+        """Return the video that a request names by its row and column. A request never gives a path."""
+        videos, column = session.videos(_row(session)), request.args.get("stream")
+        if not videos or (column and column not in videos):
+            raise unknown("video", column, videos)
+        return videos[column] if column else next(iter(videos.values()))
+
     @routes.get("/api/movement")
     def trace() -> list[object]:
-        return movement(project.manifest, row()).round(3).tolist()
+        return movement(session.project.manifest, _row(session)).round(3).tolist()
 
     @routes.get("/api/frames")
     def frames() -> Response:
@@ -210,7 +221,9 @@ def _routes(session: Session) -> flask.Blueprint:
     def clip() -> Response:
         return Response(session.media.clip(video(), *_span()), mimetype="video/mp4")
 
-    return routes
+
+def _row(session: Session) -> Recording:
+    return session.project.recording(request.args["id"])
 
 
 def _span() -> tuple[float, float]:
@@ -221,7 +234,7 @@ def _span() -> tuple[float, float]:
 
 
 def _edits(given: Any) -> list[Edit]:
-    """Check the types of what a request asks for, since it goes into files."""
+    """Parse a request's edits. Their types are checked, since they are written to files."""
 
     def interval(each: Any) -> Interval:
         start, end = (build(float, each[name], name) for name in ("start", "end"))

@@ -18,6 +18,7 @@ from kinesic.data.types import LABEL_SOURCE, PROPOSAL, SLACK_SECONDS, UNLABELLED
 from kinesic.pipeline.label.labels import DIGITS, Interval, Labels
 
 OWN_COLUMNS = {*HEADERS["seconds"], *HEADERS["frames"], "tier"}
+# After a row's `end`, this much time is marked as unchecked.
 LATER_SECONDS = 86_400
 
 
@@ -81,7 +82,7 @@ def write_labels(path: Path, labels: Labels, *, cut: bool = False) -> None:
 
 
 def new_file(manifest: Path, id: str) -> Path:
-    """Return a name for a recording's annotations, which no file has in any letter case."""
+    """Return a path for a recording's annotations that no file has, in any letter case."""
     folder = manifest.parent.resolve() / f"{manifest.stem}_annotations"
     stem = re.sub(r"[./]", "_", id)
     stem = stem if stem.isascii() and safe_name(stem.lower()) == stem.lower() else safe_name(id)

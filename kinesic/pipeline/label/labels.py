@@ -15,7 +15,7 @@ DIGITS = 6
 
 
 class Interval(NamedTuple):
-    """A segment with what else its row of the file holds. Its label is `?` if nobody has checked it.
+    """A segment, with the other cells of its row in the file. Its label is `?` if nobody has checked it.
 
     Attributes:
         cells: The other columns that are filled, as pairs of name and text.
@@ -53,7 +53,7 @@ class Labels:
 
     @functools.cached_property
     def version(self) -> str:
-        """A digest, so that undoing an edit also restores the version that the edit before it gave."""
+        """A digest of the labels, so that undoing an edit also restores the earlier version."""
         return hashlib.sha256(ascii(self.intervals).encode()).hexdigest()[:16]
 
     def painted(self, intervals: Iterable[Interval]) -> "Labels":
@@ -67,7 +67,7 @@ class Labels:
             new = given._replace(start=max(given.start, self.start), end=min(given.end, self.end))
             if new.start < new.end:
                 own = tiers[new.tier]
-                first, stop = _reach(own, new.start, new.end)
+                first, stop = _overlapping(own, new.start, new.end)
                 pieces = own[first]._replace(end=new.start), new, own[stop - 1]._replace(start=new.end)
                 low = max(0, first - 1)
                 own[low : stop + 1] = _merged([*own[low:first], *pieces, *own[stop : stop + 1]])
@@ -79,11 +79,11 @@ class Labels:
         return [each for each in self.intervals if each not in kept]
 
     def unchecked(self, start: float, end: float, tier: str | None = None) -> float:
-        """Return the share of a stretch that nobody has checked in a tier, or else the most of any tier."""
+        """Return the unchecked share of a stretch in one tier, or by default the largest among all tiers."""
         seconds = (
             sum(
                 min(each.end, end) - max(each.start, start)
-                for each in own[slice(*_reach(own, start, end))]
+                for each in own[slice(*_overlapping(own, start, end))]
                 if each.label == UNLABELLED
             )
             for name, own in self.tiers.items()
@@ -92,7 +92,7 @@ class Labels:
         return max(seconds, default=0) / (end - start)
 
 
-def _reach(intervals: Sequence[Interval], start: float, end: float) -> tuple[int, int]:
+def _overlapping(intervals: Sequence[Interval], start: float, end: float) -> tuple[int, int]:
     """Return the first of the intervals that overlap a stretch, and the one after the last."""
     first = bisect.bisect_right(intervals, start, key=lambda each: each.end)
     return first, bisect.bisect_left(intervals, end, key=lambda each: each.start)

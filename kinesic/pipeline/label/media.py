@@ -1,4 +1,4 @@
-"""The videos that the page plays: a manifest's own where browsers can play them, and else copies."""
+"""Provides the videos that the page plays, and makes copies of those that browsers cannot play."""
 
 import contextlib
 import dataclasses
@@ -42,7 +42,7 @@ class NotReadyError(KinesicError):
 
 
 class StoppedError(Exception):
-    """Other copies are wanted more."""
+    """A copy was stopped to make way for others."""
 
 
 class Media:

@@ -1,4 +1,4 @@
-"""What the model behind the page makes of a recording."""
+"""The message in which the learner sends its proposals to the server."""
 
 from typing import NamedTuple
 
@@ -14,7 +14,7 @@ class Proposals(NamedTuple):
     Attributes:
         change: The model has learnt the labels as they were at this change.
         segments: They fill the recording in each tier that has a model, whatever is labelled there.
-        doubts: By tier, (n, 3): a start, an end, and 1 less the probability of the likeliest class.
+        doubts: By tier, (n, 3): a start, an end, and 1 minus the probability of the likeliest class.
         candidates: The unchecked stretches, or the clip, with how much each is worth labelling.
         serial: Counts the proposals that the server has received.
     """

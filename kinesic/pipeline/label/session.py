@@ -1,4 +1,4 @@
-"""All that is behind one labelling page: the project, its videos, its workers and their proposals."""
+"""The state of one labelling page: its project, videos, workers and proposals."""
 
 import contextlib
 import itertools
@@ -34,7 +34,7 @@ class Session:
     ) -> None:
         folder = manifest.with_name(f".{manifest.stem}.label")
         self.features, self.proposals = features, dict[str, Proposals]()
-        # Counts what has changed in `proposals`, and the batches that have been extracted.
+        # The numbers of messages from the learner, and of batches from the extractor.
         self.received = self._extracted = 0
         self._focus, self._searching = "", threading.Lock()
         with contextlib.ExitStack() as stack:
@@ -57,7 +57,7 @@ class Session:
 
     @property
     def change(self) -> int:
-        """Counts all that calls for new proposals."""
+        """The number of changes so far that call for new proposals."""
         return self.project.loads - 1 + self.project.edits + self._extracted
 
     def notify(self, focus: str | None = None) -> None:
@@ -82,7 +82,7 @@ class Session:
                     self.media.prefetch(stream)
 
     def most_doubtful(self, seen: Container[tuple[str, float]]) -> Candidate | None:
-        """Return the stretch that is most worth labelling, but for ids and starts that are `seen`."""
+        """Return the stretch that is most worth labelling, skipping the (id, start) pairs in `seen`."""
         candidates = (each for own in list(self.proposals.values()) for each in own.candidates)
         ranked = sorted(candidates, key=lambda each: -each.worth(clips=self.project.clips))
         wanted = (
@@ -91,7 +91,7 @@ class Session:
         return next((each for each in wanted if self._unchecked(each.id, each.start, each.end) > 0.5), None)
 
     def similar(self, id: str, start: float, end: float, tier: str) -> list[Hit]:
-        """Return the stretches most like one, of those that are wholly unchecked and not for testing."""
+        """Return the stretches most like an example that are wholly unchecked and not in a test row."""
         project, hits = self.project, list[Hit]()
         if not store_paths(self.features):
             raise KinesicError("Searching needs features, which are not extracted yet.")
@@ -107,18 +107,16 @@ class Session:
                 labels = project.labels(hit.id)
             except KinesicError:  # Opening the recording says what is wrong.
                 continue
-            span = (
-                (labels.start, labels.end)
-                if project.clips
-                else (max(hit.start, labels.start), min(hit.end, labels.end))
-            )
+            span = labels.start, labels.end
+            if not project.clips:
+                span = max(hit.start, labels.start), min(hit.end, labels.end)
             fresh = span[0] < span[1] and labels.unchecked(*span, tier) > 1 - SLACK_SECONDS
             if fresh and project.recording(hit.id).split != "test":
                 hits.append(Hit(hit.id, *span, hit.score))
         return hits
 
     def _unchecked(self, id: str, start: float, end: float) -> float:
-        """The labels of a recording that has not been opened are as the learner found them."""
+        """Return a candidate's unchecked share. That is 1 if its recording has not been opened."""
         return labels.unchecked(start, end) if (labels := self.project.opened(id)) else 1.0
 
     def _receive(self, proposals: Proposals | None) -> None:

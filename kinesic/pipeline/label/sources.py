@@ -1,4 +1,4 @@
-"""What the page needs to know of a recording's streams: their clock, and a picture of a signal."""
+"""Reads what the page needs from a recording's streams: its timeline, and a trace of a signal's movement."""
 
 import contextlib
 import dataclasses
@@ -20,17 +20,19 @@ TRACE_POINTS = 20_000
 
 
 def timeline_of(manifest: Manifest, recording: Recording, features: Path, media: Media) -> Timeline:
-    """Go by the stores, as training does, or else by the first stream's own frames."""
+    """Return a recording's timeline from the stores, as in training, or else from its first stream."""
     column, stream = next(iter(recording.streams), ""), recording.first_stream
     here = bool(column) and stream.path.exists()
     is_video = here and manifest.streams[column] == "pictures"
     with contextlib.ExitStack() as stack:
         stores = (stack.enter_context(Store(path)) for path in store_paths(features).values())
-        if held := [each for each in stores if recording.id in each and _serves(each, recording, features)]:
+        if held := [
+            each for each in stores if recording.id in each and _is_current(each, recording, features)
+        ]:
             timeline = Timeline.of_stores(recording, held, next(iter(manifest.streams), None))
             if not here or any(each.recipe.stream == column for each in held):
                 return timeline
-            # If the first stream is extracted later, all of it must be either checked or marked as not.
+            # The labels must cover all of the first stream, in case that is extracted later.
             whole = open_video(stream).declared() if is_video else read_signal(stream).extent
             end = max(timeline.extent.end, min(whole.end, stream.end or math.inf))
             return dataclasses.replace(timeline, extent=dataclasses.replace(timeline.extent, end=end))
@@ -61,8 +63,8 @@ def movement(manifest: Manifest, recording: Recording) -> np.ndarray:
     return np.column_stack([edges[:-1], edges[1:], (levels / tallest).clip(max=1)])
 
 
-def _serves(store: Store, recording: Recording, features: Path) -> bool:
-    """Tell whether a store's rows are of this very recording, as far as that can be known."""
+def _is_current(store: Store, recording: Recording, features: Path) -> bool:
+    """Tell whether a store's rows came from the recording's present source, as far as can be known."""
     stream = recording.streams.get(store.recipe.stream)
     if not stream:
         return not recording.streams

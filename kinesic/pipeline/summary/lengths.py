@@ -1,4 +1,4 @@
-"""Finds how long a recording is, from whatever is at hand, and never guesses it."""
+"""Finds a recording's length from its stores, its source or its tables, and never guesses it."""
 
 import math
 from collections.abc import Sequence
@@ -34,7 +34,7 @@ def find_timeline(
 
 
 def _stated_end(annotated: Sequence[Segment], predicted: Sequence[Segment], start: float) -> float:
-    """Return the end that a table states. A last gesture states none, since rest may follow it."""
+    """Return the end that the tables show, or infinity. A last gesture shows none, since rest may follow."""
     last = max(annotated, key=lambda each: each.end, default=Segment(start, start, ""))
     unannotated, ends = last.label == UNLABELLED, []
     for track in by_tier(predicted).values():

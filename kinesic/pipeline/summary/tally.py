@@ -1,4 +1,4 @@
-"""Lays predictions into the time that nobody annotated, and adds up what is then on one tier."""
+"""Adds up one tier's gestures, with predictions filling the time that nobody annotated."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ class Tally:
 
     Attributes:
         annotated: The seconds that people annotated, rest included.
-        observed: Those, and the seconds that predictions cover.
+        observed: The annotated seconds, plus the seconds that predictions cover.
         counts: The gestures of each class.
         predicted: How many of those only the predictions have.
     """
@@ -27,7 +27,7 @@ class Tally:
     seconds: dict[str, float] = field(default_factory=dict)
 
     def add(self, truth: Sequence[Segment], predicted: Sequence[Segment] | None, extent: Extent) -> bool:
-        """Add a recording, whose `predicted` is None if it has none, and tell whether any was observed."""
+        """Add a recording, and tell whether any of it was observed. `predicted` is None if it has none."""
         gaps = [each for each in truth if each.label == UNLABELLED]
         pieces = list(within(gaps, predicted or ()))
         unseen = gaps if predicted is None else [each for each in pieces if each.label == UNLABELLED]

@@ -1,4 +1,4 @@
-"""Holds what `import` writes to the rules of the commands that will read it."""
+"""Checks and trims what `import` writes, so that the other commands will accept it."""
 
 import contextlib
 import logging
@@ -21,14 +21,14 @@ from kinesic.progress import progress
 
 log = logging.getLogger(__name__)
 
-# Tools go by the sound's length, and lists by another decoder's frames. Neither explains more than this.
+# Labels may overrun a video by this much, since other tools use the sound's length or another decoder.
 MAX_CUT_SECONDS = 1.0
 
 
 def cut_to_videos(recordings: Sequence[Recording]) -> tuple[list[Recording], list[str]]:
-    """Cut labels to their videos. Return the recordings that this suits, and a fault for each other one."""
+    """Cut labels to their videos. Return the recordings that fit, and a fault for each that does not."""
     kept, faults, cut = [], [], []
-    for each in progress(recordings, "Measuring videos"):
+    for each in progress(recordings, "measuring videos"):
         last = max((s.end for s in each.segments or () if s.label != UNLABELLED), default=0)
         if (end := _short_end(each, last)) is None:
             kept.append(each)
@@ -74,7 +74,7 @@ def with_subjects(path: Path, recordings: list[Recording], unnamed: str | None) 
 
 
 def read_back(manifest: Path, path: Path, recordings: Sequence[Recording]) -> None:
-    """Read a manifest that is not yet in place as every command will. Faults name what was imported."""
+    """Check the draft of a manifest by reading it. Faults name the imported files, and not the drafts."""
     drafts = {str(file.resolve()): str(draft) for file, draft in (PENDING_FILES.get() or {}).items()}
     draft = Path(drafts[str(manifest.resolve())])
     try:

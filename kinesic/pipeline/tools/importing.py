@@ -161,7 +161,7 @@ def _only(recordings: list[Recording], wanted: set[str]) -> list[Recording]:
 
 
 def _with_test_split(recordings: list[Recording]) -> list[Recording]:
-    """Where test labels are withheld, papers score the validation set, so training must not select on it."""
+    """Make the validation set the test set if there is none, as papers do where test labels are withheld."""
     splits = {each.split for each in recordings}
     if "test" in splits or "val" not in splits:
         return recordings

@@ -87,7 +87,9 @@ def inspect(
     outputs = Outputs("inspect", page, overwrite=overwrite)
     outputs.check([page] if page else [])
     folder = Path(features) if features else {"features": path, "run": path / "features"}.get(kind)
-    paths = store_paths(folder) if folder else {path.stem: path} if kind == "store" else {}
+    paths = store_paths(folder) if folder else {}
+    if kind == "store":
+        paths = {path.stem: path}
     if features and not paths:
         raise KinesicError(f"{features} is not a folder of stores. Make one with `kinesic extract`.")
     summary: dict[str, Any] = {"path": str(path), "kind": kind, "unreadable": []}

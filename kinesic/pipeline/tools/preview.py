@@ -133,19 +133,16 @@ def _look(stream: Stream, share: float, recipe: Recipe) -> tuple[float, np.ndarr
 def _view_from(stream: Stream, recipe: Recipe, whole: Stream) -> tuple[float, np.ndarray, np.ndarray]:
     sampler = RateSampler(recipe.fps)
     recipe, size = recipe.focused_on(stream), recipe.size or (TILE if recipe.encoder else RAW_SIZE)
-    due = list(
-        itertools.islice(((time, load()) for _, time, load in open_video(stream) if sampler.due(time)), 2)
-    )
+    samples = ((time, load()) for _, time, load in open_video(stream) if sampler.due(time))
+    due = list(itertools.islice(samples, 2))
     (seconds, picture), pictures = due[-1], [each for _, each in due]
     if recipe.follow != "none":
         follower = Follower(recipe, whole)
         follower.see(seconds, lambda: picture)
         frames = list(map(follower.frame, pictures))
         square = follower.square(frames[-1], frames[0])
-        recipe, pictures = (
-            replace(recipe, crop=Recipe.crop),
-            [square.cut(each, size) if square else each for each in frames],
-        )
+        recipe = replace(recipe, crop=Recipe.crop)
+        pictures = [square.cut(each, size) if square else each for each in frames]
     *_, seen = map(VIEWS[recipe.view](recipe, size).shown, pictures)
     # A stack is drawn side by side, and an absent subject as black.
     seen = np.zeros((1, 1, 3), np.uint8) if seen is None else np.hstack([*seen.reshape(-1, *seen.shape[-3:])])
