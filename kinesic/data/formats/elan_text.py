@@ -6,6 +6,7 @@ duration, each in any of four formats. An export of several files names each in 
 rows.
 """
 
+import bisect
 import functools
 import itertools
 import re
@@ -20,7 +21,7 @@ from xml.etree.ElementTree import Element, SubElement
 from kinesic.data.files import version_of
 from kinesic.data.formats.discovery import MAX_BYTES, read_text
 from kinesic.data.tables.numbers import PLAIN
-from kinesic.data.tables.sheets import HEAD_ROWS, Row, open_rows, trimmed
+from kinesic.data.tables.sheets import HEAD_ROWS, Row, is_workbook, open_rows, trimmed
 from kinesic.errors import KinesicError, file_line
 from kinesic.guesses import report_guess
 
@@ -137,7 +138,7 @@ def _read_export(path: Path, _version: tuple[int, ...]) -> dict[str, Element]:
 
 def _rows(path: Path, limit: int | None = None) -> tuple[bool, list[Row]]:
     """Return whether a file has tabs, and its rows. With tabs, ELAN leaves quotes as they were typed."""
-    text = "" if path.suffix.lower() == ".xlsx" else read_text(path)
+    text = "" if is_workbook(path) else read_text(path)
     if tabbed := "\t" in text:
         lines = enumerate(text.split("\n", limit or -1)[:limit], 1)
         rows = [(number, [_unquoted(cell) for cell in line.split("\t")]) for number, line in lines]
@@ -270,4 +271,11 @@ def _column(rows: Sequence[list[str]], layout: TimeColumns, at: int) -> list[tup
                 begin, end = whole.pop()[0], max(end, reach)
         whole.append((begin, end, text))
         before = values
-    return whole
+    # A row with no value is an empty annotation. It may be that of any tier in use that has room for it.
+    empty = [layout.span(row) for row in rows if whole and not any(row[layout.stop :])]
+    return whole + [(begin, end, "") for begin, end in empty if not _overlaps(whole, begin, end)]
+
+
+def _overlaps(annotations: Sequence[tuple[int, int, str]], begin: int, end: int) -> bool:
+    earlier = bisect.bisect_left(annotations, end, key=lambda each: each[0])
+    return earlier > 0 and annotations[earlier - 1][1] > begin

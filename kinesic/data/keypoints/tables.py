@@ -12,6 +12,7 @@ import numpy as np
 from kinesic.data.keypoints.arrays import undo_placeholders
 from kinesic.data.keypoints.detections import LABELLED_PICTURES, UNTRACKED, Detections, blank
 from kinesic.data.keypoints.headers import Header, deeplabcut_header, plain_header
+from kinesic.data.tables.footers import without_footer
 from kinesic.data.tables.numbers import Numbers
 from kinesic.data.tables.samples import GAPS, are_units, is_number, open_signal_rows, parse_samples
 from kinesic.data.tables.sheets import HEAD_ROWS, Row, trimmed
@@ -44,7 +45,8 @@ def _open(path: Path) -> Iterator[tuple[Header, Numbers, Iterator[Row]] | None]:
             ]
             texts = {index for index, each in enumerate(filled) if each and not is_number(each[0])}
             if header := deeplabcut_header(cells[: top + 1], texts) or plain_header(row, texts):
-                yield header, Numbers(path, below, delimiter), itertools.chain(head[first:], rows)
+                samples = without_footer(path, itertools.chain(head[first:], rows))
+                yield header, Numbers(path, below, delimiter), samples
                 return
         yield None
 

@@ -6,6 +6,7 @@ import math
 import re
 from collections.abc import Container, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
@@ -24,6 +25,7 @@ from kinesic.data.tables.numbers import Numbers
 from kinesic.data.tables.samples import GAPS, UNIT, is_number, parse_cell, quick_parser
 from kinesic.data.tables.sheets import HEAD_ROWS
 from kinesic.data.tables.table import column_name
+from kinesic.data.types import runs_of
 
 # `ramp` rises as steadily as a clock, but has no name or date to prove that it is one.
 Role = Literal["channel", "clock", "ramp", "counter", "note"]
@@ -32,6 +34,8 @@ Role = Literal["channel", "clock", "ramp", "counter", "note"]
 MIN_RAMP_VALUES = 10
 # What falls in over this share of its steps is a measurement.
 NOISY = 0.2
+# A few packets prove a counter only if each has at least this many samples.
+MIN_PACKETS, LONG_PACKET = 4, 5
 # Labels would give the answer away.
 NOTES = re.compile(r"labels?|class|subject")
 COUNTERS = re.compile(r"|frame(_id|_idx|_index|_number)?|unnamed_0")
@@ -85,26 +89,48 @@ class SignalColumn:
         return is_time_name(self.name) and (self.name != "t" or not self.index)
 
     @property
-    def is_named(self) -> bool:
+    def is_named_counter(self) -> bool:
         """Whether its name alone shows that it is a counter, or a part of a date."""
         return any(each.fullmatch(self.name) for each in (COUNTERS, _COUNTER, _CLOCK_PART))
 
     @property
+    def is_named_measurement(self) -> bool:
+        return bool(_MEASURED.search(self.words) or UNIT.fullmatch(self.unit))
+
+    @cached_property
+    def words(self) -> str:
+        """Its name, with underscores between the words of camelCase too."""
+        return column_name(re.sub(r"(?<=[a-z])(?=[A-Z])", "_", self.typed))
+
+    @property
+    def unit(self) -> str:
+        return match[1] if (match := _BRACKETED.search(self.typed)) else ""
+
+    @cached_property
+    def trend(self) -> tuple[float, float]:
+        """The share of its steps that rise, and the share that fall."""
+        steps = self.values[1:] - self.values[:-1]
+        count = max(1, len(steps))
+        return int(np.count_nonzero(steps > 0)) / count, int(np.count_nonzero(steps < 0)) / count
+
+    @property
     def is_doubtful(self) -> bool:
-        """Whether it is left out on the strength of its values, or is a clock that has yet to tick."""
-        if self.role in ("channel", "note") or self.is_named_time or self.is_named:
+        """Whether more rows could change its role, since only its values tell it."""
+        if self.role == "note" or self.is_named_time or self.is_named_counter:
             return False
+        if self.role == "channel":  # Whole numbers that seldom change may yet count packets.
+            return sum(self.trend) < 0.25 and not (self.is_named_measurement or (self.values % 1).any())
         return not ((self.dated or epoch_tick(self.values)) and usual_step(self.values))
 
     @property
-    def is_plain(self) -> bool:
+    def was_never_a_channel(self) -> bool:
         """Whether it has one of the few names that every release has left out of the channels."""
         return self.is_named_time or bool(COUNTERS.fullmatch(self.name)) or self.name in MAYBE_COUNTERS
 
 
 def columns_of(
     header: SignalHeader,
-    samples: Sequence[list[str]],
+    samples: Sequence[Sequence[str]],
     numbers: Numbers,
     rate: float | None,
     channels: Container[int] = (),
@@ -125,10 +151,25 @@ def columns_of(
         clocks += [column] if column.role == "clock" else []
         leading &= column.role != "channel"
     # A table is there for its channels, so not all of it can be clocks and counters.
-    doubtful = [each for each in columns if each.role in ("ramp", "counter") and not each.is_named]
-    for column in ([c for c in doubtful if not _MAYBE_COUNTER.search(c.name)] or doubtful) if leading else ():
-        column.role = "channel"
+    if leading:
+        doubtful = [
+            each for each in columns if each.role in ("ramp", "counter") and not each.is_named_counter
+        ]
+        for column in [each for each in doubtful if not _MAYBE_COUNTER.search(each.name)] or doubtful:
+            column.role = "channel"
     return columns
+
+
+def is_newest_first(columns: Sequence[SignalColumn]) -> bool:
+    """Tell whether a table's clocks run backwards. Rows that share a stamp could be in either order."""
+    trends = [
+        each.trend
+        for each in columns
+        if each.role == "clock"
+        or (each.trend[1] > 0.5 and (_WHOLLY_CLOCK.fullmatch(each.name) or epoch_tick(each.values[::-1])))
+    ]
+    backwards = any(falls > 0.6 and rises < 0.05 for rises, falls in trends)
+    return backwards and not any(rises > falls for rises, falls in trends)
 
 
 def counted(values: np.ndarray) -> np.ndarray | None:
@@ -162,52 +203,76 @@ def _read_values(column: SignalColumn, cells: Sequence[str], numbers: Numbers) -
 
 
 def _role(column: SignalColumn, clocks: list[SignalColumn], rate: float | None, *, leading: bool) -> Role:
-    """Go by the name where that is sure, and else by what the name and the values say together."""
+    """Go by the name where that is sure, and else by what the name and the values say together.
+
+    Args:
+        clocks: Those to its left.
+        leading: No channel or clock stands to its left.
+    """
     name, values = column.name, column.values
-    if column.is_named_time:
-        return "clock"
     # Only in seconds is Unix time small enough to be a measurement instead.
-    if (epoch := epoch_tick(values)) and epoch < 1:
+    if column.is_named_time or ((epoch := epoch_tick(values)) and epoch < 1):
         return "clock"
-    steps = values[1:] - values[:-1]
-    rises, falls = (np.count_nonzero(moves) / max(1, len(steps)) for moves in (steps > 0, steps < 0))
-    if column.is_named and not (column.dated or epoch):
+    rises, falls = column.trend
+    if column.is_named_counter and not (column.dated or epoch):
         measures = _CLOCK_PART.fullmatch(name) and falls > NOISY and (values % 1).any()  # As `second` may.
         return "channel" if measures else "counter"
     if falls > NOISY:
         counts_down = len(values) >= MIN_RAMP_VALUES and falls > 0.8 and counted(-values) is not None
+        counts_down = counts_down or (rises < NOISY / 2 and _counts_packets(values))
         return "counter" if counts_down and not (_MEASURED.search(name) or "(" in column.typed) else "channel"
-    if column.dated or (_WHOLLY_CLOCK.fullmatch(name) and (rises or name not in ("ts", "tempo"))):
+    if _is_clock(column, is_unix_time=bool(epoch)):
         return "clock"
-    words = column_name(re.sub(r"(?<=[a-z])(?=[A-Z])", "_", column.typed))
-    unit = match[1] if (match := _BRACKETED.search(column.typed)) else ""
-    timelike = _PARTLY_CLOCK.search(words) or (unit in SECONDS_PER_UNIT and unit != "min")
-    measured = _MEASURED.search(words) or UNIT.fullmatch(unit)
-    if epoch and not falls and (timelike or rises or not measured):
-        return "clock"
-    if timelike and rises >= 0.4 and (np.diff(unwrapped(values)) < 0).mean() < 0.02:
-        return "clock"
-    whole, is_long = not (values % 1).any(), len(values) >= MIN_RAMP_VALUES
-    counts = counted(values) is not None and (np.ptp(values) >= 7 or (not falls and values[0] < 2))
-    if _PARTLY_COUNTER.search(words) and whole and is_long and rises > max(0.04, 5 * falls):
+    if _is_counter(column):
         return "counter"
-    if _MAYBE_COUNTER.search(words) and (counts or (whole and is_long and rises == 1 and not measured)):
-        return "counter"
-    # A packet's number is repeated for each of its samples.
-    runs = np.diff(moves := np.flatnonzero(steps), prepend=-1, append=len(steps))
-    even = len(moves) >= MIN_RAMP_VALUES and runs.max() == runs[1:-1].min()
-    if even and not measured and np.ptp(values) >= 7 and counted(values[moves]) is not None:
-        return "counter"
-    if measured or not is_long or rises < 0.8:
+    if column.is_named_measurement or len(values) < MIN_RAMP_VALUES or rises < 0.8:
         return "channel"
-    if counts:
-        return "counter"
     periods = filter(None, [rate and 1 / rate, *(usual_step(each.values) for each in clocks)])
     keeps_time = any(
         abs(math.remainder(math.log10(each / usual_step(values)), 3)) < 0.005 for each in periods
     )
     leading = leading and (not rate or bool(tick_at(rate, values)))
-    return "ramp" if (whole or leading or keeps_time) and _is_steady(unwrapped(values)) else "channel"
+    may_tick = leading or keeps_time or not (values % 1).any()
+    return "ramp" if may_tick and _is_steady(unwrapped(values)) else "channel"
+
+
+def _is_clock(column: SignalColumn, *, is_unix_time: bool) -> bool:
+    name, (rises, falls) = column.name, column.trend
+    if column.dated or (_WHOLLY_CLOCK.fullmatch(name) and (rises or name not in ("ts", "tempo"))):
+        return True
+    timelike = _PARTLY_CLOCK.search(column.words) or (
+        column.unit in SECONDS_PER_UNIT and column.unit != "min"
+    )
+    if is_unix_time and not falls and (timelike or rises or not column.is_named_measurement):
+        return True
+    return bool(timelike and rises >= 0.4 and (np.diff(unwrapped(column.values)) < 0).mean() < 0.02)
+
+
+def _is_counter(column: SignalColumn) -> bool:
+    values, (rises, falls) = column.values, column.trend
+    if (values % 1).any():
+        return False
+    is_long, measured = len(values) >= MIN_RAMP_VALUES, column.is_named_measurement
+    counts = counted(values) is not None and (np.ptp(values) >= 7 or (not falls and values[0] < 2))
+    if _PARTLY_COUNTER.search(column.words) and is_long and rises > max(0.04, 5 * falls):
+        return True
+    if _MAYBE_COUNTER.search(column.words) and (counts or (is_long and rises == 1 and not measured)):
+        return True
+    return not measured and ((counts and is_long and rises >= 0.8) or _counts_packets(values))
+
+
+def _counts_packets(values: np.ndarray) -> bool:
+    """Tell whether values count up or down, and repeat each number in equally many rows."""
+    starts, stops = runs_of(values)
+    numbers, lengths = values[starts], stops - starts
+    if len(numbers) < MIN_PACKETS or (size := lengths.max()) < 2 or (lengths[1:-1] == size).mean() < 0.8:
+        return False
+    # A packet may also go by the number of its first sample.
+    if (values % 1).any() or not (step := np.median(np.diff(numbers))):
+        return False
+    falls = (np.diff(numbers := numbers // step) < 0).mean()
+    proven = (np.ptp(numbers) >= 7 and falls < NOISY) or (size >= LONG_PACKET and not falls)
+    return bool(proven) and counted(numbers) is not None
 
 
 def _is_steady(values: np.ndarray) -> bool:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from kinesic.data.tables.clocks import EPOCH_SECONDS, is_time_name
+from kinesic.data.tables.footers import without_footer
 from kinesic.data.tables.numbers import Numbers
 from kinesic.data.tables.samples import GAPS, are_units, is_number, parse_cell
 from kinesic.data.tables.sheets import HEAD_ROWS, MAX_TITLE_ROWS, Row, trimmed
@@ -51,31 +52,22 @@ class SignalHeader:
         return self.names[0] == "column 1"
 
 
-def read_header(path: Path, rows: Iterator[Row], delimiter: str) -> tuple[SignalHeader, list[Row]]:
-    """Take a table's first rows from `rows`, and return its header and the samples among them."""
-    head = _stripped(rows, HEAD_ROWS)
+def read_header(path: Path, rows: Iterator[Row], delimiter: str) -> tuple[SignalHeader, Iterator[Row]]:
+    """Split a table's rows into its header and its samples."""
+    head = take_rows(rows, HEAD_ROWS)
     if not any(_is_sample(cells) for _, cells in head[-STEADY_ROWS:]):
-        head += _stripped(rows, MAX_TITLE_ROWS)
+        head += take_rows(rows, MAX_TITLE_ROWS)
     first = _first_sample(path, [cells for _, cells in head])
-    head += _stripped(rows, max(0, first + HEAD_ROWS - len(head)))
-    above, samples = [trimmed(cells) for _, cells in head[:first]], head[first:]
-    width = max(len(trimmed(cells)) for _, cells in samples)
+    above, rows = [trimmed(cells) for _, cells in head[:first]], itertools.chain(head[first:], rows)
+    samples = take_rows(rows := without_footer(path, rows), HEAD_ROWS)
+    below = [cells for _, cells in samples]
+    width = max(len(trimmed(cells)) for cells in below)
     numbered = [f"column {index + 1}" for index in range(width)]
-    if not above and (stated := _start_and_rate(path, [cells for _, cells in samples[:3]], delimiter)):
-        return SignalHeader(numbered, began=stated[0], rate=stated[1]), samples[2:]
-    units: dict[int, str] = {}
-    rates: dict[int, float] = {}
-    while len(above) > 1 and are_units(above[-1], above[-2]):
-        for index, cell in enumerate(above.pop()):
-            if match := _HERTZ.fullmatch(cell):
-                rates[index] = float(match[1].replace(",", "."))
-            elif cell and not cell[0].isdigit():
-                units.setdefault(index, cell)
-    names = above[-1][above[-1][:1] == ["#"] and delimiter == " " :] if above else []
-    if names[:1] == [""] and len(above) > 1:  # A clock's name may stand a row higher, beside the markers'.
-        higher = [cell if is_time_name(cell) else "" for cell in above[-2]] + [""] * len(names)
-        names = [name or cell for name, cell in zip(names, higher, strict=False)]
-    whole = (cell.lstrip("-").isdigit() for _, cells in samples for cell in cells)
+    if not above and (stated := _start_and_rate(path, below[:3], delimiter)):
+        return SignalHeader(numbered, began=stated[0], rate=stated[1]), itertools.chain(samples[2:], rows)
+    units, rates = _pop_units(above)
+    names = _names(above, delimiter)
+    whole = (cell.lstrip("-").isdigit() for cells in below for cell in cells)
     if len(names) == 1 == len(above) and width == 2 and delimiter == "," and all(whole):
         raise KinesicError(
             f"{path}: one name stands above pairs of whole numbers, which may be decimal commas. "
@@ -91,14 +83,37 @@ def read_header(path: Path, rows: Iterator[Row], delimiter: str) -> tuple[Signal
         samples = list(itertools.dropwhile(lambda row: not any(row[1]), samples))
     if any(title):
         report_guess(path, TITLE_GUESS)
-    rates = {index: rate for index, rate in rates.items() if rate}
-    return SignalHeader(
-        names, units, rates, max(rates.values(), default=None) or _stated_rate(title)
-    ), samples
+    rate = max(rates.values(), default=None) or _stated_rate(title)
+    return SignalHeader(names, units, rates, rate), itertools.chain(samples, rows)
 
 
-def _stripped(rows: Iterator[Row], count: int) -> list[Row]:
+def take_rows(rows: Iterator[Row], count: int) -> list[Row]:
+    """Return the next rows, without the spaces around their cells."""
     return [(line, list(map(str.strip, cells))) for line, cells in itertools.islice(rows, count)]
+
+
+def _pop_units(above: list[list[str]]) -> tuple[dict[int, str], dict[int, float]]:
+    """Take the rows of units off the end of a header, and return the units and the rates by column."""
+    units: dict[int, str] = {}
+    rates: dict[int, float] = {}
+    while len(above) > 1 and are_units(above[-1], above[-2]):
+        for index, cell in enumerate(above.pop()):
+            if match := _HERTZ.fullmatch(cell):
+                rates[index] = float(match[1].replace(",", "."))
+            elif cell and not cell[0].isdigit():
+                units.setdefault(index, cell)
+    return units, {index: rate for index, rate in rates.items() if rate}
+
+
+def _names(above: list[list[str]], delimiter: str) -> list[str]:
+    """Return the last row of a header, which may be its column names."""
+    names = above[-1] if above else []
+    if names[:1] == ["#"] and delimiter == " ":  # As numpy.savetxt writes them.
+        return names[1:]
+    if names[:1] == [""] and len(above) > 1:  # A clock's name may stand a row higher, beside the markers'.
+        higher = [cell if is_time_name(cell) else "" for cell in above[-2]] + [""] * len(names)
+        return [name or cell for name, cell in zip(names, higher, strict=False)]
+    return names
 
 
 def _is_sample(cells: list[str]) -> bool:

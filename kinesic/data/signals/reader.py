@@ -253,7 +253,9 @@ def read_arrays(path: Path) -> tuple[tuple[str, np.ndarray] | None, np.ndarray]:
         raise KinesicError(f"{path} has {len(times)} times for {len(values)} samples. Put time on axis 0.")
     if not np.isfinite(times).all():
         raise KinesicError(f"{path}: {clocks[0]!r} has missing or infinite times.")
-    return (clocks[0], times.astype(float if times.dtype.kind == "f" else np.int64)), values
+    times = times.astype(float if times.dtype.kind == "f" else np.int64)
+    order = slice(None, None, -1 if (np.diff(times) < 0).all() else 1)  # The newest may come first.
+    return (clocks[0], times[order]), values[order]
 
 
 def _numeric(path: Path, values: np.ndarray) -> np.ndarray:

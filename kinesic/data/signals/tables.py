@@ -8,8 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from kinesic.data.signals.columns import MIN_RAMP_VALUES, SignalColumn, columns_of, counted
-from kinesic.data.signals.headers import read_header
+from kinesic.data.signals.columns import MIN_RAMP_VALUES, SignalColumn, columns_of, counted, is_newest_first
+from kinesic.data.signals.headers import read_header, take_rows
 from kinesic.data.tables.clocks import (
     DAY,
     Clock,
@@ -22,7 +22,7 @@ from kinesic.data.tables.clocks import (
 )
 from kinesic.data.tables.numbers import Numbers
 from kinesic.data.tables.samples import Samples, open_signal_rows, parse_samples
-from kinesic.data.tables.sheets import Row
+from kinesic.data.tables.sheets import HEAD_ROWS, Row
 from kinesic.errors import KinesicError, listing, raise_faults
 from kinesic.guesses import report_guess
 
@@ -41,14 +41,17 @@ class SignalTable:
     """
 
     def __init__(self, path: Path, delimiter: str, rows: Iterator[Row], rate: float | None) -> None:
-        self.path, self._rows = path, rows
-        self.header, self._head = read_header(path, rows, delimiter)
+        self.path = path
+        self.header, self._rows = read_header(path, rows, delimiter)
         self.rate = rate or self.header.rate
-        self._numbers = Numbers(path, cells := [cells for _, cells in self._head], delimiter)
-        self.columns = columns_of(self.header, cells, self._numbers, self.rate)
+        self._read_head(delimiter)
+        if is_newest_first(self.columns):
+            report_guess(path, "its newest row comes first, so the rows are read from the last")
+            self._rows = _reversed(itertools.chain(self._head, self._rows))
+            self._read_head(delimiter)
         if any(each.is_doubtful for each in self.columns):
-            self._head += itertools.islice(rows, min(PROOF_ROWS, PROOF_CELLS // len(self.columns)))
-            known = {each.index for each in self.channels}
+            self._head += itertools.islice(self._rows, min(PROOF_ROWS, PROOF_CELLS // len(self.columns)))
+            known = {each.index for each in self.channels if not each.is_doubtful}
             more = [cells for _, cells in self._head]
             self.columns = columns_of(self.header, more, self._numbers, self.rate, known)
         clocks = [
@@ -63,7 +66,12 @@ class SignalTable:
         self.ticks = {index: tick for index, tick in ticks if tick}
         self.timer = max((self.columns[index] for index in self.ticks), key=self._merit, default=None)
         self._own_clocks = self._slower_clocks()
-        self._report(cells)
+        self._report()
+
+    def _read_head(self, delimiter: str) -> None:
+        self._head = take_rows(self._rows, HEAD_ROWS)
+        self._numbers = Numbers(self.path, [cells for _, cells in self._head], delimiter)
+        self.columns = columns_of(self.header, self._numbers.rows, self._numbers, self.rate)
 
     @property
     def channels(self) -> list[SignalColumn]:
@@ -134,7 +142,7 @@ class SignalTable:
         """Name the columns of a store or a run of this width, if it took counters or clocks for channels."""
         spare = [each for each in self.columns if each.role not in ("channel", "note") and not each.dated]
         # A row of units was taken for the names, and so hid even the plainest of them.
-        spare = [each for each in spare if self.header.units or not each.is_plain]
+        spare = [each for each in spare if self.header.units or not each.was_never_a_channel]
         if not 0 < (lacking := width - len(self.channels)) <= len(spare):
             return None
         taken = sorted([*self.channels, *spare[:lacking]], key=lambda each: each.index)
@@ -194,7 +202,7 @@ class SignalTable:
                 fix = "If not, name the unit, as in time_ms, or give a column <stream>_rate"
                 yield f"{timer.name} rises by 1 a sample, which is taken for a second. {fix}"
 
-    def _report(self, samples: list[list[str]]) -> None:
+    def _report(self) -> None:
         for column in self.columns:
             called = column.name if column.name and not self.header.is_numbered else column.index + 1
             if column is self.timer:
@@ -206,7 +214,9 @@ class SignalTable:
             report_guess(self.path, f"its header is taken to give the rate, {self.rate:g} samples a second")
         # The parser reports decimal commas, which the process that reads all the rows could not log.
         read = [each.role == "channel" or each is self.timer for each in self.columns]
-        for cell in (cell for row in samples for cell in itertools.compress(row, read) if "," in cell):
+        for cell in (
+            cell for row in self._numbers.rows for cell in itertools.compress(row, read) if "," in cell
+        ):
             with contextlib.suppress(ValueError):
                 self._numbers.number(cell)
                 break
@@ -217,6 +227,12 @@ def open_table(path: Path, rate: float | None = None) -> Iterator[SignalTable]:
     """Open a signal's table, given the manifest's rate for it."""
     with open_signal_rows(path) as (delimiter, rows):
         yield SignalTable(path, delimiter, rows, rate)
+
+
+def _reversed(rows: Iterator[Row]) -> Iterator[Row]:
+    """Yield rows from the last. Meanwhile each is one string, which takes far less memory than its cells."""
+    packed = [(line, "\x1f".join(cells)) for line, cells in rows]
+    return ((line, text.split("\x1f")) for line, text in reversed(packed))
 
 
 def _resample(values: np.ndarray, own_times: np.ndarray, times: np.ndarray) -> None:

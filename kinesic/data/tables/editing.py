@@ -6,7 +6,7 @@ import io
 from collections.abc import Mapping
 
 from kinesic.data.files import atomic_write, write_bytes
-from kinesic.data.tables.sheets import open_rows, trimmed
+from kinesic.data.tables.sheets import is_workbook, open_rows, trimmed
 from kinesic.data.tables.table import MAX_TABLE_BYTES, Table, column_name, guarded
 
 
@@ -25,7 +25,7 @@ def set_cells(table: Table, changes: Mapping[int, Mapping[str, str]]) -> None:
                 names.append(name)
             if name in names:
                 cells[table.lines[index], names.index(name)] = text
-    if path.suffix.lower() == ".xlsx":
+    if is_workbook(path):
         _set_in_workbook(table, cells)
         return
     for line in top, *table.lines:

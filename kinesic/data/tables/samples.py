@@ -14,7 +14,7 @@ import numpy as np
 
 from kinesic.data.tables.clocks import DATE_TIME, SECONDS_PER_UNIT, Clock, parse_time
 from kinesic.data.tables.numbers import Numbers
-from kinesic.data.tables.sheets import Row, open_rows, trimmed
+from kinesic.data.tables.sheets import Row, is_workbook, open_rows, trimmed
 from kinesic.errors import KinesicError, raise_faults
 
 log = logging.getLogger(__name__)
@@ -139,7 +139,7 @@ def _whole_rows(
     path: Path, rows: Iterator[Row], width: int, faults: list[tuple[int, str]], *, timed: bool
 ) -> Iterator[Row]:
     """Yield the rows that are samples, each with a cell for every column."""
-    padded, started = path.suffix.lower() == ".xlsx", False
+    padded, started = is_workbook(path), False
     empty: list[Row] = []
     for row in rows:
         line, cells = row
@@ -168,7 +168,7 @@ def _whole_rows(
 def _gap_lines(path: Path, empty: list[Row], width: int, *, started: bool) -> list[int]:
     """Pick the empty rows that are missing samples. Without a clock, dropping one shifts all that follow."""
     blank = [line for line, cells in empty if not cells]
-    if blank and started and (width == 1 or path.suffix.lower() == ".xlsx"):
+    if blank and started and (width == 1 or is_workbook(path)):
         raise KinesicError(
             f"{path}, line {blank[0]}: an empty row may or may not be a missing sample. "
             "Delete it, or write NaN in it."

@@ -55,7 +55,7 @@ def open_rows(
         if not path.is_file():
             raise KinesicError(f"{path} {'is not a file' if path.exists() else 'does not exist'}.")
         _check_size(path, path.stat().st_size, max_bytes)
-        if path.suffix.lower() == ".xlsx":
+        if is_workbook(path):
             yield ",", iter(_workbook_rows(path, max_bytes, sheet))
             return
         with open_text(path, newline="", sample_bytes=sample_bytes) as file:
@@ -69,6 +69,11 @@ def open_rows(
             yield delimiter, _text_rows(path, itertools.chain(head, file), delimiter)
     except OSError as error:
         raise KinesicError(f"{path} cannot be read: {error.strerror or error}.") from None
+
+
+def is_workbook(path: Path) -> bool:
+    """Tell a workbook, whose rows come without their last empty cells, from a text file."""
+    return path.suffix.lower() == ".xlsx"
 
 
 def trimmed(cells: list[str]) -> list[str]:
@@ -115,7 +120,7 @@ def _text_rows(path: Path, lines: Iterable[str], delimiter: str) -> Iterator[Row
 
 def count_sheets(path: Path) -> int:
     """Return how many visible sheets a readable table has."""
-    if path.suffix.lower() != ".xlsx":
+    if not is_workbook(path):
         return 1
     import openpyxl
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from kinesic.data.files import write_text
 from kinesic.data.tables.numbers import PLAIN, Numbers
-from kinesic.data.tables.sheets import HEAD_ROWS, HeaderScore, Row, open_rows, trimmed
+from kinesic.data.tables.sheets import HEAD_ROWS, HeaderScore, Row, is_workbook, open_rows, trimmed
 from kinesic.errors import KinesicError, raise_faults
 from kinesic.guesses import report_guess
 
@@ -140,7 +140,7 @@ def _header_index(rows: list[list[str]], header_score: HeaderScore) -> int:
 def _body(path: Path, source: Iterable[Row], width: int) -> tuple[list[list[str]], list[int], list[str]]:
     rows, lines, faults = [], [], []
     limit = min(MAX_ROWS, MAX_CELLS // width)
-    in_workbook = path.suffix.lower() == ".xlsx"
+    in_workbook = is_workbook(path)
     for count, (line, cells) in enumerate(source):
         if count == limit:
             raise KinesicError(f"{path} has over {limit:,} rows, the limit for {width} columns. Split it up.")

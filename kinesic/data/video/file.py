@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -59,21 +60,24 @@ class VideoFile:
         self.read_error, self.corrupt = "", False
         self.last_packet: Any = None
         self._open()
-        track, codec = self.track, self.codec
-        self._declared_size = codec.width, codec.height
+        self._declared_size = self.codec.width, self.codec.height
         check_size(*self._declared_size)
         self.format, flags = format_of(self.container), self.container.format.flags
         self.raw = bool(flags & av.format.Flags.no_timestamps.value) or self.format.endswith("_pipe")
         self.joinable = bool(flags & av.format.Flags.ts_discont.value)
+        self._tick_seconds = float(self.track.time_base)
+        self.rate, self.declared_frames = self._rate_and_count()
+
+    def _rate_and_count(self) -> tuple[float, int]:
+        track, count = self.track, self.track.frames
+        rate = track.average_rate or track.guessed_rate or 0
         if self.raw:  # FFmpeg assumes 25 frames a second. Only the codec's own header may know better.
-            self.rate = float(codec.framerate) if 0 < (codec.framerate or 0) < MAX_RAW_RATE else 0.0
-        elif self.format == "dv":  # Its average is the rate of its clock.
-            self.rate = float(track.guessed_rate or 0)
-        else:
-            self.rate = float(track.average_rate or track.guessed_rate or 0)
-        self._tick_seconds = float(track.time_base)
+            rate = self.codec.framerate if 0 < (self.codec.framerate or 0) < MAX_RAW_RATE else 0
+        elif self.format in ("avi", "dv") and 0 < 1.5 * (track.guessed_rate or 0) < rate:
+            # These headers count the ticks of a clock, and a frame may last for many of them.
+            rate, count = track.guessed_rate, math.ceil(count * track.guessed_rate / rate)
         seconds = (track.duration or 0) * self._tick_seconds or (self.container.duration or 0) / av.time_base
-        self.declared_frames: int = track.frames or round(seconds * self.rate)
+        return float(rate), count or round(seconds * rate)
 
     def _open(self) -> None:
         # Frames stay on the GPU, so that only those that are sampled are copied back.

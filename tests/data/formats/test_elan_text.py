@@ -168,6 +168,22 @@ def test_the_export_of_an_open_file_lines_up_its_videos(tmp_path, table):
     assert (row.segments, row.streams["side"].offset) == (WAVE, -0.8)
 
 
-def test_an_empty_annotation_in_a_tier_s_column_is_not_background(tmp_path):
-    text = "Begin Time - msec\tEnd Time - msec\tright\t\n500\t1250\twave\n1500\t2000\t\n"
+@pytest.mark.parametrize(("more", "file"), [("", ""), ("left", ""), ("File", "a.eaf")])
+def test_an_empty_annotation_in_a_tier_s_column_is_not_background(tmp_path, more, file):
+    text = f"Begin Time - msec\tEnd Time - msec\tright\t{more}\n"
+    text += f"500\t1250\twave\t{file}\n1500\t2000\t\t{file}\n"
     assert read(tmp_path, text) == [(*WAVE, Segment(1.5, 2, "?"))]
+
+
+def test_a_row_with_no_value_is_unannotated_in_each_tier_that_has_room_for_it(tmp_path):
+    rows = ["0\t3000\thouse\t", "1000\t2000\t\t", "3000\t4000\t\t", "4000\t5000\t\ttree"]
+    (tmp_path / "a.txt").write_text("\n".join(["Begin Time - msec\tEnd Time - msec\tright\tleft", *rows]))
+    (tmp_path / "a.mp4").touch()
+    manifest = import_("elan", tmp_path, tmp_path / "out/m.csv", tier="right,left").manifest
+    assert {(s.start, s.end, s.label, s.tier) for s in read_manifest(manifest).recordings[0].segments} == {
+        (0, 3, "house", "right"),
+        (3, 4, "?", "right"),
+        (1, 2, "?", "left"),
+        (3, 4, "?", "left"),
+        (4, 5, "tree", "left"),
+    }

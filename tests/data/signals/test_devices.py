@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from kinesic.data.signals.layout import usual_layout
-from kinesic.data.signals.reader import lacks_times, read_signal
+from kinesic.data.signals.reader import clock_of, lacks_times, read_signal
 from kinesic.data.types import Stream
 from kinesic.errors import KinesicError
 
@@ -128,6 +128,63 @@ def test_each_device_gives_the_clean_signal(tmp_path, device):
     assert not lacks_times(path)
 
 
+ENDINGS = [
+    "\nEnd of recording\n",
+    "# stopped,by,the,user,at,noon,today\nTotal,100\n,\n",
+    "Mean,0.5,0.5\n",
+    "17",
+]
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_footer_and_a_last_row_that_is_cut_short_are_left_out(tmp_path, device):
+    text = (path := written(tmp_path, *DEVICES[device])).read_text("utf-8")
+    for ending in ENDINGS:
+        path.write_text(text + ending, "utf-8")
+        assert_clean(read(path)[0])
+
+
+@pytest.mark.parametrize("ending", ENDINGS)
+@pytest.mark.parametrize("header", ["", "frame,a,b", "frame,nose_score,nose_x,nose_y"])
+def test_what_ends_a_short_table_does_not_change_its_columns(tmp_path, header, ending):
+    path = written(tmp_path, header, lambda n: [n, 1] if "nose" in header else [n], count=12)
+    clean, channels = read(path, rate=50)
+    path.write_text(path.read_text() + ending)
+    signal, found = read(path, rate=50)
+    assert (signal.values.tolist(), signal.extent, found) == (clean.values.tolist(), clean.extent, channels)
+
+
+def test_a_column_of_text_that_may_look_like_numbers_is_no_footer(tmp_path):
+    assert_clean(read(written(tmp_path, "subject,a,b", lambda n: [f"{n + 8:02x}"]), rate=50)[0])
+
+
+@pytest.mark.parametrize(
+    "device",
+    ["unix ns", "unix with no header", "iso", "seconds in German", "sixteen bits", "metawear", "movella dot"],
+)
+def test_rows_may_come_newest_first(tmp_path, device):
+    lines = (path := written(tmp_path, *DEVICES[device])).read_text("utf-8").splitlines()
+    first = clock_of(Stream(path)).first
+    path.write_text("\n".join([*lines[:-COUNT], *reversed(lines[-COUNT:]), "", "End"]), "utf-8")
+    assert_clean(read(path)[0])
+    assert clock_of(Stream(path)).first == first
+
+
+def test_a_countdown_does_not_reverse_the_rows(tmp_path):
+    path = written(tmp_path, "time_left,a,b", lambda n: [2 - n / 50])
+    np.testing.assert_array_equal(read(path, rate=50)[0].values[:, 1:], VALUES.astype(np.float32))
+
+
+@pytest.mark.parametrize("size", [2, 3, 5, 6, 12, 20, 64, 128, 256])
+def test_packet_numbers_are_no_channel_however_often_each_repeats(tmp_path, size):
+    rng = random.Random(size)
+    for name, step in [("paket", 1), ("block", -1), ("first", size), ("", 1)]:
+        start, phase = rng.randrange(2**16), rng.randrange(size)
+        cells = {n: [(start + (n + phase) // size * step) % 2**16] for n in range(max(COUNT, 5 * size))}
+        path = written(tmp_path, name and f"{name},a,b", cells.get, count=len(cells))
+        np.testing.assert_array_equal(read(path, rate=50)[0].values[:COUNT], VALUES.astype(np.float32))
+
+
 def test_nanoseconds_keep_every_digit(tmp_path):
     signal, _ = read(written(tmp_path, "time,a,b", lambda n: [UNIX * 10**9 + 1001 * n + 1]))
     assert (signal.times * 1e9).round().tolist() == [1001 * n for n in range(COUNT)]
@@ -178,6 +235,9 @@ def test_no_counter_is_a_channel_whatever_its_name_and_place(tmp_path):
         ("step_count", lambda n: n // 30),
         ("distance", lambda n: n),
         ("knee (deg)", lambda n: 2 * n),
+        ("button", lambda n: n // 20 % 2),
+        ("dial", lambda n: abs(n // 5 % 20 - 10)),
+        ("warmth", lambda n: 20 + int(n**0.5) // 4),
         ("slider", lambda n: min(n, 300)),
         ("charge", lambda n: round(0.37 * n, 2)),
         ("contact_time", lambda n: n // 100 % 2 * 0.25),

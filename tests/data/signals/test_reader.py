@@ -32,6 +32,9 @@ def signal_of(tmp_path, text, channels=None, **options):
         "sample,thumb,index\n1,1.5,2\n2,2.5,4\n3,3.5,6\n",
         ",0,1\n0,1.5,2\n1,2.5,4\n2,3.5,6\n",
         "frame,x,y,label,note\n0,1.5,2,1,ok\n1,2.5,4,1,\n2,3.5,6,2,late\n",
+        "x,y\n1.5,2\n2.5,4\n3.5,6\n4.5,1e-",
+        "x,y,label\n1.5,2,\n2.5,4,\n3.5,6",
+        "hand,x,y\nleft,1.5,2\nleft,2.5,4\nleft,3.5,6\nEnd of data\nSaved by,Ann\n",
         "Time (ms),x,y\n5000,1.5,2\n5100,2,3\n5100,3,5\n5200,3.5,6\n",
         "x,time,y\n1.5,00:01.0,2\n2.5,00:01.1,4\n,,\n3.5,00:01.2,6\n",
         "timestamp,x,y\n2024-01-01T00:00:00,1.5,2\n2024-01-01T00:00:00.1,2.5,4\n2024-01-01T00:00:00.2,3.5,6\n",
@@ -61,9 +64,12 @@ def test_gaps_are_filled_over_time_not_over_rows(tmp_path):
         ("time,x\n0,1\n1,2\n0.5,3\n", "line 4: the time goes backwards"),
         ("time,x\n0,1\n0.1,2\n0.2,2\n1700000000,3\n1700000000.1,3\n", "line 5: the time jumps by 1,700,0"),
         ("timestamp,x\n0,1\n33,2\n66,3\n", "time_ms"),
+        ("time,x\n2,1\n2,2\n1,3\n1,4\n0,5\n0,6\n", "line 4: the time goes backwards"),
+        ("x,y\n1,2\n3,4\n5,oops\n", "line 4: y 'oops'"),
+        ("x,y\n1,2\n3,4\n5\n6\n", "line 4: 1 cells"),
         ("x\n1,5\n2,5\n", "decimal commas"),
         ("x\n1\n\n3\n", "line 3: an empty row"),
-        ("x,y\n1,2\n3,oops\n4\n", r"line 3: y 'oops'(.|\n)*line 4"),
+        ("x,y\n1,2\n3,oops\n4\n5,6\n", r"line 3: y 'oops'(.|\n)*line 4"),
     ],
 )
 def test_bad_tables_name_the_cause(tmp_path, text, message):
@@ -86,6 +92,9 @@ def test_arrays_keep_their_clock_when_cut(tmp_path, shape, width):
 def test_archives(tmp_path):
     path = tmp_path / "s.npz"
     np.savez(path, time_ns=1_700_000_000 * 10**9 + np.array([0, 10**8, 5 * 10**8]), joints=VALUES)
+    times, values, _ = parts(Stream(path))
+    assert (times.tolist(), values.tolist()) == ([0, 0.1, 0.5], VALUES)
+    np.savez(path, time=[0.5, 0.1, 0], joints=VALUES[::-1])
     times, values, _ = parts(Stream(path))
     assert (times.tolist(), values.tolist()) == ([0, 0.1, 0.5], VALUES)
     np.savez(path, left=VALUES, right=VALUES)

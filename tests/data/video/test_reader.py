@@ -71,6 +71,24 @@ def test_every_frame_comes_in_order_with_its_time(tmp_path, name):
     assert flaw_in(path) is None
 
 
+@pytest.mark.parametrize("ticks", [2, 24])
+@pytest.mark.parametrize(("codec", "tuning"), [("libx264", {}), ("mpeg4", {"bf": "2"})])
+def test_an_avi_whose_clock_is_faster_than_its_frames_keeps_its_end(tmp_path, codec, tuning, ticks):
+    """`ffmpeg -c copy` writes such files, and their last B-frames have no timestamps."""
+    source = write_video(tmp_path / "a.ts", numbered(60), codec=codec, tuning=tuning, rate=25)
+    with av.open(str(source)) as old, av.open(str(path := tmp_path / "a.avi"), "w") as new:
+        track = new.add_stream_from_template(old.streams.video[0])
+        track.time_base = Fraction(1, 25 * ticks)
+        for packet in filter(lambda each: each.size, old.demux()):
+            packet.stream = track
+            new.mux(packet)
+    _, times, numbers, pictures = read(path)
+    assert (numbers, times, pictures.remarks) == (list(range(60)), pytest.approx(np.arange(60) / 25), [])
+    for extent in (pictures.extent, pictures.declared()):
+        assert (extent.end, extent.rate) == pytest.approx((2.4, 25))
+    assert read(path, start=2.28)[2] == [57, 58, 59]
+
+
 @pytest.mark.parametrize("suffix", ["mp4", "mkv", "ts"])
 def test_times_are_exact_at_a_variable_rate_and_count_from_the_first_frame(tmp_path, suffix):
     wanted = np.r_[np.arange(20) / 30, 1 + np.arange(10) / 10]
