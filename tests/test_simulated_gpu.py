@@ -3,7 +3,14 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+import torch
 
+
+@pytest.mark.skipif(
+    not hasattr(torch.utils.backend_registration, "_setup_privateuseone_for_python_backend"),
+    reason="torch 2.9 cannot define a device in Python",
+)
 def test_the_gpu_tests_pass_on_a_simulated_device(tmp_path):
     words = [
         "-m",
