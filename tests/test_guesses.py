@@ -4,7 +4,8 @@ import pytest
 
 from kinesic import guesses
 from kinesic.data.manifest.reader import read_manifest
-from kinesic.data.signals.reader import lacks_times, read_signal, usual_channels
+from kinesic.data.signals.probe import lacks_times, usual_channels
+from kinesic.data.signals.reader import read_signal
 from kinesic.data.types import Stream
 from kinesic.pipeline.config import resolve
 from kinesic.pipeline.modalities import recipes_for

@@ -12,7 +12,7 @@ from pathlib import Path
 from kinesic.data.fingerprints import content_digests
 from kinesic.data.recipe import Recipe
 from kinesic.data.signals.layout import Layout, usual_layout
-from kinesic.data.signals.reader import fitted_to
+from kinesic.data.signals.probe import fitted_to
 from kinesic.data.store import DamagedStoreError, Store
 from kinesic.data.types import Manifest, Recording
 from kinesic.data.video.frames import bytes_of

@@ -13,7 +13,7 @@ from kinesic.data.provenance import proposed_ids
 from kinesic.data.recipe import Recipe
 from kinesic.data.runs.records import FINAL, Run, Split, data_digest
 from kinesic.data.runs.run_dir import RunDir
-from kinesic.data.signals.reader import usual_channels
+from kinesic.data.signals.probe import usual_channels
 from kinesic.data.store import Store, open_stores
 from kinesic.data.types import Manifest
 from kinesic.errors import KinesicError, command

@@ -3,7 +3,8 @@ import random
 import pytest
 
 from kinesic.data.formats.annotations import gather_annotations
-from kinesic.data.signals.reader import read_signal, usual_channels
+from kinesic.data.signals.probe import usual_channels
+from kinesic.data.signals.reader import read_signal
 from kinesic.data.text import open_text
 from kinesic.data.types import Segment, Stream
 

@@ -15,7 +15,7 @@ from kinesic.data.formats.lists import from_frames, in_split, read_lines
 from kinesic.data.formats.overlaps import underlaid
 from kinesic.data.manifest.folders import read_folder
 from kinesic.data.names import SPLITS
-from kinesic.data.signals.reader import write_array
+from kinesic.data.signals.arrays import write_array
 from kinesic.data.types import UNLABELLED, Recording, Segment, SplitName, Stream
 from kinesic.errors import KinesicError
 

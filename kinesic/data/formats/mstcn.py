@@ -15,7 +15,7 @@ from kinesic.data.files import write_text
 from kinesic.data.formats.discovery import FileTree, header_of, read_json, read_text, streams
 from kinesic.data.formats.lists import read_split
 from kinesic.data.names import safe_name
-from kinesic.data.signals.reader import write_array
+from kinesic.data.signals.arrays import write_array
 from kinesic.data.store import Store
 from kinesic.data.tiers import refuse_tiers
 from kinesic.data.timeline import Timeline

@@ -26,7 +26,8 @@ from kinesic.data.manifest.columns import (
 )
 from kinesic.data.manifest.offsets import lined_up
 from kinesic.data.names import SPLITS, WINDOWS_DEVICE, class_faults, subject_faults, tier_faults
-from kinesic.data.signals.reader import ARRAY_SUFFIXES, clock_of, lacks_times
+from kinesic.data.signals.arrays import ARRAY_SUFFIXES
+from kinesic.data.signals.probe import clock_of, lacks_times
 from kinesic.data.tables.numbers import PLAIN
 from kinesic.data.tables.samples import is_number
 from kinesic.data.tables.sheets import TABLE_SUFFIXES

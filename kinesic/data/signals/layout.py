@@ -11,7 +11,8 @@ from kinesic.data.keypoints.arrays import array_layout, report_array, unplaced, 
 from kinesic.data.keypoints.detections import Detections
 from kinesic.data.keypoints.reader import read_detections, states_times, usual_points
 from kinesic.data.recipe import PointLayout
-from kinesic.data.signals.reader import ARRAY_SUFFIXES, MAX_VOTING_FILES, read_arrays, usual_channels
+from kinesic.data.signals.arrays import ARRAY_SUFFIXES, read_arrays
+from kinesic.data.signals.probe import MAX_VOTING_FILES, usual_channels
 from kinesic.data.types import Stream
 from kinesic.errors import KinesicError
 

@@ -14,7 +14,7 @@ from kinesic.data.manifest.lengths import typed_lengths
 from kinesic.data.recipe import Recipe
 from kinesic.data.runs.records import FINAL, Run
 from kinesic.data.runs.run_dir import RunDir
-from kinesic.data.signals.reader import fitted_to
+from kinesic.data.signals.probe import fitted_to
 from kinesic.data.types import Recording, RecordingLabels
 from kinesic.errors import Failure, KinesicError
 from kinesic.extract.engine import Engine

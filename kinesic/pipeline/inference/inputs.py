@@ -8,7 +8,7 @@ from pathlib import Path
 from kinesic.data.manifest.columns import manifest_table
 from kinesic.data.manifest.reader import is_manifest_table, read_manifest
 from kinesic.data.runs.records import Run
-from kinesic.data.signals.reader import is_newly_timed, lacks_times
+from kinesic.data.signals.probe import is_newly_timed, lacks_times
 from kinesic.data.types import DEFAULT_RATE, Manifest, Recording, Stream, StreamKind
 from kinesic.data.video.probe import lacks_rate
 from kinesic.errors import KinesicError, listing

@@ -12,7 +12,7 @@ from kinesic.data.fingerprints import fingerprints_by_stream
 from kinesic.data.recipe import Recipe
 from kinesic.data.runs.records import Run
 from kinesic.data.runs.run_dir import RunDir
-from kinesic.data.signals.reader import fitted_to
+from kinesic.data.signals.probe import fitted_to
 from kinesic.data.store import Store
 from kinesic.data.types import Manifest, Stream
 from kinesic.errors import Failure, KinesicError, listing

@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 from kinesic.data.signals.layout import usual_layout
-from kinesic.data.signals.reader import clock_of, lacks_times, read_signal
+from kinesic.data.signals.probe import clock_of, lacks_times
+from kinesic.data.signals.reader import read_signal
 from kinesic.data.types import Stream
 from kinesic.errors import KinesicError
 
