@@ -53,25 +53,24 @@ def listing(names: Iterable[object], *, limit: int = 20) -> str:
 def unknown(what: str, name: object, known: Iterable[object]) -> KinesicError:
     """Make the error for a name outside a known set, suggesting the nearest."""
     choices = list(dict.fromkeys(map(str, known)))
-    words = re.findall(r"[^\W_]+", str(name).lower())
     nearest = difflib.get_close_matches(str(name), choices, n=3)
+    fault = f"Unknown {what} {name!r}."
     if len(choices) <= MAX_CHOICES:
         hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
-        return KinesicError(f"Unknown {what} {name!r}.{hint} Choose from: {', '.join(choices)}.")
-    # Of a long list, only those that hold the name's words, or else are spelt like it, are of any use.
-    holding = (each for each in choices if all(word in re.sub(r"[\W_]", "", each.lower()) for word in words))
-    telling = any(len(word) > 2 for word in words)
-    alike = (
-        sorted(holding, key=lambda each: (not each.lower().startswith(words[0]), len(each)))
-        if telling
-        else []
-    )
-    if not (alike := alike or nearest):
-        return KinesicError(
-            f"Unknown {what} {name!r}. None is like it: they are {listing(choices, limit=8)}."
-        )
+        return KinesicError(f"{fault}{hint} Choose from: {', '.join(choices)}.")
+    if not (alike := _containing(str(name), choices) or nearest):
+        return KinesicError(f"{fault} None is like it: they are {listing(choices, limit=8)}.")
     others = f" Also like it: {listing(alike[1:], limit=7)}." if alike[1:] else ""
-    return KinesicError(f"Unknown {what} {name!r}. Did you mean {alike[0]!r}?{others}")
+    return KinesicError(f"{fault} Did you mean {alike[0]!r}?{others}")
+
+
+def _containing(name: str, choices: list[str]) -> list[str]:
+    """Return the choices that contain all the words of a name, best first. Very short words match nothing."""
+    words = re.findall(r"[^\W_]+", name.lower())
+    if not any(len(word) > 2 for word in words):
+        return []
+    found = (each for each in choices if all(word in re.sub(r"[\W_]", "", each.lower()) for word in words))
+    return sorted(found, key=lambda each: (not each.lower().startswith(words[0]), len(each)))
 
 
 def command(*words: object) -> str:

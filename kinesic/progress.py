@@ -14,7 +14,7 @@ T = TypeVar("T")
 Report = Callable[[str, int, int | None], None]
 
 SHOW_PROGRESS = ContextVar("show_progress", default=False)
-# While this is set, it is told what is being done, how many are done, and of how many.
+# While this is set, it is called with the description, the count so far and the total.
 ON_PROGRESS: ContextVar[Report | None] = ContextVar("on_progress", default=None)
 LINE_SECONDS = 30.0
 

@@ -71,7 +71,7 @@ def file_format(keys: str, *, added: str = "", **renamed: str) -> Callable[[type
 
 
 def to_plain(value: Any) -> Any:
-    """Return a value as JSON holds it. Settings have no `file_format`: their names are the manual's."""
+    """Return a value as JSON holds it. A dataclass with no `file_format` is stored by its field names."""
     if isinstance(value, Mapping):
         return {key: to_plain(each) for key, each in value.items()}
     if isinstance(value, list | tuple):
@@ -139,14 +139,15 @@ def _attempt(kind: Any, value: Any, key: str) -> Any:
     if origin is dict and isinstance(value, Mapping):
         return {str(name): _convert(arguments[1], item, f"{key}.{name}") for name, item in value.items()}
     if isinstance(kind, type) and dataclasses.is_dataclass(kind) and isinstance(value, Mapping):
-        hints, prefix = _hints(kind), f"{key}." if key else ""
-        names = {stored: field.name for stored, (field, _) in _format_of(kind).items()}
-        for name in value.keys() - names.keys():
-            raise unknown(
-                "key", f"{prefix}{name}", [*(prefix + each for each in names), *_keys(kind, prefix)]
-            )
-        return kind(**{names[k]: _convert(hints[names[k]], item, prefix + k) for k, item in value.items()})
+        return _dataclass_of(kind, value, f"{key}." if key else "")
     raise TypeError
+
+
+def _dataclass_of(kind: Any, values: Mapping[Any, Any], prefix: str) -> Any:
+    hints, names = _hints(kind), {stored: field.name for stored, (field, _) in _format_of(kind).items()}
+    if extra := [key for key in values if key not in names]:
+        raise unknown("key", f"{prefix}{extra[0]}", [*(prefix + key for key in names), *_keys(kind, prefix)])
+    return kind(**{names[k]: _convert(hints[names[k]], item, prefix + k) for k, item in values.items()})
 
 
 def _keys(kind: Any, prefix: str) -> Iterator[str]:

@@ -103,4 +103,4 @@ def test_a_guess_that_nobody_heard_is_reported_later(tmp_path, caplog):
 def test_a_stray_picture_and_a_depth_column_are_reported(tmp_path, caplog):
     lay(tmp_path, {f"clip/{name}.png": "" for name in (1, 2, 3, "cover")} | {"m.csv": "depth\nclip\n"})
     recipes_for(read_manifest(tmp_path / "m.csv"), resolve({}))
-    assert_reported(caplog, ["taken for strays", "'depth' is taken for depth"])
+    assert_reported(caplog, ["do not fit the numbered frames", "'depth' is taken for depth"])

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from kinesic.data.files import atomic_write
+from kinesic.data.keypoints.arrays import point_channels
 from kinesic.data.manifest.reader import read_manifest
 from kinesic.data.skeleton import POINT_NAMES
 from kinesic.data.store import Store
@@ -82,9 +83,7 @@ def channel_names(store: Store) -> list[str]:
         return [f"{store.path.stem}_{index}" for index in range(store.width)]
     numbered = (f"point_{index}" for index in range(store.width // len(recipe.keypoints)))
     points = POINT_NAMES if recipe.view == "landmarks" else numbered
-    return [
-        f"{point}.{'confidence' if axis == 'c' else axis}" for point in points for axis in recipe.keypoints
-    ]
+    return list(point_channels(points, recipe.keypoints))
 
 
 def _batches(store: Store, pieces: Iterator[Piece], size: float) -> Iterator["pd.DataFrame"]:

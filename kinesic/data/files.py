@@ -9,7 +9,7 @@ from contextvars import ContextVar
 from pathlib import Path
 
 # While this is set, finished temporary files wait in it, by their final paths, for `Outputs.writing`.
-PENDING_FILES: ContextVar[dict[Path, Path] | None] = ContextVar("held_drafts", default=None)
+PENDING_FILES: ContextVar[dict[Path, Path] | None] = ContextVar("pending_files", default=None)
 
 
 def version_of(path: Path) -> tuple[int, ...]:
@@ -24,7 +24,7 @@ def temp_path(path: Path) -> Path:
 
 
 def temp_files_of(path: Path) -> list[Path]:
-    """Return the temporary files of `path` that writers, living or dead, have left."""
+    """Return the temporary files of `path` that running or killed writers have left."""
     prefix = f".{path.name}."
     return [temp for temp in path.parent.glob(".*.draft*") if temp.name.startswith(prefix)]
 
@@ -51,7 +51,7 @@ def atomic_write(path: Path) -> Iterator[Path]:
 
 
 def write_folder_once(folder: Path, write: Callable[[Path], object]) -> None:
-    """Have `write` fill `folder` atomically, unless it exists. Of several writers, the first serves all."""
+    """Have `write` fill `folder` atomically, unless it exists. If several try at once, the first wins."""
     if folder.is_dir():
         return
     temp = temp_path(folder)
@@ -65,7 +65,7 @@ def write_folder_once(folder: Path, write: Callable[[Path], object]) -> None:
 
 
 def place_copy(source: Path, path: Path) -> None:
-    """Give a file that is never modified a second name, or copy it where that cannot be done."""
+    """Hard-link a file that is never modified, or copy it where links are not possible."""
     if not (path.exists() and path.samefile(source)):
         with atomic_write(path) as temp:
             try:

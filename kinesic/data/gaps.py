@@ -13,14 +13,15 @@ import numpy as np
 
 from kinesic.data.types import BACKGROUND, DEFAULT_RATE, UNLABELLED, Extent, Gaps, Recording, Segment
 
-# Rest may last this many times the longest pause, and the mean time from one label's start to the next's.
+# Rest may last up to `PAUSES` times the longest pause between labels, or `PERIODS` times the mean time from
+# the start of one label to the start of the next.
 PAUSES, PERIODS = 3, 5
-# It may always last the first of these, and between labels the second. Up to that, a head or a tail may
-# last half as long as the annotated time.
+# A gap between labels is always rest up to `MAX_SECONDS`. One before the first label or after the last is
+# rest up to half of the annotated time, kept within these two limits.
 MIN_SECONDS, MAX_SECONDS = 15.0, 120.0
-# Fewer pauses than this are no evidence.
+# With fewer pauses than this, all gaps are rest.
 MIN_PAUSES = 3
-# Fewer labels than this may be one burst in an idle recording, so the time around them is a pause.
+# A recording with fewer labels may be mostly idle, so the time before its first label counts as a pause.
 FEW_LABELS = 10
 
 
@@ -34,7 +35,9 @@ def with_gaps(recordings: Sequence[Recording], tiers: Sequence[str]) -> list[Rec
             for each in recordings
             if each.segments and each.unit == unit
         ]
-        for each, own in rows if (rest := _longest_rest(rows)) else ():
+        if not (rest := _longest_rest(rows)):
+            continue
+        for each, own in rows:
             holes = [(end, after.start) for _, end, after in _neighbours(own) if after.start - end > rest]
             first, last = (own[0].start, max(segment.end for segment in own)) if own else (0, 0)
             found[each.id].append(Gaps(group, (first, *itertools.chain(*holes), last), rest))
@@ -65,7 +68,7 @@ def _longest_rest(rows: Sequence[tuple[Recording, list[Segment]]]) -> float:
     counts = np.arange(1, len(pauses) + 1)
     longest = lengths.clip(min=statistics.median_low(heads or [0]))
     rests = np.maximum(PAUSES * longest, PERIODS * periods.cumsum() / counts)
-    # The longest few are no pauses if they stand far apart from all the others.
+    # Up to a tenth of the gaps are not pauses, if they are far longer than all the others.
     apart = np.r_[lengths[1:], math.inf] > rests.clip(min=MAX_SECONDS * second)
     return float(rests[apart & (counts * FEW_LABELS >= len(pauses) * (FEW_LABELS - 1))][0])
 
@@ -81,8 +84,9 @@ def unannotated(
         spans = list(zip((extent.start, *edges[1::2]), (*edges[::2], extent.end), strict=True))
         outer = max(rest, MIN_SECONDS, min((sum(edges[1::2]) - sum(edges[::2])) / 2, MAX_SECONDS))
         for (start, end), limit in zip(spans, [outer, *[MAX_SECONDS] * (len(spans) - 2), outer], strict=True):
-            for tier in tiers if limit < end - start < math.inf else ():
-                found.setdefault(tier, []).append((max(start, extent.start), min(end, extent.end)))
+            if limit < end - start < math.inf:
+                for tier in tiers:
+                    found.setdefault(tier, []).append((max(start, extent.start), min(end, extent.end)))
     for tier, spans in found.items():
         reach = -math.inf  # A gap of all tiers lies within one of each tier alone.
         for start, end in sorted(spans, key=lambda span: (span[0], -span[1])):

@@ -39,7 +39,7 @@ OTHER_KINDS = {
 
 
 def is_store(path: Path) -> bool:
-    """Tell a store, sound or not, from any other file."""
+    """Tell a store, even a damaged one, from any other file."""
     with contextlib.suppress(OSError):
         if path.suffix.lower() in (".h5", ".hdf5") and path.is_file():
             with h5py.File(path, "r") as file:

@@ -13,7 +13,7 @@ log = logging.getLogger(__name__)
 
 @contextlib.contextmanager
 def locked(path: Path, refusal: str) -> Iterator[None]:
-    """Lock a file, or raise `refusal`. The lock dies with its process. Without locks, work goes on."""
+    """Hold a lock on a file, or raise `refusal`. On a file system that has no locks, go on without one."""
     with path.open("a") as file:
         try:
             _lock(file.fileno())

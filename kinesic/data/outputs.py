@@ -52,7 +52,7 @@ class Outputs:
 
     @contextlib.contextmanager
     def writing(self) -> Iterator[None]:
-        """Hold back all that the block writes, and then put all of it in place, or none."""
+        """Keep the block's files as drafts, and put them all in place only if it ends without an error."""
         temps: dict[Path, Path] = {}
         try:
             token = PENDING_FILES.set(temps)
@@ -73,7 +73,10 @@ class Outputs:
     def clear(self, paths: Iterable[Path]) -> None:
         """Delete outputs that are out of date. One that the user has changed is backed up instead."""
         for path in (path for path in paths if path.is_file()):
-            path.unlink() if self.is_own(path) else back_up(path)
+            if self.is_own(path):
+                path.unlink()
+            else:
+                back_up(path)
 
     def _commit(self, temps: dict[Path, Path]) -> None:
         taken = {path for path in temps if path.exists()}
@@ -103,26 +106,22 @@ class Outputs:
         for path in foreign:
             if path.is_dir():
                 raise KinesicError(f"{path} is a folder, where a file is to be written. Choose another -o.")
-        raise_faults(
-            f"`kinesic {self._writer}` did not write these files, or they have been changed since, so they "
-            "are not replaced. Choose another -o, or add --overwrite",
-            [
-                str(path)
-                for path in foreign
-                if not self._overwrite and not (self._reserved and not self._entries(path))
-            ],
-            limit=20,
-        )
+        if not self._overwrite:
+            raise_faults(
+                f"`kinesic {self._writer}` did not write these files, or they have been changed since, so "
+                "they are not replaced. Choose another -o, or add --overwrite",
+                [str(path) for path in foreign if not self._reserved or self._entries(path)],
+                limit=20,
+            )
 
     def _entries(self, path: Path) -> set[tuple[str, str]]:
-        """Return who has written what under a name."""
+        """Return the commands and the digests that the ledger records for a file's name."""
         if path.parent not in self._ledgers:
             entries = self._ledgers[path.parent] = defaultdict(set)
             ledger = path.parent / LEDGER
             for line in ledger.read_bytes().splitlines() if ledger.is_file() else ():
-                with contextlib.suppress(
-                    ValueError, TypeError, RecursionError
-                ):  # A full disk can cut a line short.
+                # A full disk can cut a line short.
+                with contextlib.suppress(ValueError, TypeError, RecursionError):
                     writer, digest, name = json.loads(line)
                     entries[name].add((writer, digest))
             with contextlib.suppress(OSError, ValueError, RecursionError):
@@ -152,7 +151,10 @@ def backup_name(path: Path) -> Path:
 def back_up(path: Path, *, keep: bool = False) -> None:
     """Move a file to `<name>.N.bak`. With `keep`, it also stays in place, until its successor replaces it."""
     backup = backup_name(path)
-    place_copy(path, backup) if keep else path.rename(backup)
+    if keep:
+        place_copy(path, backup)
+    else:
+        path.rename(backup)
     log.warning("%s may hold your own work, so it is kept as %s.", path, backup.name)
 
 

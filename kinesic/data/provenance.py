@@ -1,4 +1,4 @@
-"""Says when scores rest on labels that began as proposals, with which a model agrees more than it should."""
+"""Warns when scores rest on labels that began as a model's proposals, since those flatter the model."""
 
 from collections.abc import Iterable, Sequence
 

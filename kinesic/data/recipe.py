@@ -46,7 +46,7 @@ class Recipe:
         pooling: The mean over space; the mean of each cell of a `grid` × `grid`; the whole map; an
             encoder's `change` since the previous frame; or the grid of raw flow in four `directions`.
         precision: The encoder's number format. `auto` is the fastest floating-point one that the device
-            has in hardware. `fastest` becomes `int8` where that gains without calibrating, or else `auto`.
+            has in hardware. `fastest` is `int8` where that is faster and needs no calibration, or `auto`.
         weights: The SHA-256 of the encoder's weights. Filled in by `extract`.
         trained_on: The subjects and recordings that a fine-tuned encoder has seen. Filled in by `extract`.
         calibration: The int8 network's range for each activation; None in floating point. Filled in by

@@ -32,11 +32,11 @@ LATE_SECONDS = 0.1
 
 @dataclass(frozen=True)
 class Timeline:
-    """A recording's clock, which is that of its first stream. There is a constructor for each source of it.
+    """A recording's clock, which is that of its first stream. Make one with an `of_…` method.
 
     Attributes:
-        frame_times: When each frame starts, from frame 0, and when the last ends. By default, evenly.
-        offset: When frame 0 starts, if they are even.
+        frame_times: When each frame starts, and when the last ends. None if the frames are evenly spaced.
+        offset: When frame 0 starts, if they are evenly spaced.
     """
 
     extent: Extent
@@ -45,7 +45,7 @@ class Timeline:
 
     @classmethod
     def of_source(cls, stream: Stream) -> "Timeline":
-        """Read a stream through."""
+        """Read a whole stream, to learn its times."""
         if stream.path.suffix.lower() in SIGNAL_SUFFIXES or is_openpose(stream.path):
             signal = read_signal(stream)
             return cls(signal.extent, offset=signal.offset)
@@ -60,22 +60,20 @@ class Timeline:
     def of_rows(
         cls, recording: Recording, column: str, extent: Extent, frames: np.ndarray, times: np.ndarray
     ) -> "Timeline":
-        """Go by the source frames and the times of the rows that were sampled from one of the streams."""
+        """Use the frame numbers and the times of the rows that were sampled from the stream `column`."""
         if recording.unit != "frames":
             return cls(extent)
         if next(iter(recording.streams), column) == column:
             return cls._interpolated(extent, frames, times)
         first = recording.first_stream  # Labels count its frames, and no other's.
-        own = (
-            cls(replace(extent, rate=first.rate), offset=first.offset or 0)
-            if first.rate
-            else cls.of_source(first)
-        )
+        if first.rate:
+            return cls(replace(extent, rate=first.rate), offset=first.offset or 0)
+        own = cls.of_source(first)
         return cls(replace(extent, rate=own.extent.rate), offset=first.offset or own.offset)
 
     @classmethod
     def of_stores(cls, recording: Recording, stores: Sequence[Store], first_column: str | None) -> "Timeline":
-        """Go by the store of the earliest stream. If the labels outlast that, end with the longest stream.
+        """Use the store of the first stream. If the labels outlast that, end with the longest stream.
 
         Args:
             stores: Those that have the recording.
@@ -100,7 +98,7 @@ class Timeline:
 
     @classmethod
     def of_annotations(cls, recording: Recording, *, otherwise: float = 0.0) -> "Timeline":
-        """Stand in for an unread source. It ends with its last annotation, or else at `otherwise`."""
+        """Estimate a clock without reading the source. It ends with the last label, or at `otherwise`."""
         stream = recording.first_stream
         rate = stream.rate or DEFAULT_RATE
         per_second = rate if recording.unit == "frames" else 1
@@ -114,7 +112,7 @@ class Timeline:
 
     @classmethod
     def _interpolated(cls, extent: Extent, frames: np.ndarray, times: np.ndarray) -> "Timeline":
-        """The frames that are known pin the clock down, even where the rate varies."""
+        """Interpolate all frames' times from those of some, so that a variable rate is followed."""
         count = max(frames[-1] + 1, frames[0] + round((extent.end - times[0]) * extent.rate))
         known = np.r_[0, frames, count], np.r_[0, times, extent.end]
         return cls(extent, np.interp(np.arange(count + 1), *known))
@@ -134,8 +132,8 @@ class Timeline:
     def truth(self, recording: Recording) -> tuple[Segment, ...]:
         """Return a recording's labels in seconds, cut to the extent. Refuse any that run well past it.
 
-        A clip is one segment, and so is a recording with no labels, whose label is `?`. So is that of a
-        gap that is too long for rest.
+        A clip is one segment. A recording with no labels is one segment of `?`, as is each gap that is too
+        long to be rest.
         """
         extent, segments = self.extent, recording.segments
         if recording.label is not None or segments is None:

@@ -110,7 +110,7 @@ class Stream:
         crop: Left, top, right and bottom, as fractions: the part of the frame that the row is about.
         person: Whom it is about: a number from 1, counted from the left, or a name in a keypoint file.
         offset: The second of the recording at which it starts, from the `<stream>_offset` column.
-        lined_up: The same from its stamps and another signal's, which is known only where both are.
+        lined_up: Its start as found by comparing its timestamps with another signal's, if both are at hand.
     """
 
     path: Path
@@ -130,7 +130,7 @@ class Stream:
 
 
 class Gaps(NamedTuple):
-    """Where some tiers of a recording have no segment.
+    """The stretches of a recording in which some tiers have no segment.
 
     Attributes:
         edges: The start and the end of each stretch of segments. The gaps are before, between and after.
@@ -155,7 +155,7 @@ class Recording:
         unit: What the segments count. `Timeline.truth` gives them in seconds.
         segment_lines: The line of each segment in its file, where known.
         span: The row's `start` and `end`, if it has either. Each of its streams has them too.
-        gaps: What tells unannotated time from rest, in `unit`. `Timeline.truth` applies it.
+        gaps: The stretches without segments, in `unit`. `Timeline.truth` marks the overlong ones `?`.
         eaf: The user's ELAN file, a copy of which takes the predictions.
         proposed: Some of its labels began as a model's proposals.
     """

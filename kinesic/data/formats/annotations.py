@@ -30,7 +30,8 @@ HEADERS: dict[Unit, tuple[str, str, str]] = {
 }
 PREDICTIONS_HEADER = ("id", "start", "end", "label", "confidence")
 
-Placed = tuple[int, Segment]
+# A segment, after its line in the file.
+Numbered = tuple[int, Segment]
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,24 +51,28 @@ class Annotations:
 
 
 def gather_annotations(path: Path, faults: list[str], streams: Iterable[Stream] = ()) -> Annotations:
-    """Read what is sound in a table of segments, or in ELAN's of `streams`. Add the rest to `faults`."""
+    """Return the valid segments of a table or an ELAN file, and add what is wrong to `faults`.
+
+    Args:
+        streams: The row's, which tell which of an ELAN file's linked videos the times count from.
+    """
     unit: Unit = "seconds"
-    placed: list[Placed] = []
+    numbered: list[Numbered] = []
     proposed = False
     try:
-        if (table := _own_table(path, path.is_file() and version_of(path))) is None:
-            placed = [(0, segment) for segment in elan.read_eaf(path, streams=streams)]
-            if not placed and not any(map(elan.is_ours, elan.documents(path).values())):
+        if (table := _segment_table(path, path.is_file() and version_of(path))) is None:
+            numbered = [(0, segment) for segment in elan.read_eaf(path, streams=streams)]
+            if not numbered and not any(map(elan.is_ours, elan.documents(path).values())):
                 return Annotations((), (), unit, blank=True)
         else:
             unit, proposed = _unit(table), PROPOSAL in table.column(LABEL_SOURCE)
             for line, cells in table.records():
                 if span := _span(table, line, cells, unit, faults):
-                    placed.append((line, Segment(*span, cells["label"], tier=cells.get("tier", ""))))
+                    numbered.append((line, Segment(*span, cells["label"], tier=cells.get("tier", ""))))
     except KinesicError as error:
         faults.append(str(error))
-    placed = _in_order(path, placed, faults)
-    segments, lines = tuple(segment for _, segment in placed), tuple(line for line, _ in placed)
+    numbered = _in_order(path, numbered, faults)
+    segments, lines = tuple(segment for _, segment in numbered), tuple(line for line, _ in numbered)
     return Annotations(segments, lines, unit, proposed=proposed)
 
 
@@ -99,7 +104,7 @@ def read_predictions(path: str | Path) -> dict[str, list[Segment]]:
             "seconds, and optionally confidence. For clips, id,label is enough."
         )
     faults: list[str] = []
-    found: dict[str, list[Placed]] = {}
+    found: dict[str, list[Numbered]] = {}
     places: dict[str, str] = {}
     for line, cells in table.records():
         where = file_line(path, line)
@@ -141,7 +146,7 @@ def _write_tiered(path: str | Path, header: Sequence[str], rows: Sequence[Sequen
 
 
 @functools.lru_cache(maxsize=1)  # Many rows of a manifest may name one file.
-def _own_table(path: Path, _version: object) -> Table | None:
+def _segment_table(path: Path, _version: object) -> Table | None:
     """Return a table of segments, or None for an ELAN file or its tab-delimited export."""
     if path.suffix.lower() == ".eaf":
         return None
@@ -181,11 +186,11 @@ def _span(
     return (times[0], times[1]) if len(times) == 2 else None
 
 
-def _in_order(path: Path, placed: list[Placed], faults: list[str]) -> list[Placed]:
+def _in_order(path: Path, numbered: list[Numbered], faults: list[str]) -> list[Numbered]:
     """Sort segments by time, and report those that are unnamed, negative, reversed or overlap in a tier."""
-    kept: list[Placed] = []
-    last: dict[str, Placed] = {}
-    for line, segment in sorted(placed, key=lambda each: each[1].start):
+    kept: list[Numbered] = []
+    last: dict[str, Numbered] = {}
+    for line, segment in sorted(numbered, key=lambda each: each[1].start):
         before_line, before = last.get(segment.tier) or (0, Segment(0, 0, ""))
         if not segment.label:
             fault = "has no label. Name it, or write ? for time that nobody annotated"
@@ -194,15 +199,15 @@ def _in_order(path: Path, placed: list[Placed], faults: list[str]) -> list[Place
         elif segment.end <= segment.start:
             fault = "does not end after it starts (its end is excluded)"
         elif segment.start < before.end - ROUNDING_SECONDS or segment.end <= before.end:
-            fault = f"overlaps {_words(before)}" + (f" on line {before_line}" if before_line else "")
+            fault = f"overlaps {_describe(before)}" + (f" on line {before_line}" if before_line else "")
         else:
             kept.append((line, replace(segment, start=before.end) if segment.start < before.end else segment))
             last[segment.tier] = kept[-1]
             continue
-        faults.append(f"{file_line(path, line)}: {_words(segment)} {fault}")
+        faults.append(f"{file_line(path, line)}: {_describe(segment)} {fault}")
     return kept
 
 
-def _words(segment: Segment) -> str:
+def _describe(segment: Segment) -> str:
     tier = f" on the tier {segment.tier!r}" if segment.tier else ""
     return f"{segment.label!r} from {segment.start:.10g} to {segment.end:.10g}{tier}"

@@ -26,7 +26,7 @@ class CodedEvent(NamedTuple):
     """A state, or a point, whose `stop` is None.
 
     Attributes:
-        paired: False for a state that lacks its start or its stop, and so spans all the time that it may.
+        paired: False for a state that lacks its start or its stop. It then spans all the time it could have.
     """
 
     start: float
@@ -104,9 +104,8 @@ def _project(path: Path) -> Iterator[Observation]:
             raise KinesicError(f"{path}: add {listing(sorted(undefined))} of {id!r} to the ethogram.")
         marks = []
         for time, subject, code, modifiers, comment, *_ in entry["events"]:
-            event = CodedEvent(
-                float(time), None, str(subject) or NOBODY, str(code), str(modifiers), str(comment)
-            )
+            words = str(subject) or NOBODY, str(code), str(modifiers), str(comment)
+            event = CodedEvent(float(time), None, *words)
             marks.append(("" if states[code] else "POINT", event))
         media, dated = entry.get("media_info", {}), entry.get("media_creation_date_as_offset")
         first, last = map(float, entry.get("observation time interval") or (0, 0))
@@ -122,7 +121,7 @@ def _project(path: Path) -> Iterator[Observation]:
 
 
 def _paired(marks: list[tuple[str, CodedEvent]]) -> list[CodedEvent]:
-    """Make events of marks. With no status, each turns its subject's behaviour and modifiers on or off."""
+    """Join starts and stops into states. A mark with no status toggles its subject's behaviour."""
     events, last = [], dict[tuple[str, ...], tuple[bool, CodedEvent]]()
     for status, mark in sorted(marks, key=lambda pair: pair[1].start):
         if status in ("POINT", "STATE"):
@@ -137,16 +136,26 @@ def _paired(marks: list[tuple[str, CodedEvent]]) -> list[CodedEvent]:
     return events + [mark._replace(stop=math.inf, paired=False) for running, mark in last.values() if running]
 
 
-def _table(table: Table) -> list[Observation]:
-    """Read tabular events (a row a start or stop) or aggregated events (a row a state)."""
+def _seconds(table: Table, text: str) -> float:
+    # BORIS never groups thousands, so either mark is a decimal one.
+    return float(text.replace(",", ".")) if FRACTION.fullmatch(text) else table.numbers.seconds(text)
 
-    def seconds(text: str) -> float:
-        # BORIS never groups thousands, so either mark is a decimal one.
-        return float(text.replace(",", ".")) if FRACTION.fullmatch(text) else table.numbers.seconds(text)
+
+def _observation(table: Table, id: str, row: dict[str, str], files: list[str]) -> Observation:
+    """Describe an observation from its first row in a table, and the videos named above the header."""
 
     def length(text: str) -> float:
-        return 0.0 if text in ("", "NA") else seconds(text)
+        return 0.0 if text in ("", "NA") else _seconds(table, text)
 
+    files = files or _first_player(row.get("source", ""))
+    lengths = [length(text) for text in _first_player(row.get("media_duration_s", ""))]
+    listed = list(zip(files, itertools.chain(lengths, itertools.repeat(0.0)), strict=False))
+    total = 0 if files else length(row.get("total_length") or row.get("total_media_length", ""))
+    return Observation(id, listed, length(row.get("time_offset_s", "")), total=total)
+
+
+def _table(table: Table) -> list[Observation]:
+    """Read tabular events, with a row for each start or stop, or aggregated ones, with one for each state."""
     names = {*table.header}
     if not (
         names >= {"subject", "behavior"} and names & {"time", "start"} and names & {"behavior_type", "status"}
@@ -166,19 +175,15 @@ def _table(table: Table) -> list[Observation]:
     starts: dict[str, dict[str, float]] = defaultdict(dict)
     for line, row in table.records():
         row = {name: above[name][0] for name in ("observation_id", "time_offset_s") if above[name]} | row
-        id, status = (
-            row.get("observation_id") or table.path.stem,
-            (row.get("behavior_type") or row["status"]).upper(),
-        )
+        id = row.get("observation_id") or table.path.stem
+        status = (row.get("behavior_type") or row["status"]).upper()
         try:
-            start = seconds(row["start" if "start" in row else "time"])
-            stop = seconds(row["stop_s" if "stop_s" in row else "stop"]) if status == "STATE" else None
+            start = _seconds(table, row["start" if "start" in row else "time"])
+            stop = (
+                _seconds(table, row["stop_s" if "stop_s" in row else "stop"]) if status == "STATE" else None
+            )
             if id not in found:
-                files = above["player_1"] or _first_player(row.get("source", ""))
-                lengths = [length(text) for text in _first_player(row.get("media_duration_s", ""))]
-                listed = list(zip(files, itertools.chain(lengths, itertools.repeat(0.0)), strict=False))
-                total = 0 if files else length(row.get("total_length") or row.get("total_media_length", ""))
-                found[id] = Observation(id, listed, length(row.get("time_offset_s", "")), total=total)
+                found[id] = _observation(table, id, row, above["player_1"])
         except ValueError as error:
             faults.append(f"{file_line(table.path, line)}: a time {error}")
             continue

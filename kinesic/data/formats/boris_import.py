@@ -17,10 +17,10 @@ from kinesic.data.formats.boris import (
     is_project,
     read_observations,
 )
-from kinesic.data.formats.discovery import FileTree, header_of, linked_file, streams
+from kinesic.data.formats.discovery import FileTree, linked_file, streams
 from kinesic.data.formats.overlaps import disjoint, underlaid
 from kinesic.data.types import UNLABELLED, Recording, Segment
-from kinesic.data.video.probe import picture_delay
+from kinesic.data.video.probe import picture_delay, rate_and_length
 from kinesic.errors import KinesicError, counted, listing, raise_faults, unknown
 
 log = logging.getLogger(__name__)
@@ -43,16 +43,7 @@ def read(
         own = [event for event in each.events if subject in (None, event.subject)]
         each.events = [*map(_with_modifiers, own)] if modifiers else own
     events = [event for _, each in observations for event in each.events]
-    wanted = {event.behaviour for event in events}
-    if absent := sorted({*(classes or ())} - wanted):
-        raise unknown("class", absent[0], sorted(wanted))
-    wanted = {*(classes or wanted)}
-    points = [each.behaviour for each in events if each.stop is None and each.behaviour in wanted]
-    if points and not point_seconds:
-        fault = f"{path} has {counted(len(points), 'point event')} ({listing(sorted({*points}))})"
-        if classes or len(points) == len(events):
-            raise KinesicError(f"{fault}. Give each a length, as in --point-seconds 0.5.")
-        log.warning("%s, which are left out. --point-seconds gives each a length.", fault)
+    wanted = _wanted_behaviours(path, events, classes, point_seconds)
     found: dict[str, list[tuple[Path, Recording]]] = {}
     faults = []
     for file, each in observations:
@@ -76,8 +67,25 @@ def read(
     return recordings
 
 
+def _wanted_behaviours(
+    path: Path, events: Sequence[CodedEvent], classes: Collection[str] | None, point_seconds: float | None
+) -> set[str]:
+    """Return the behaviours to import, after checking that they occur and that point events have a length."""
+    coded = {event.behaviour for event in events}
+    if absent := sorted({*(classes or ())} - coded):
+        raise unknown("class", absent[0], sorted(coded))
+    wanted = {*(classes or coded)}
+    points = [each.behaviour for each in events if each.stop is None and each.behaviour in wanted]
+    if points and not point_seconds:
+        fault = f"{path} has {counted(len(points), 'point event')} ({listing(sorted({*points}))})"
+        if classes or len(points) == len(events):
+            raise KinesicError(f"{fault}. Give each a length, as in --point-seconds 0.5.")
+        log.warning("%s, which are left out. --point-seconds gives each a length.", fault)
+    return wanted
+
+
 def _observations(path: Path) -> Iterator[tuple[Path, Observation]]:
-    """Yield each observation with its file. A project tells more than an export of it does, and so wins."""
+    """Yield each observation with its file. A project has more than its exports, so it is preferred."""
     if not path.is_dir():
         yield from ((path.absolute(), each) for each in read_observations(path))
         return
@@ -91,7 +99,9 @@ def _observations(path: Path) -> Iterator[tuple[Path, Observation]]:
         else:
             others.append(file.name)
     if others:
-        log.warning("Not read, as they are no events in CSV, TSV or .xlsx: %s.", listing(others, limit=5))
+        log.warning(
+            "Not read, as they are not tables of events in CSV, TSV or .xlsx: %s.", listing(others, limit=5)
+        )
 
 
 def _with_modifiers(event: CodedEvent) -> CodedEvent:
@@ -146,7 +156,7 @@ def _recordings(
 
 def _length(video: Path | None) -> float:
     """Return how long a video plays in BORIS, or 0 if it cannot be read."""
-    return picture_delay(video) + header_of(video)[1] if video else 0.0
+    return picture_delay(video) + rate_and_length(video)[1] if video else 0.0
 
 
 def _touches(event: CodedEvent, start: float, end: float) -> bool:
@@ -184,7 +194,7 @@ def _segments(
         for time, (low, high) in zip(times, itertools.pairwise(limits), strict=True)
     }
     brief = [Segment(*spans[each.start], each.behaviour) for each in points]
-    # Each behaviour gives way to the points by itself, so that overlaps between behaviours still show.
+    # The points interrupt each behaviour separately, so that overlaps between behaviours remain.
     by_label = ([each for each in states if each.label == label] for label in {each.label for each in states})
     parts = {*brief, *(part for own in by_label for part in underlaid(brief, disjoint(own)))}
     return sorted(parts, key=lambda each: (each.start, each.end, each.label)), unknowns
@@ -197,7 +207,7 @@ def _cut(segments: Sequence[Segment], zero: float, end: float) -> list[Segment]:
 
 
 def _refuse_concurrent(path: Path, recordings: Sequence[Recording]) -> None:
-    """Refuse behaviours that go on beside others by design, where `?` would leave little of them."""
+    """Refuse behaviours that mostly overlap others, since marking overlaps `?` would leave little."""
     coded, alone = defaultdict[str, float](float), defaultdict[str, float](float)
     for segments in (each.segments or () for each in recordings):
         labels = {each.label for each in segments} - {UNLABELLED}

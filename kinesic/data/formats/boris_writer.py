@@ -7,9 +7,8 @@ from pathlib import Path
 
 from kinesic.data.files import write_text
 from kinesic.data.formats.boris import DESCRIPTION
-from kinesic.data.formats.discovery import header_of
 from kinesic.data.types import Segment, Stream
-from kinesic.data.video.probe import picture_delay, player_lag
+from kinesic.data.video.probe import picture_delay, player_lag, rate_and_length
 
 
 def write(path: Path, predictions: Mapping[str, Sequence[Segment]], media: Mapping[str, Stream]) -> None:
@@ -53,7 +52,7 @@ def _observation(segments: Sequence[Segment], video: Stream | None, date: str) -
     entry |= {"independent_variables": {}, "close_behaviors_between_videos": False}
     if video is None:
         return entry | {"type": "LIVE", "file": {}}
-    file, (rate, seconds) = str(video.path.resolve()), header_of(video.path)
+    file, (rate, seconds) = str(video.path.resolve()), rate_and_length(video.path)
     facts = {"length": seconds + picture_delay(video.path), "fps": rate, "hasVideo": True, "hasAudio": False}
     return entry | {
         "type": "MEDIA",

@@ -15,7 +15,7 @@ from kinesic.data.video.frames import PICTURE_SUFFIXES, RARE_SUFFIXES, VIDEO_SUF
 from kinesic.errors import KinesicError, listing
 
 MAX_BYTES = 200_000_000
-# A folder that starts with this many pictures holds frames, and the millions of them are not listed.
+# A folder whose first entries are this many pictures holds frames, which are too many to list.
 FRAMES_SEEN = 8
 
 
@@ -109,17 +109,6 @@ def read_json(path: Path) -> Any:
 def streams(rate: float | None = None, **paths: Path | None) -> dict[str, Stream]:
     """Return a stream for each path that was found."""
     return {name: Stream(path, rate) for name, path in paths.items() if path}
-
-
-def header_of(video: Path) -> tuple[float, float]:
-    """Return the frame rate and the seconds that a video declares, or zeros if it cannot be opened."""
-    from kinesic.data.video.reader import open_video
-
-    try:
-        declared = open_video(Stream(video)).declared()
-    except KinesicError:
-        return 0.0, 0.0
-    return declared.rate, declared.end
 
 
 def linked_file(folder: Path, *links: str) -> Path | None:

@@ -3,6 +3,7 @@
 import copy
 import itertools
 import logging
+import operator
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
@@ -30,7 +31,7 @@ TIER = "gestures"
 AUTHOR = "kinesic"
 CONFIDENCE = "kinesic-confidence"  # The type of the tiers that hold their parent's confidences.
 TIERED = "kinesic-tier"  # The type of the tiers that stand for values of a `tier` column.
-STARTS = "kinesic-starts"  # Added to a linked video: the recording's second at which its file starts.
+STARTS = "kinesic-starts"  # A key added to a linked video: the recording's second at which it starts.
 SOUND = (".wav", ".mp3", ".m4a", ".flac", ".aif", ".aiff", ".ogg")
 
 Spans = dict[str, tuple[float, float]]
@@ -47,15 +48,17 @@ def read_eaf(path: Path, *, tier: str | None = None, streams: Iterable[Stream] =
     tiers, video = tiers_of(root), video_of(root, streams)
     if tier and tier not in tiers:
         raise unknown(f"tier in {path}:", tier, tiers)
-    strangers = [] if any(_link(root, each) for each in streams) else _videos(streams)
-    if strangers and len({origin_of(path, each) for each in videos_of(root)}) > 1:
+    unlinked = [] if any(_linked_video(root, each) for each in streams) else _videos(streams)
+    if unlinked and len({origin_of(path, each) for each in videos_of(root)}) > 1:
         raise KinesicError(
-            f"{path} links videos with different offsets, and {strangers[0].path.name} is none of them. "
+            f"{path} links videos with different offsets, and {unlinked[0].path.name} is none of them. "
             f"Name it as one of {listing(map(stem_of, videos_of(root)))}, or link it in ELAN."
         )
     chosen = {tier: ""} if tier else default_tiers(path, root)
     read = {new: segments_of(path, root, tiers[old], video) for old, new in chosen.items()}
-    (mended,) = without_overlaps([Recording(str(path), {}, segments=joined(with_lead_in(path, read, video)))])
+    (mended,) = without_overlaps(
+        [Recording(str(path), {}, segments=joined(with_unseen_start(path, read, video)))]
+    )
     return list(mended.segments or ())
 
 
@@ -74,7 +77,7 @@ def _document_of(path: Path, streams: list[Stream]) -> Element:
     names = {name: Path(name.replace("\\", "/")).stem for name in found}
     fits = [name for name in found if names[name].lower() in stems]
     fits = fits or [
-        name for name in found if len(found) == 1 or any(_link(found[name], each) for each in streams)
+        name for name in found if len(found) == 1 or any(_linked_video(found[name], each) for each in streams)
     ]
     if len(fits) != 1:
         raise KinesicError(
@@ -85,7 +88,7 @@ def _document_of(path: Path, streams: list[Stream]) -> Element:
 
 
 def with_media(path: Path, name: str, root: Element) -> Element:
-    """Give an exported document that links no media those of its ELAN file, if that is at hand."""
+    """If an exported document links no media, take the links from its ELAN file, where that is found."""
     if path.suffix.lower() == ".eaf":
         return root
     if not root.findall("HEADER/*"):
@@ -118,7 +121,7 @@ def parse(path: Path) -> Element:
 
 
 def is_ours(root: Element) -> bool:
-    """Tell whether kinesic made a document. An empty tier then means no gestures, and not work to be done."""
+    """Tell whether kinesic made a document. An empty tier then means no gestures, not unannotated."""
     return root.get("AUTHOR") == AUTHOR
 
 
@@ -130,18 +133,18 @@ def videos_of(root: Element) -> list[dict[str, str]]:
 
 
 def video_of(root: Element, streams: Iterable[Stream]) -> dict[str, str]:
-    """Return the linked video that is the earliest of `streams`, or else the first, `placed` as that is."""
+    """Return the linked video that matches the earliest of `streams`, or else the first linked one."""
     streams = list(streams)
     for stream in (*_videos(streams), *streams):  # A signal is often named like its video.
-        if video := _link(root, stream):
-            return placed(video, stream)
+        if video := _linked_video(root, stream):
+            return with_start(video, stream)
     if is_ours(root) and videos_of(root) == [{}]:  # It was written in the recording's seconds.
         return {}
-    return placed(videos_of(root)[0], next(iter(_videos(streams)), Stream(Path())))
+    return with_start(videos_of(root)[0], next(iter(_videos(streams)), Stream(Path())))
 
 
-def placed(video: dict[str, str], stream: Stream) -> dict[str, str]:
-    """Make a linked video's origin count from the start of the recording in which it is `stream`."""
+def with_start(video: dict[str, str], stream: Stream) -> dict[str, str]:
+    """Add to a linked video when it starts in the recording, given its stream there."""
     is_signal = stream.path.suffix.lower() in SIGNAL_SUFFIXES  # Its offset says nothing of the video's.
     return video if is_signal else video | {STARTS: str(-player_lag(stream))}
 
@@ -150,18 +153,21 @@ def _videos(streams: Iterable[Stream]) -> list[Stream]:
     return [each for each in streams if each.path.suffix.lower() in VIDEO_SUFFIXES]
 
 
-def _link(root: Element, stream: Stream) -> dict[str, str]:
-    """Return the linked video that a stream is, or nothing.
+def _linked_video(root: Element, stream: Stream) -> dict[str, str]:
+    """Return the linked video that matches a stream, or {}.
 
-    A video is known by its name without the suffix. Among namesakes, the one whose folders agree wins.
+    Names are compared without their suffixes. If several match, the one whose folders match best wins.
     """
-    videos, fits = videos_of(root), [(0, 0)]
     parts = [each.lower() for each in (stream.path.stem, *reversed(stream.path.parent.parts))]
-    for at, video in enumerate(videos):
-        for link in (Path(each.replace("\\", "/").lower()) for each in links_of(video)):
-            pairs = zip(parts, (link.stem, *reversed(link.parent.parts)), strict=False)
-            fits.append((-len([*itertools.takewhile(lambda pair: pair[0] == pair[1], pairs)]), at))
-    return videos[min(fits)[1]] if min(fits)[0] else {}
+
+    def shared_parts(link: str) -> int:
+        path = Path(link.replace("\\", "/").lower())
+        same = map(operator.eq, parts, (path.stem, *reversed(path.parent.parts)))
+        return sum(itertools.takewhile(bool, same))
+
+    scored = [(video, shared_parts(link)) for video in videos_of(root) for link in links_of(video)]
+    video, count = max(scored, key=lambda pair: pair[1], default=({}, 0))
+    return video if count else {}
 
 
 def offsets_of(path: Path, streams: Mapping[str, Stream]) -> dict[str, float]:
@@ -169,9 +175,9 @@ def offsets_of(path: Path, streams: Mapping[str, Stream]) -> dict[str, float]:
     root = _document_of(path, [*streams.values()])
     zero = origin_of(path, first := video_of(root, streams.values()))
     lags = {
-        name: (zero - origin_of(path, placed(link, each))) / 1000
+        name: (zero - origin_of(path, with_start(link, each))) / 1000
         for name, each in streams.items()
-        if each.offset is None and (link := _link(root, each)) and links_of(link) != links_of(first)
+        if each.offset is None and (link := _linked_video(root, each)) and links_of(link) != links_of(first)
     }
     return {name: lag for name, lag in lags.items() if lag}
 
@@ -193,7 +199,7 @@ def origin_of(path: Path, video: Mapping[str, str]) -> int:
     try:
         return int(video.get("TIME_ORIGIN", 0)) + round(1000 * float(video.get(STARTS, 0)))
     except ValueError as error:
-        raise KinesicError(f"{path}: a video's offset is no number ({error}). Set it in ELAN.") from error
+        raise KinesicError(f"{path}: a video's offset is not a number ({error}). Set it in ELAN.") from error
 
 
 def tiers_of(root: Element) -> dict[str, Element]:
@@ -245,12 +251,12 @@ def segments_of(path: Path, root: Element, tier: Element, video: Mapping[str, st
     return sorted(segments, key=lambda segment: (segment.start, segment.end))
 
 
-def with_lead_in(
+def with_unseen_start(
     path: Path, tiers: dict[str, list[Segment]], video: Mapping[str, str]
 ) -> dict[str, list[Segment]]:
-    """Mark what a video shows before ELAN's time 0 as `?`, unless nothing is annotated: nobody saw it.
+    """Mark what a video shows before ELAN's time 0 as `?`, since the annotator never saw it.
 
-    Where time 0 is before the video instead, what is annotated there is cut off.
+    If time 0 is before the video starts, the annotations there are cut off. Empty tiers alone stay empty.
     """
     unseen = [Segment(0, origin_of(path, video) / 1000, UNLABELLED)] if any(tiers.values()) else []
     return {

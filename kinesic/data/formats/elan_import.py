@@ -9,9 +9,10 @@ from pathlib import Path
 from xml.etree.ElementTree import Element, SubElement
 
 from kinesic.data.formats import elan
-from kinesic.data.formats.discovery import FileTree, header_of, linked_file
+from kinesic.data.formats.discovery import FileTree, linked_file
 from kinesic.data.tiers import joined
 from kinesic.data.types import UNLABELLED, Recording, Segment, Stream
+from kinesic.data.video.probe import rate_and_length
 from kinesic.errors import KinesicError, listing, raise_faults, unknown
 from kinesic.guesses import report_guess
 
@@ -21,8 +22,8 @@ PLACE = re.compile(r"(?P<person>[1-9]\d{0,3})|video(?P<video>[1-9]\d?)|(?P<crop>
 PLACES = "a number from the left, a crop such as 0 0 0.5 1, or a linked video such as video2"
 SIDE = re.compile("left|right|l|r", re.IGNORECASE)
 # Whom a tier is about: its participant, and the key of `person` that matches it.
-Who = tuple[str, str]
-# A recording, and the segments of each of its tiers. It has no tier if nothing is annotated.
+TierOwner = tuple[str, str]
+# A recording and the segments of each of its tiers. The tiers are {} if nothing is annotated.
 TieredRow = tuple[Recording, dict[str, list[Segment]]]
 
 
@@ -53,8 +54,8 @@ def read(
     absent = [name for name in _wanted(asked, known) if name not in known]
     if absent and known:
         raise unknown(f"tier in {path}:", absent[0], known)
-    if known and (strangers := sorted(places.keys() - set().union(*known.values()))):
-        raise KinesicError(f"--person names {listing(strangers)}, but no participant or tier of {path} does.")
+    if known and (unmatched := sorted(places.keys() - set().union(*known.values()))):
+        raise KinesicError(f"--person: {path} has no participant or tier named {listing(unmatched)}.")
     raise_faults(f"{path} cannot be imported", faults)
     if blank := [recording.id for recording, own in rows if not own]:
         log.warning("Unlabelled, as their tiers are absent or empty: %s.", listing(blank, limit=5))
@@ -106,18 +107,18 @@ def _rows(
     chosen = elan.default_tiers(file, root) if chosen is None else chosen
     participants = {elan.participant(tiers[name]) for name in chosen} - {""}
     only = next(iter(participants)) if len(participants) == 1 else ""
-    people: dict[Who, list[str]] = defaultdict(list)
+    people: dict[TierOwner, list[str]] = defaultdict(list)
     for name in chosen:
         key = next((key for key in _keys(tiers[name]) if key in places), "")
         people[elan.participant(tiers[name]) or only, key].append(name)
-    seats = {who: _seat(file, root, who, places, people) for who in people or [("", "")]}
-    if len(set(seats.values())) < len(seats):
+    located = {who: _locate(file, root, who, places, people) for who in people or [("", "")]}
+    if len(set(located.values())) < len(located):
         names = [key or name or people[name, key][0] for name, key in people]
         raise KinesicError(
             f"{file}: the tiers are about {listing(names)}, who share a video. Say where each is, as in "
             f'--person "{names[0]}=1" --person "{names[1]}=2". A place is {PLACES}'
         )
-    for who, (number, stream) in seats.items():
+    for who, (number, stream) in located.items():
         own = people.get(who, [])
         others = {word for name in chosen if name not in own for word in _words(name)}
         names = [chosen[name] or _shared_name(name, who, others) for name in own]
@@ -125,25 +126,27 @@ def _rows(
             raise KinesicError(f"{file}: {listing(own)} would share a name. Rename them: --tier NAME=NEW")
         video = elan.videos_of(root)[number]
         if found := linked_file(file.parent, *elan.links_of(video)):
-            video = elan.placed(video, Stream(found))
+            video = elan.with_start(video, Stream(found))
         read = {
             new: elan.segments_of(file, root, tiers[old], video) for old, new in zip(own, names, strict=True)
         }
         recording = Recording(
-            f"{id}#{who[1] or who[0] or own[0]}" if len(seats) > 1 else id,
+            f"{id}#{who[1] or who[0] or own[0]}" if len(located) > 1 else id,
             {"video": replace(stream, path=found)} if found else {},
             subject=who[0] or None,
             where=str(file),
             eaf=file.absolute() if file.suffix.lower() == ".eaf" else None,
         )
-        yield (
-            recording,
-            elan.with_lead_in(file, read, video) if any(read.values()) or elan.is_ours(root) else {},
-        )
+        is_annotated = any(read.values()) or elan.is_ours(root)
+        yield recording, elan.with_unseen_start(file, read, video) if is_annotated else {}
 
 
-def _seat(
-    file: Path, root: Element, who: Who, places: Mapping[str, str], everyone: Mapping[Who, list[str]]
+def _locate(
+    file: Path,
+    root: Element,
+    who: TierOwner,
+    places: Mapping[str, str],
+    everyone: Mapping[TierOwner, list[str]],
 ) -> tuple[int, Stream]:
     """Return which of the linked videos shows someone, and a stream that says where in it."""
     (name, key), videos = who, elan.videos_of(root)
@@ -160,9 +163,9 @@ def _seat(
     stems = [elan.stem_of(video) for video in videos]
     if name and (fits := _named(_words(name), stems)):
         return fits[0], Stream(Path())
-    # A tier `Gloss B` may well be about b.mp4, but a tier `left` is no more about left.mp4 than another.
+    # A tier's name may point to a later video, as `Gloss B` does to b.mp4. But `left` is only a hand.
     words = (word for tier in everyone.get(who, ()) for word in _words(tier) if not SIDE.fullmatch(word))
-    hint = next((word for word in words if any(_named([word], stems)[:1])), "")
+    hint = next((word for word in words if min(_named([word], stems), default=0) > 0), "")
     several = len({*map(elan.participant, elan.tiers_of(root).values())} - {""}) > 1
     if len(videos) > 1 and (asked := (several and name) or hint):
         raise KinesicError(
@@ -175,12 +178,12 @@ def _seat(
 
 
 def _named(words: Sequence[str], stems: Sequence[str]) -> list[int]:
-    """Return which videos' names hold all of `words`, unless all names do."""
+    """Return the indices of the videos whose names hold all of `words`, or none if every name does."""
     fits = [at for at, stem in enumerate(stems) if {*map(str.lower, words)} <= {*_words(stem.lower())}]
     return fits if len(fits) < len(stems) else []
 
 
-def _shared_name(name: str, who: Who, others: set[str]) -> str:
+def _shared_name(name: str, who: TierOwner, others: set[str]) -> str:
     """Leave the person out of a tier's name, so that one head learns from `RH Ann` and `RH Bo`."""
     words, personal = _words(name), {*_words(who[0]), who[1]}
     kept = [word for word in words if word not in personal]
@@ -197,7 +200,7 @@ def _with_segments(rows: Sequence[TieredRow], *, named: bool) -> Iterator[Record
         if tiers and several and (lacking := sorted(names - tiers.keys())):
             log.warning("%s lacks %s, which counts as not annotated there.", recording.id, listing(lacking))
             ends = (each.end for own in tiers.values() for each in own)
-            end = max([header_of(recording.first_stream.path)[1], 1.0, *ends])
+            end = max([rate_and_length(recording.first_stream.path)[1], 1.0, *ends])
             tiers = tiers | {name: [Segment(0, end, UNLABELLED)] for name in lacking}
         segments = joined({name if several else "": own for name, own in tiers.items()})
         yield replace(recording, segments=segments) if tiers else recording

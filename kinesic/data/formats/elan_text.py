@@ -79,8 +79,8 @@ class TimeColumns(NamedTuple):
         begin = times["begin"] if "begin" in times else times["end"] - times["duration"]
         return begin, times["end"] if "end" in times else begin + times["duration"]
 
-    def sound(self, cells: list[str]) -> bool:
-        """Tell whether a row's times fit, agree, run forwards and add up."""
+    def is_valid(self, cells: list[str]) -> bool:
+        """Tell whether a row's times have these formats, agree between them, and make an interval."""
         if not self.fits(cells) or (self.formats == ("timecode",) and not self._counts_frames(cells)):
             return False
         (begin, end), slack = self.span(cells), 1500 / self.rate if self.formats == ("timecode",) else 1
@@ -113,7 +113,7 @@ class Source:
 
 
 def read_export(path: Path) -> dict[str, Element]:
-    """Return a document for each file in an export, by the file's path. There is none if it is no export."""
+    """Return a document for each ELAN file in an export, by its path. Any other table gives none."""
     return _read_export(path, version_of(path)) if path.is_file() else {}
 
 
@@ -127,7 +127,9 @@ def _read_export(path: Path, _version: tuple[int, ...]) -> dict[str, Element]:
     _, rows = _rows(path)
     sources = _sources([row for row in rows if not header or row[0] > head[0] or MEDIA.match(row[1][0])])
     body = [cells for source in sources.values() for _, cells in source.rows]
-    layout = _headed(path, header) if header else _guessed(path, body[:200], tabbed=tabbed)
+    layout = (
+        _layout_from_header(path, header) if header else _layout_from_rows(path, body[:200], tabbed=tabbed)
+    )
     if layout is None:
         return {}
     names = trimmed(header[layout.stop :]) if not layout.first else []
@@ -155,7 +157,7 @@ def _unquoted(cell: str) -> str:
 
 
 def _sources(rows: Sequence[Row]) -> dict[str, Source]:
-    """Sort rows by the file that they came from, whose name is taken off them."""
+    """Group rows by the ELAN file that they came from, and remove the cells that name it."""
     sources: dict[str, Source] = defaultdict(Source)
     above, block, media = "", "", dict[str, str]()
     for line, row in rows:
@@ -174,7 +176,7 @@ def _sources(rows: Sequence[Row]) -> dict[str, Source]:
     return sources
 
 
-def _headed(path: Path, header: list[str]) -> TimeColumns:
+def _layout_from_header(path: Path, header: list[str]) -> TimeColumns:
     """Return the layout that a header names."""
     first = next(at for at, cell in enumerate(header) if HEADING.fullmatch(cell))
     headings = [*filter(None, itertools.takewhile(bool, map(HEADING.fullmatch, header[first:])))]
@@ -190,8 +192,8 @@ def _headed(path: Path, header: list[str]) -> TimeColumns:
     return TimeColumns(first, parts, tuple(str(each.lastgroup) for each in own), rate)
 
 
-def _guessed(path: Path, rows: Sequence[list[str]], *, tabbed: bool) -> TimeColumns | None:
-    """Return the widest layout under which most rows are sound. Names and values may be numbers too."""
+def _layout_from_rows(path: Path, rows: Sequence[list[str]], *, tabbed: bool) -> TimeColumns | None:
+    """Return the widest layout under which most rows are valid. Names and values may be numbers too."""
     layouts = [
         TimeColumns(first, parts, formats, rate)
         for first in (2, 1, 0)
@@ -207,7 +209,7 @@ def _guessed(path: Path, rows: Sequence[list[str]], *, tabbed: bool) -> TimeColu
         whole = each.formats[0] == "seconds" and all(
             "".join(each.cells(row, "seconds")).isdigit() for row in rows
         )
-        if not whole and 2 * (count := sum(map(each.sound, rows))) > len(rows):
+        if not whole and 2 * (count := sum(map(each.is_valid, rows))) > len(rows):
             varies = any(row[each.first : each.first + 1] != [rows[0][each.first]] for row in rows)
             ranks[each] = (each.stop - each.first, varies, "end" in each.parts, count)
     if not ranks:
@@ -240,7 +242,7 @@ def _document(path: Path, source: Source, layout: TimeColumns, names: list[str])
     tiers: dict[tuple[str, str], list[tuple[int, int, str]]] = defaultdict(list)
     if len(names) > 1:
         for at, name in enumerate(names, layout.stop):
-            tiers[name, ""] += _column(rows, layout, at)
+            tiers[name, ""] += _column_annotations(rows, layout, at)
     else:  # Each row is one annotation, even if it is empty.
         for cells in rows:
             name, participant, *_ = *(names or cells[: layout.first]), "", ""
@@ -259,7 +261,9 @@ def _document(path: Path, source: Source, layout: TimeColumns, names: list[str])
     return root
 
 
-def _column(rows: Sequence[list[str]], layout: TimeColumns, at: int) -> list[tuple[int, int, str]]:
+def _column_annotations(
+    rows: Sequence[list[str]], layout: TimeColumns, at: int
+) -> list[tuple[int, int, str]]:
     """Return a tier's annotations. ELAN repeats one in each row that other tiers cut it into."""
     whole: list[tuple[int, int, str]] = []
     before: list[str] = []

@@ -20,6 +20,7 @@ from kinesic.data.types import BACKGROUND, UNLABELLED, Recording, Segment, Strea
 from kinesic.data.video.probe import player_lag
 from kinesic.errors import KinesicError
 
+PLAIN_TYPE = "default-lt"
 ONE_TO_ONE = "Symbolic_Association"
 NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 EMPTY_DOCUMENT = f"""<ANNOTATION_DOCUMENT xmlns:xsi="http://www.w3.org/2001/XMLSchema-instance"
@@ -32,7 +33,7 @@ ORDER = "LICENSE HEADER TIME_ORDER TIER LINGUISTIC_TYPE LOCALE LANGUAGE CONSTRAI
 
 
 class Document:
-    """An ELAN document that tiers are added to. All that it has keeps its ids, times and order."""
+    """An ELAN document that tiers are added to. Its existing content keeps its ids, times and order."""
 
     def __init__(self, root: Element) -> None:
         self.root, self.header, self._order = root, _part(root, "HEADER"), _part(root, "TIME_ORDER")
@@ -76,13 +77,10 @@ class Document:
             start, end = (max(0, round(time * 1000) - origin) for time in (each.start, each.end))
             if start < end:
                 slots = {"TIME_SLOT_REF1": self._slot(start), "TIME_SLOT_REF2": self._slot(end)}
-                id = self._annotate(
-                    tier, "ALIGNABLE_ANNOTATION", each.label, slots | links.get(each.label, {})
-                )
+                slots |= links.get(each.label, {})
+                parent = {"ANNOTATION_REF": self._annotate(tier, "ALIGNABLE_ANNOTATION", each.label, slots)}
                 if each.confidence is not None:
-                    self._annotate(
-                        child, "REF_ANNOTATION", str(float(each.confidence)), {"ANNOTATION_REF": id}
-                    )
+                    self._annotate(child, "REF_ANNOTATION", str(float(each.confidence)), parent)
         self.root.extend([child] if len(child) else [])
 
     def save(self, path: Path) -> None:
@@ -109,9 +107,8 @@ class Document:
         return f"{kind}{self._last[kind]}"
 
     def _slot(self, time: int) -> str:
-        self._slots.append(
-            (time, Element("TIME_SLOT", TIME_SLOT_ID=(id := self._id("ts")), TIME_VALUE=str(time)))
-        )
+        id = self._id("ts")
+        self._slots.append((time, Element("TIME_SLOT", TIME_SLOT_ID=id, TIME_VALUE=str(time))))
         return id
 
     def _annotate(self, tier: Element, tag: str, text: str, attributes: dict[str, str]) -> str:
@@ -127,6 +124,7 @@ def _part(parent: Element, tag: str, **attributes: str) -> Element:
 
 
 def _unused(start: str, end: str, taken: Container[str | None]) -> str:
+    """Join two parts of a name, with a number between them if that name is taken."""
     names = (f"{start}{f' {number}' * (number > 1)}{end}" for number in itertools.count(1))
     return next(name for name in names if name not in taken and f"{name} confidence" not in taken)
 
@@ -134,10 +132,8 @@ def _unused(start: str, end: str, taken: Container[str | None]) -> str:
 def write(path: Path, predictions: Mapping[str, Sequence[Segment]], media: Mapping[str, Stream]) -> None:
     """Write one recording's labels in the tiers that `read_eaf` prefers."""
     ((id, segments),) = predictions.items()
-    if any(each.tier for each in segments):
-        write_eaf(path, _gestures(segments), media.get(id), kind=TIERED)
-    else:
-        write_eaf(path, {TIER: _gestures(segments)[""]}, media.get(id))
+    tiers = {tier or TIER: own for tier, own in _gestures(segments).items()}
+    write_eaf(path, tiers, media.get(id), kind=TIERED if any(each.tier for each in segments) else PLAIN_TYPE)
 
 
 def _gestures(segments: Sequence[Segment]) -> dict[str, list[Segment]]:
@@ -147,7 +143,7 @@ def _gestures(segments: Sequence[Segment]) -> dict[str, list[Segment]]:
 
 
 def write_eaf(
-    path: Path, tiers: Mapping[str, Sequence[Segment]], media: Stream | None, *, kind: str = "default-lt"
+    path: Path, tiers: Mapping[str, Sequence[Segment]], media: Stream | None, *, kind: str = PLAIN_TYPE
 ) -> None:
     """Write EAF 3.0. Times are rounded to milliseconds, and a segment that then has no length is left out."""
     document = Document(fromstring(EMPTY_DOCUMENT))
@@ -189,9 +185,7 @@ def write_copy(
     try:
         document.save(path)
     except ValueError as error:
-        raise KinesicError(
-            f"{source} has a time slot with no usable time ({error}). Save it in ELAN."
-        ) from error
+        raise KinesicError(f"{source} has an unusable time slot ({error}). Save it in ELAN.") from error
 
 
 def _relative(target: Path, document: Path) -> str:

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from kinesic.data.files import write_text
-from kinesic.data.formats.discovery import FileTree, header_of, read_json, read_text, streams
+from kinesic.data.formats.discovery import FileTree, read_json, read_text, streams
 from kinesic.data.formats.lists import read_split
 from kinesic.data.names import safe_name
 from kinesic.data.signals.arrays import write_array
@@ -29,6 +29,7 @@ from kinesic.data.types import (
     runs_of,
     segment_at,
 )
+from kinesic.data.video.probe import rate_and_length
 from kinesic.errors import KinesicError, command, listing, raise_faults
 from kinesic.progress import progress
 
@@ -37,7 +38,7 @@ log = logging.getLogger(__name__)
 USUAL_RATE = 15
 # Published features can be a few steps longer or shorter than their labels. MS-TCN uses what both have.
 MAX_ROWS_APART = 10
-# What the layout has no place for: ids, subjects, rates, and the seams between two gestures of one class.
+# Holds what the layout has no place for: ids, subjects, rates, and boundaries between gestures of one class.
 SIDECAR = "kinesic.json"
 
 
@@ -69,18 +70,12 @@ def read(path: Path, *, copies: Path, rate: float | None = None, split: int | No
             if source:
                 values = _by_time(source, len(labels), time_first=time_first)
                 copy, labels = write_array(copies / f"{safe_name(name)}.npy", values), labels[: len(values)]
-            own_rate, seconds = header_of(video) if video else (0.0, 0.0)
+            own_rate, seconds = rate_and_length(video) if video else (0.0, 0.0)
             if (frames := round(own_rate * seconds)) > 1.1 * len(labels) + MAX_ROWS_APART:
                 raise KinesicError(f"{video} has {frames} frames, but {len(labels)} labels. Give one a frame")
             known = rate or extra.get("rate") or own_rate
             per_second, assumed = float(known or USUAL_RATE), assumed or not known
-            edges = sorted({*runs_of(np.array(labels))[0].tolist(), *extra.get("seams", []), len(labels)})
-            spelling = sidecar.get("classes", {})
-            segments = tuple(
-                Segment(first / per_second, stop / per_second, spelling.get(labels[first], labels[first]))
-                for first, stop in itertools.pairwise(edges)
-                if labels[first] != BACKGROUND
-            )
+            segments = _segments(labels, per_second, extra.get("seams", []), sidecar.get("classes", {}))
             id, subject = extra.get("id", name), extra.get("subject")
             found = streams(per_second, features=copy)
             if video:  # Frames past the last label are not background.
@@ -95,6 +90,16 @@ def read(path: Path, *, copies: Path, rate: float | None = None, split: int | No
     if assumed:
         log.warning("This layout does not record its rate. Using %d rows a second; see --rate.", USUAL_RATE)
     return recordings
+
+
+def _segments(labels: list[str], rate: float, seams: list[int], names: dict[str, str]) -> tuple[Segment, ...]:
+    """Turn a label for each row into gestures. `seams` are the rows at which a class follows itself."""
+    edges = sorted({*runs_of(np.array(labels))[0].tolist(), *seams, len(labels)})
+    return tuple(
+        Segment(first / rate, stop / rate, names.get(labels[first], labels[first]))
+        for first, stop in itertools.pairwise(edges)
+        if labels[first] != BACKGROUND
+    )
 
 
 def _classes(path: Path) -> dict[str, str]:
@@ -119,7 +124,7 @@ def _array(path: Path) -> np.ndarray:
 
 
 def _is_time_first(tree: FileTree) -> bool:
-    """Tell a data set's axis of time by its lengths, which vary. A single array may be nearly square."""
+    """Tell whether time is the first axis: its length varies between files, while the channels do not."""
     shapes = []
     for file, _ in tree.matching(r"features/[^/]+\.npy"):
         with contextlib.suppress(KinesicError):  # It is reported if it is used.
@@ -171,11 +176,11 @@ def write(folder: Path, stores: Iterable[Store], manifest: Manifest) -> Path:
     write_text(folder / "mapping.txt", _text(f"{index} {word}" for index, word in enumerate(words.values())))
     spellings = {word: name for name, word in words.items() if word != name}
     write_text(folder / SIDECAR, json.dumps({"classes": spellings, "recordings": extras}))
-    parts = {each.split or "train" for each in recordings} if any(each.split for each in recordings) else ()
-    for part in parts:
-        listed = (f"{names[each.id]}.txt" for each in recordings if (each.split or "train") == part)
-        write_text(folder / "splits" / f"{part}.split1.bundle", _text(listed))
-    if not parts:
+    if any(each.split for each in recordings):
+        for part in {each.split or "train" for each in recordings}:
+            listed = (f"{names[each.id]}.txt" for each in recordings if (each.split or "train") == part)
+            write_text(folder / "splits" / f"{part}.split1.bundle", _text(listed))
+    else:
         log.warning("%s has no split column, so no bundles were written.", manifest.path)
     if UNLABELLED in used:
         log.warning("Unannotated time has the class %r, which other tools will train on.", UNLABELLED)

@@ -1,4 +1,4 @@
-"""Gives each moment of other tools' labels one class, or `?` where it has two or where nobody looked."""
+"""Resolves overlaps in other tools' labels: each moment gets one class, or `?` if it has two."""
 
 import itertools
 import logging
@@ -28,7 +28,9 @@ def without_overlaps(recordings: Sequence[Recording]) -> list[Recording]:
             listing(changed, limit=5),
         )
     if lost := _classes(recordings) - _classes(mended) - {UNLABELLED}:
-        log.warning("%s has no time of its own, so it is not used at all.", listing(sorted(lost)))
+        log.warning(
+            "%s always overlaps another class or has no length, so it is not used.", listing(sorted(lost))
+        )
     return mended
 
 
@@ -39,7 +41,7 @@ def _classes(recordings: Sequence[Recording]) -> set[str]:
 def disjoint(segments: Sequence[Segment]) -> list[Segment]:
     """Join overlaps of one class, and make those of two `?`. Segments that only touch stay two.
 
-    A segment with no length is left out. Beside a reversed one, which is a fault, nothing is mended.
+    A segment with no length is left out. If one is reversed, all are returned unmended, to be reported.
     """
     kept = sorted((each for each in segments if each.start != each.end), key=lambda each: each.start)
     if any(s.end < s.start for s in kept) or all(a.end <= b.start for a, b in itertools.pairwise(kept)):

@@ -57,7 +57,7 @@ WRITERS: dict[str, Callable[[Path, Predictions, Mapping[str, Stream]], None]] = 
 }
 # The formats that hold any number of recordings in one file. The others' writers get one at a time.
 HOLD_MANY = (".csv", ".json", ".boris")
-# The other formats show background as a gap. So does ELAN's, whose writer keeps a tier that has nothing else.
+# The writers that are given background. ELAN's writes it as a gap, but needs it to keep an empty tier.
 KEEP_BACKGROUND = (".csv", ".json", ".eaf")
 
 
@@ -73,7 +73,7 @@ def check_suffix(path: Path, *, others: Sequence[str] = ()) -> None:
 
 
 def label_files(path: Path, recordings: Iterable[Recording]) -> dict[Path, list[Recording]]:
-    """Return the files that an output stands for, and who goes into each. Rows of one ELAN file share one."""
+    """Return the files to write for an output, and the recordings in each. Those of one ELAN file share."""
     suffix, groups = path.suffix.lower(), defaultdict[object, list[Recording]](list)
     for each in recordings:
         groups[suffix in HOLD_MANY or (suffix == ".eaf" and each.eaf) or each.id].append(each)

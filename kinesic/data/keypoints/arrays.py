@@ -1,5 +1,6 @@
 """Tells from its shape and values whether an array holds keypoints, and marks the missing ones."""
 
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
@@ -51,18 +52,23 @@ def with_confidence(layout: PointLayout) -> PointLayout:
     return "xyzc" if "z" in layout else "xyc"
 
 
-def unplaced(coordinates: np.ndarray) -> np.ndarray:
-    """Tell which of (frames, points, 2 or 3) are NaN, or zeros in its place. One alone may be an origin."""
+def point_channels(points: Iterable[str], layout: PointLayout) -> tuple[str, ...]:
+    """Name the channels of some points, such as `nose.x` and `nose.confidence`."""
+    return tuple(f"{point}.{'confidence' if axis == 'c' else axis}" for point in points for axis in layout)
+
+
+def missing_points(coordinates: np.ndarray) -> np.ndarray:
+    """Tell which of (frames, points, 2 or 3) are NaN or all zeros. A lone zero may be the origin."""
     zeros = (coordinates == 0).all(axis=2)
     return np.isnan(coordinates).any(axis=2) | (zeros & (zeros.sum(axis=1, keepdims=True) > 1))
 
 
 def undo_placeholders(points: np.ndarray) -> None:
-    """Mend two habits of MediaPipe's users: zeros for points not found, and a visibility never set."""
-    points[missing := unplaced(points[..., :-1])] = np.nan
+    """In place, make zeros that stand for missing points NaN, and a visibility that was never set 1."""
+    points[missing := missing_points(points[..., :-1])] = np.nan
     placed = ~missing.all(axis=0)
     unset = placed & (missing | (points[..., -1] == 0)).all(axis=0)
-    if unset.sum() >= min(HAND_POINTS, placed.sum()):  # Fewer are only out of sight.
+    if unset.sum() >= min(HAND_POINTS, placed.sum()):  # Fewer than a hand's points are just hidden.
         points[:, unset, -1] = 1
 
 

@@ -26,7 +26,7 @@ class Column(NamedTuple):
 
 @dataclass(frozen=True)
 class Detections:
-    """Every sighting of an individual in a file, in any order.
+    """A file's detections, in any order. Each is one individual in one frame.
 
     Attributes:
         frames: (n,) the frame of each.
@@ -37,7 +37,7 @@ class Detections:
         rate: Frames per second, if the file states them.
         clock: The name and the (n,) values of a time column.
         numbered: Whether the file gives the frames' numbers.
-        solo: Whether the file has no way to name an individual, as with one that was made for each person.
+        solo: Whether the format holds only one individual, so that `person` has nothing to choose.
     """
 
     points: Sequence[str]

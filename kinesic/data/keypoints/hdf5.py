@@ -126,7 +126,7 @@ def _sleap_analysis(path: Path, file: h5py.File, rows: slice) -> Detections:
 
 
 def _sleap_project(path: Path, file: h5py.File, rows: slice) -> Detections:
-    """Read the predictions, and in place of those that were corrected, the corrections."""
+    """Read the predicted instances, or the user's corrections of them where there are any."""
     metadata = json.loads(file["metadata"].attrs["json"])
     frames, instances = _read(path, file["frames"]), _read(path, file["instances"])
     if len(np.unique(frames["video"])) > 1 or len(metadata["skeletons"]) != 1:
@@ -142,9 +142,8 @@ def _sleap_project(path: Path, file: h5py.File, rows: slice) -> Detections:
         ]
         scores = np.nan_to_num(found["score"], nan=1) if name == "pred_points" else 1
         values[own] = np.stack([found["x"], found["y"], scores * found["visible"]], axis=2)
-    if (
-        file["metadata"].attrs.get("format_id", 1) < 1.1
-    ):  # Until then, 0 was a pixel's corner, not its centre.
+    # Before format 1.1, 0 was a pixel's corner, and not its centre.
+    if file["metadata"].attrs.get("format_id", 1) < 1.1:
         values[..., :2] -= 0.5
     numbers = frames["frame_idx"][instances["frame_id"]].astype(np.int64)
     names = [json.loads(track)[1] for track in file["tracks_json"]]

@@ -48,14 +48,14 @@ class Header:
         roles: Of those that it has: `frame`, `time`, `individual`, `part` such as a hand, and, in a table
             with a row for each point, `point`.
         others: The names of columns of numbers that are left out, and may be measurements.
-        native: Whether DeepLabCut wrote it, so that its zeros mean what they say.
+        from_deeplabcut: If so, its zeros are coordinates, and not missing points.
     """
 
     names: list[str]
     columns: dict[int, Column]
     roles: dict[str, int]
     others: list[str] = field(default_factory=list)
-    native: bool = False
+    from_deeplabcut: bool = False
 
 
 def deeplabcut_header(rows: list[list[str]], texts: set[int]) -> Header | None:
@@ -71,7 +71,7 @@ def deeplabcut_header(rows: list[list[str]], texts: set[int]) -> Header | None:
             point = "".join(points[index : index + 1]) or point
             columns[index] = Column(individual, point, axis)
     roles = {} if 0 in texts else {"frame": 0}  # The rows of training data start with a picture's path.
-    return Header(["frame", *rows[-1][1:]], columns, roles, native=True) if columns else None
+    return Header(["frame", *rows[-1][1:]], columns, roles, from_deeplabcut=True) if columns else None
 
 
 def plain_header(cells: list[str], texts: set[int]) -> Header | None:
@@ -81,23 +81,11 @@ def plain_header(cells: list[str], texts: set[int]) -> Header | None:
         texts: The columns that hold words.
     """
     names = [column_name(re.sub(r"(?<=[a-z])(?=[XYZ]$)", "_", cell)) for cell in cells]
-    roles = {}
-    for role, patterns in ROLES.items():
-        fitting = (index for each in patterns for index, name in enumerate(names) if re.fullmatch(each, name))
-        if (index := next(fitting, None)) is not None:
-            roles[role] = index
-    clocks = [index for index, name in enumerate(names) if is_time_name(name)]
-    roles |= {"time": clocks[0]} if clocks else {}
+    roles = _roles(names)
     long = {"x", "y"} <= set(names) and "point" in roles and bool({"frame", "time"} & roles.keys())
     # A bare `id` beside x and y may as well count samples, so only an explicit name will do without frames.
     long = long and ("frame" in roles or bool(re.match(_POINT, names[roles["point"]])))
-    points: dict[str, dict[str, int]] = defaultdict(dict)
-    for index, name in enumerate(names):
-        if long and (axis := axis_of(name)):
-            points[""].setdefault(axis, index)
-        elif not long and (match := _POINT_FIRST.fullmatch(name) or _AXIS_FIRST.fullmatch(name)):
-            points[match["point"]].setdefault(axis_of(match["axis"]) or "", index)
-    points = {point: axes for point, axes in points.items() if {"x", "y"} <= axes.keys()}
+    points = _points(names, long=long)
     columns: dict[int, Column] = {}
     for point, axes in points.items():
         individual, own = owned.groups() if (owned := _OWNED.fullmatch(point)) else ("", point)
@@ -110,11 +98,33 @@ def plain_header(cells: list[str], texts: set[int]) -> Header | None:
         roles.pop("part", None)
         if names[:1] in ([""], ["unnamed_0"]) and "individual" not in roles and 0 not in texts:
             roles["frame"] = 0  # The index of a data frame.
-    known = {*columns, *roles.values(), *clocks, *texts}
+    known = {*columns, *roles.values(), *texts, *(at for at, name in enumerate(names) if is_time_name(name))}
     others = [name for index, name in enumerate(names) if index not in known and not _NOTE.fullmatch(name)]
     if not (long or _is_skeleton(points, names)) or len(others) > MAX_OTHERS * len(columns) + 4 * long:
         return None
     return Header(names, dict(sorted(columns.items())), roles, others)
+
+
+def _roles(names: list[str]) -> dict[str, int]:
+    """Return the column that best fits each role, for those that any fits."""
+    roles = {}
+    for role, patterns in ROLES.items():
+        fitting = (index for each in patterns for index, name in enumerate(names) if re.fullmatch(each, name))
+        if (index := next(fitting, None)) is not None:
+            roles[role] = index
+    clocks = [index for index, name in enumerate(names) if is_time_name(name)]
+    return roles | ({"time": clocks[0]} if clocks else {})
+
+
+def _points(names: list[str], *, long: bool) -> dict[str, dict[str, int]]:
+    """Return the column of each axis, by point. A long table has one point, which has no name."""
+    points: dict[str, dict[str, int]] = defaultdict(dict)
+    for index, name in enumerate(names):
+        if long and (axis := axis_of(name)):
+            points[""].setdefault(axis, index)
+        elif not long and (match := _POINT_FIRST.fullmatch(name) or _AXIS_FIRST.fullmatch(name)):
+            points[match["point"]].setdefault(axis_of(match["axis"]) or "", index)
+    return {point: axes for point, axes in points.items() if {"x", "y"} <= axes.keys()}
 
 
 def _is_skeleton(points: dict[str, dict[str, int]], names: list[str]) -> bool:

@@ -56,7 +56,7 @@ def _middle(values: np.ndarray) -> float:
 
 
 def _follow(path: Path, frames: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """Give each detection a track: the nearest as it was last seen. The frames must not fall."""
+    """Give each detection the track whose latest detection is nearest. The frames must be sorted."""
     _, firsts, counts = np.unique(frames, return_index=True, return_counts=True)
     tracks = np.zeros(len(frames), int)
     if (most := counts.max()) == 1:
@@ -77,7 +77,7 @@ def _follow(path: Path, frames: np.ndarray, values: np.ndarray) -> np.ndarray:
         waiting, free = set(range(count)), set(range(len(last)))
         for row, track in zip(*np.unravel_index(costs.argsort(axis=None), costs.shape), strict=True):
             far = costs[row, track] > max(reach[first + row], reach[last[track]]) > 0
-            # There are never more tracks than bodies in one frame, so whoever comes back is known again.
+            # Tracks never outnumber the bodies in the fullest frame, so someone who returns rejoins theirs.
             if row in waiting and track in free and not (far and len(last) + len(waiting) <= most):
                 tracks[first + row], last[track] = track, first + row
                 waiting.remove(row)

@@ -11,7 +11,7 @@ from typing import cast
 
 import numpy as np
 
-from kinesic.data.keypoints.arrays import in_layout, marked_missing
+from kinesic.data.keypoints.arrays import in_layout, marked_missing, point_channels
 from kinesic.data.keypoints.detections import Detections
 from kinesic.data.keypoints.hdf5 import read_hdf5
 from kinesic.data.keypoints.individuals import pick
@@ -34,17 +34,8 @@ READERS = {
     **dict.fromkeys(HDF5_SUFFIXES, read_hdf5),
     ".pose": read_pose,
 }
-_DAMAGE = (
-    ValueError,
-    LookupError,
-    TypeError,
-    AttributeError,
-    ArithmeticError,
-    EOFError,
-    RecursionError,
-    struct.error,
-    pickle.PickleError,
-)
+# What the readers raise for a file that is damaged, or is not laid out as they expect.
+_DAMAGE = EOFError, ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError
 
 
 def is_openpose(path: Path) -> bool:
@@ -75,7 +66,7 @@ def read_detections(path: Path, *, peek: bool = False) -> Detections | None:
             found = reader(path, peek=peek) if reader else None
         if found and found.values.shape[1] != len(found.points):
             raise ValueError("its names do not fit its points")
-    except (OSError, *_DAMAGE) as error:
+    except (*_DAMAGE, OSError, struct.error, pickle.PickleError) as error:
         raise KinesicError(
             f"{path} cannot be read as keypoints ({error}). Export it again, or as CSV."
         ) from None
@@ -98,7 +89,7 @@ def usual_points(
         usual = statistics.mode(map(frozenset, names))
         points = next(own for own in names if frozenset(own) == usual)
     layout = layout or cast(PointLayout, axes + "c" * any(each.scored for each in files))
-    return tuple(f"{point}.{_spelt(axis)}" for point in points for axis in layout) or None, layout
+    return point_channels(points, layout) or None, layout
 
 
 def track_of(
@@ -107,21 +98,9 @@ def track_of(
     """Return the stream's person in every frame from 0, with the points of `channels` or else the file's."""
     path, names = stream.path, _names(found)
     own_channels, layout = usual_points([found], layout)
-    wanted = list(dict.fromkeys(name.rpartition(".")[0] for name in channels or own_channels or ()))
-    if not wanted or not len(found.frames):
-        raise KinesicError(f"{path} holds no points: nobody was found in any frame.")
-    if "" in wanted:
-        raise KinesicError(f"{path} holds keypoints, but the channels {listing(channels or ())} are needed.")
-    lacking = set(wanted) - set(names)
-    if len(set(names)) < len(names) or (lacking and names and not (found.sparse and lacking < set(wanted))):
-        raise KinesicError(
-            f"{path} has the points {listing(names)}, but {listing(wanted)} are needed, each once, in any "
-            "order. Rename them, or give files of another skeleton a column of their own."
-        )
+    wanted = _wanted_points(path, found, channels or own_channels or ())
     if "z" in layout and "z" not in _axes(found):
-        raise KinesicError(
-            f"{path} has points in two dimensions, but three are needed, as in the other files."
-        )
+        raise KinesicError(f"{path} has points in two dimensions, but the other files have three.")
     values = marked_missing(found.values)
     if np.isinf(values).any():
         frame = found.frames[np.isinf(values).any(axis=(1, 2)).argmax()]
@@ -140,6 +119,22 @@ def track_of(
     known, clock = frame_clock(stream, found)
     times = None if known is None else np.interp(frames, np.r_[0, listed], np.r_[0, known])
     return Samples(in_layout(points, layout), times, clock, frames, found.rate or stream.rate)
+
+
+def _wanted_points(path: Path, found: Detections, channels: Sequence[str]) -> list[str]:
+    """Return the points that `channels` name, after checking that the file has them."""
+    names, wanted = _names(found), list(dict.fromkeys(name.rpartition(".")[0] for name in channels))
+    if not wanted or not len(found.frames):
+        raise KinesicError(f"{path} holds no points: nobody was found in any frame.")
+    if "" in wanted:
+        raise KinesicError(f"{path} holds keypoints, but the channels {listing(channels)} are needed.")
+    lacking = set(wanted) - set(names)
+    if len(set(names)) < len(names) or (lacking and names and not (found.sparse and lacking < set(wanted))):
+        raise KinesicError(
+            f"{path} has the points {listing(names)}, but {listing(wanted)} are needed, each once, in any "
+            "order. Rename them, or give files of another skeleton a column of their own."
+        )
+    return wanted
 
 
 def frame_clock(stream: Stream, found: Detections) -> tuple[np.ndarray | None, Clock | None]:
@@ -172,7 +167,3 @@ def _names(found: Detections) -> list[str]:
 
 def _axes(found: Detections) -> str:
     return "xyz"[: found.values.shape[2] - 1]
-
-
-def _spelt(axis: str) -> str:
-    return "confidence" if axis == "c" else axis

@@ -22,7 +22,7 @@ from kinesic.guesses import report_guess
 
 PEEKED_CELLS = 100_000
 MAX_FRAME = 1 << 40
-# These count the bodies of one frame in any order, and so identify nobody.
+# Such a column numbers the bodies within each frame, in any order, so it is not a track.
 LIST_POSITION = re.compile(r"inst_?\d+|pose_(id|idx|index)|instance_(idx|index)")
 NAMED_ROLES = ("individual", "part", "point")
 # A file with one hand gets the other's points too, so that all files have the same.
@@ -63,9 +63,11 @@ def read_table_points(path: Path, *, peek: bool) -> Detections | None:
         if not opened:
             return None
         header, numbers, rows = opened
-        if header.native and "frame" not in header.roles:
+        if header.from_deeplabcut and "frame" not in header.roles:
             raise KinesicError(f"{path} {LABELLED_PICTURES}")
-        if header.others or not (header.native or any(each.axis == "c" for each in header.columns.values())):
+        if header.others or not (
+            header.from_deeplabcut or any(each.axis == "c" for each in header.columns.values())
+        ):
             without = f", without the columns {listing(header.others)}" if header.others else ""
             report_guess(path, f"the table is taken for points{without}. If not, set keypoints.<stream>=none")
         used = {index: f"{each.point}.{each.axis}".lstrip(".") for index, each in header.columns.items()}
@@ -90,9 +92,9 @@ def _detections(
     roles = {role: table[:, position[index]] for role, index in header.roles.items()}
     for role in clocks:
         own = roles[role]
-        sound = np.isfinite(own) if role == "time" else (own >= 0) & (own < MAX_FRAME) & (own == own.round())
+        valid = np.isfinite(own) if role == "time" else (own >= 0) & (own < MAX_FRAME) & (own == own.round())
         fault = "there is no time" if role == "time" else "the frame is not a whole number from 0"
-        raise_faults(f"{path} cannot be used", [f"{path}, line {line}: {fault}" for line in lines[~sound]])
+        raise_faults(f"{path} cannot be used", [f"{path}, line {line}: {fault}" for line in lines[~valid]])
     if not len(table):
         raise KinesicError(f"{path} holds no values.")
     if "frame" in roles or not clocks:
@@ -114,7 +116,7 @@ def _detections(
         found = replace(found, tracks=tracks, individuals=list(codes["individual"]), solo=False)
     if "part" in roles or "point" in roles:
         found = _gathered(path, found, roles, codes)
-    if not header.native:
+    if not header.from_deeplabcut:
         undo_placeholders(found.values)
     return replace(found, scored=found.scored or found.sparse or bool(np.isnan(found.values).any()))
 

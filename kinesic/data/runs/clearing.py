@@ -1,4 +1,4 @@
-"""Clears a run folder for a new training, of all that describes the old model and of nothing else."""
+"""Clears the old model out of a run folder before a new training, and leaves the user's files."""
 
 import contextlib
 import filecmp
@@ -12,7 +12,7 @@ from kinesic.data.outputs import LEDGER, Outputs, back_up
 from kinesic.data.runs.records import CONFIG_FILE, ENCODER_CARD, ENCODER_WEIGHTS, RUN_FILE
 
 SHEETS = ("masks.png", "activations.png")
-# What only a program reads, in a run and in each of its folds.
+# The files of a fold that nobody edits, and which can be deleted without a check.
 _RECORDS = re.compile(
     r"(model|encoder|checkpoint|(checkpoint-)?member-\d+(\.\d)?)\.safetensors|(result|encoder)\.json|\..+\.draft\.\w+"
 )
@@ -29,7 +29,7 @@ CORRECTABLE = {"evaluate": ("review/*.eaf",), "export": ("predictions*.eaf", "pr
 
 
 def in_the_way(folder: Path) -> list[Path]:
-    """Return what is there under a name that a run uses."""
+    """Return the files and folders in `folder` whose names a run would use."""
     names = (*itertools.chain(*EDITABLE.values()), "encoders", ENCODER_WEIGHTS, ENCODER_CARD, RUN_FILE)
     return [*_folds(folder), *_tiers(folder), *(folder / name for name in names if (folder / name).exists())]
 
@@ -38,22 +38,19 @@ def delete_run(folder: Path) -> None:
     """Delete what kinesic wrote. `run.json` goes last, so that a stopped call still finds a run."""
     for tier in _tiers(folder):
         delete_run(tier)
-        if {path.name for path in tier.iterdir()} <= {LEDGER}:
-            shutil.rmtree(tier)
+        _remove_if_empty(tier)
     for writer, names in EDITABLE.items():
         Outputs(writer).clear(folder / name for name in names)
     for path in _uncorrected(folder):
         path.unlink()
     for path in (folder / name for name in (ENCODER_CARD, ENCODER_WEIGHTS) if (folder / name).is_file()):
         twin = folder / "fold-0" / path.name  # `finetune` publishes its first fold's.
-        path.unlink() if twin.is_file() and filecmp.cmp(path, twin, shallow=False) else back_up(path)
+        if twin.is_file() and filecmp.cmp(path, twin, shallow=False):
+            path.unlink()
+        else:
+            back_up(path)
     for fold in _folds(folder):
-        Outputs("finetune").clear(fold / name for name in SHEETS)
-        for path in sorted(fold.iterdir(), key=lambda path: path.suffix != ".json"):
-            if _RECORDS.fullmatch(path.name) and path.is_file():
-                path.unlink()
-        if [path.name for path in fold.iterdir()] in ([], [LEDGER]):
-            shutil.rmtree(fold)
+        _delete_fold(fold)
     for copy in folder.glob("encoders/*/"):
         if re.fullmatch("[0-9a-f]{16}", copy.name):
             shutil.rmtree(copy)
@@ -73,6 +70,19 @@ def move_run_aside(folder: Path) -> Path:
     for path in in_the_way(folder):
         path.rename(aside / path.name)
     return aside
+
+
+def _delete_fold(fold: Path) -> None:
+    Outputs("finetune").clear(fold / name for name in SHEETS)
+    for path in sorted(fold.iterdir(), key=lambda path: path.suffix != ".json"):  # These mark it finished.
+        if _RECORDS.fullmatch(path.name) and path.is_file():
+            path.unlink()
+    _remove_if_empty(fold)
+
+
+def _remove_if_empty(folder: Path) -> None:
+    if {path.name for path in folder.iterdir()} <= {LEDGER}:
+        shutil.rmtree(folder)
 
 
 def _folds(folder: Path) -> list[Path]:

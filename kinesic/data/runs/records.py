@@ -124,7 +124,7 @@ class FoldResult:
 
     @staticmethod
     def of_tiers(tiers: Mapping[str, "FoldResult"]) -> "FoldResult":
-        """Join the tiers' results on the same recordings. How the fold was trained is told of the first."""
+        """Join the tiers' results on the same recordings. The history and the epoch are the first tier's."""
 
         def merged(*results: RecordingResult) -> RecordingResult:
             own = dict(zip(tiers, results, strict=True)).items()
@@ -169,12 +169,12 @@ class Run:
 
     @property
     def ignore(self) -> list[str]:
-        """The classes that are no gestures."""
+        """The classes that are not gestures."""
         return list(self.config.get("ignore", [BACKGROUND]))
 
     @property
     def revision(self) -> int:
-        """That of the defaults that it was made with."""
+        """The revision of the default settings that the run was made with."""
         return int(self.config.get("defaults", 2 if "splice" in self.config.get("train", ()) else 1))
 
     @property

@@ -96,9 +96,9 @@ class RunDir:
         return run
 
     def unfinished_folds(self, run: Run) -> list[int]:
-        last_files = dict.fromkeys(range(len(run.splits)), RESULT_FILE) | (
-            {FINAL: MODEL_FILE} if run.refit else {}
-        )
+        last_files = dict.fromkeys(range(len(run.splits)), RESULT_FILE)
+        if run.refit:
+            last_files[FINAL] = MODEL_FILE
         homes = self.tiers(run).values()
         return [n for n, name in last_files.items() if not all((h.fold(n) / name).is_file() for h in homes)]
 
@@ -135,9 +135,8 @@ class RunDir:
         return dataclasses.replace(recipe, encoder=str(copy)) if recipe.encoder and copy.exists() else recipe
 
     def _encoder_copy(self, recipe: Recipe) -> Path:
-        return (
-            self.path.resolve() / "encoders" / (recipe.weights or "")[:16] / Path(recipe.encoder or "").name
-        )
+        folder = self.path.resolve() / "encoders" / (recipe.weights or "")[:16]
+        return folder / Path(recipe.encoder or "").name
 
     def check_free(self) -> None:
         """Refuse a place where training would replace what it did not make, even with --overwrite."""
@@ -149,7 +148,7 @@ class RunDir:
             )
 
     def check_settings(self, config: Mapping[str, Any]) -> None:
-        """Refuse a folder that holds a run with other settings, or files that are no run's."""
+        """Refuse a folder that holds a run with other settings, or other files under a run's names."""
         self.check_free()
         if (earlier := self.started()) and (changes := _changes(earlier, config)):
             raise KinesicError(
@@ -158,7 +157,7 @@ class RunDir:
             )
 
     def holds_settings(self, config: Mapping[str, Any]) -> bool:
-        """Tell whether a sound run with these settings has been started here."""
+        """Tell whether a readable run with these settings has been started here."""
         with contextlib.suppress(KinesicError):
             return (earlier := self.started()) is not None and not _changes(earlier, config)
         return False
@@ -179,18 +178,15 @@ class RunDir:
         """
         self.check_free()
         if overwrite and self.exists and not self._can_resume(run):
-            self._spare_encoders(run)
+            self._refuse_losing_encoders(run)
             delete_run(self.path)
         elif earlier := self.started():
             self.check_settings(run.config)
             same_data, first_release = earlier.has_data_of(run), earlier.has_first_release_heads
             if not same_data or (first_release and self.unfinished_folds(run)):
-                self._spare_encoders(run)
-                cause = (
-                    "kinesic 1.0 left it unfinished"
-                    if same_data
-                    else "the labels, features or split have changed"
-                )
+                self._refuse_losing_encoders(run)
+                changed = "the labels, features or split have changed"
+                cause = "kinesic 1.0 left it unfinished" if same_data else changed
                 log.info("The earlier model is moved to %s, since %s.", move_run_aside(self.path), cause)
             elif first_release:
                 run = dataclasses.replace(earlier, config=earlier.config | {"ignore": run.config["ignore"]})
@@ -201,7 +197,7 @@ class RunDir:
                 write_text(config, yaml.safe_dump(run.config, sort_keys=False, allow_unicode=True))
 
     def _can_resume(self, run: Run) -> bool:
-        """Tell whether this very run is here, stopped but sound, so that --overwrite need not restart it."""
+        """Tell whether this same run is here, unfinished and undamaged, so that --overwrite can resume it."""
         earlier = self.unfinished_folds(run) and self.holds_settings(run.config) and self.started()
         if not earlier or earlier.has_first_release_heads or not earlier.has_data_of(run):
             return False
@@ -212,7 +208,7 @@ class RunDir:
             return False
         return True
 
-    def _spare_encoders(self, run: Run) -> None:
+    def _refuse_losing_encoders(self, run: Run) -> None:
         """Refuse to clear away the encoder that a head's features come from, or that is being fine-tuned."""
         home = self.path.resolve()
         for name, recipe in run.recipes.items():

@@ -27,23 +27,23 @@ from kinesic.data.tables.sheets import HEAD_ROWS
 from kinesic.data.tables.table import column_name
 from kinesic.data.types import runs_of
 
-# `ramp` rises as steadily as a clock, but has no name or date to prove that it is one.
+# A `ramp` rises as steadily as a clock, but has no name or date to prove that it is one. A `note` is text.
 Role = Literal["channel", "clock", "ramp", "counter", "note"]
 
 # Fewer values than this can rise steadily by chance.
 MIN_RAMP_VALUES = 10
-# What falls in over this share of its steps is a measurement.
+# A column that falls in more than this share of its steps is no clock, and does not count upwards.
 NOISY = 0.2
 # A few packets prove a counter only if each has at least this many samples.
 MIN_PACKETS, LONG_PACKET = 4, 5
-# Labels would give the answer away.
+# These may hold numbers, but as channels they would tell the model the answer.
 NOTES = re.compile(r"labels?|class|subject")
 COUNTERS = re.compile(r"|frame(_id|_idx|_index|_number)?|unnamed_0")
 # These are counters only if they count: a glove has an index finger.
 MAYBE_COUNTERS = ("index", "sample", "id")
-_OWNER = r"((field|header|sys(tem)?|local|device|host|sensor|gps|utc|unix|sample|packet|frame|sub)_?)*"
+_PREFIX = r"((field|header|sys(tem)?|local|device|host|sensor|gps|utc|unix|sample|packet|frame|sub)_?)*"
 _NUMBER = r"(count|cnt|index|idx|id|no|nr|num|number)"
-_COUNTER = re.compile(rf"{_OWNER}(counter|packet|frame|n?_?seq(uence)?)(_?{_NUMBER})?")
+_COUNTER = re.compile(rf"{_PREFIX}(counter|packet|frame|n?_?seq(uence)?)(_?{_NUMBER})?")
 _PARTLY_COUNTER = re.compile(r"(^|_)(packets?|pkt|n?seq(uence)?|frames?)(_|\d|$)")
 _MAYBE_COUNTER = re.compile(rf"(^|_)(counter|samples?|rows?|{_NUMBER})(_n)?$|^(n|counter_.*)$")
 _DATE = re.compile(r"\d+([-./])\d+\1\d")
@@ -51,14 +51,14 @@ _CLOCK = (
     r"(time_?)?stamps?|(date|up)?time|date|epoch|unix|utc|clock|elapsed|ts|ticks?|millis|micros"
     r"|zeit|temps|tiempo|tempo|tijd|czas|aika|zaman|время|时间|時間|시간"
 )
-# One of these alone does not tell the time.
+# The parts of a date or a time, none of which is a clock by itself.
 _CLOCK_PART = re.compile(
-    rf"{_OWNER}(stamp_)?(date|year|month|day|hours?|minute|second|millisecond|n(ano)?_?secs?|nano)|utc_valid"
+    rf"{_PREFIX}(stamp_)?(date|year|month|day|hours?|minute|second|millisecond|n(ano)?_?secs?|nano)|utc_valid"
 )
-_WHOLLY_CLOCK = re.compile(rf"{_OWNER}(({_CLOCK})_?)+(fine|coarse|{'|'.join(SECONDS_PER_UNIT)})?")
+_WHOLLY_CLOCK = re.compile(rf"{_PREFIX}(({_CLOCK})_?)+(fine|coarse|{'|'.join(SECONDS_PER_UNIT)})?")
 _PARTLY_CLOCK = re.compile(rf"(^|_)({_CLOCK}|sec(ond)?s)(_|\d|$)|time(stamp|[mun]s$)")
 _BRACKETED = re.compile(r"[(\[](.*)[)\]]$")
-# What is named like a measurement is one, however steadily it rises.
+# A column with such a name is a measurement, however steadily it rises.
 _MEASURED = re.compile(
     r"(^|_)([a-z]?[xyzw]|ch(an(nel)?)?|value|signal|sensor|roll|pitch|yaw|steps?|thumb|middle|ring|pinky|little"
     r"|(acc|gyr|mag|quat|e[cemo]g|ang|pos|dist|vel|speed|force|press|temp(?![os])|flex|volt|batt|enc|odo|alt|height"
@@ -135,7 +135,7 @@ def columns_of(
     rate: float | None,
     channels: Container[int] = (),
 ) -> list[SignalColumn]:
-    """Give each column its role, but for those that are already known to be `channels`."""
+    """Give each column its role, going by some samples. The indices in `channels` are settled already."""
     columns: list[SignalColumn] = []
     clocks: list[SignalColumn] = []
     leading = True
@@ -150,8 +150,7 @@ def columns_of(
             column.role = _role(column, clocks, rate, leading=leading and not clocks) if numeric else "note"
         clocks += [column] if column.role == "clock" else []
         leading &= column.role != "channel"
-    # A table is there for its channels, so not all of it can be clocks and counters.
-    if leading:
+    if leading:  # No channel is left, so some of the supposed counters must be measurements.
         doubtful = [
             each for each in columns if each.role in ("ramp", "counter") and not each.is_named_counter
         ]
@@ -172,12 +171,12 @@ def is_newest_first(columns: Sequence[SignalColumn]) -> bool:
     return backwards and not any(rises > falls for rises, falls in trends)
 
 
-def counted(values: np.ndarray) -> np.ndarray | None:
-    """Return the samples' numbers from 0, if these values count them. They may start again, and skip some."""
+def sample_numbers(values: np.ndarray) -> np.ndarray | None:
+    """Return each sample's number from 0 if these values are a counter, which may restart or skip."""
     steps = np.diff(values)
     if not len(steps) or (values % 1 != 0).any():
         return None
-    # Only a full register shows how many were lost as it wrapped. Other counters start again with each trial.
+    # A counter that wraps at a power of two shows how many were lost there. Others restart with each trial.
     size, back = int(np.ptp(values)) + 1, steps < 0
     steps[back] = steps[back] + size if size.bit_count() == 1 else 1
     if not steps.all() or (steps == 1).mean() < 0.8 or steps.mean() > 10:
@@ -218,7 +217,7 @@ def _role(column: SignalColumn, clocks: list[SignalColumn], rate: float | None, 
         measures = _CLOCK_PART.fullmatch(name) and falls > NOISY and (values % 1).any()  # As `second` may.
         return "channel" if measures else "counter"
     if falls > NOISY:
-        counts_down = len(values) >= MIN_RAMP_VALUES and falls > 0.8 and counted(-values) is not None
+        counts_down = len(values) >= MIN_RAMP_VALUES and falls > 0.8 and sample_numbers(-values) is not None
         counts_down = counts_down or (rises < NOISY / 2 and _counts_packets(values))
         return "counter" if counts_down and not (_MEASURED.search(name) or "(" in column.typed) else "channel"
     if _is_clock(column, is_unix_time=bool(epoch)):
@@ -253,7 +252,7 @@ def _is_counter(column: SignalColumn) -> bool:
     if (values % 1).any():
         return False
     is_long, measured = len(values) >= MIN_RAMP_VALUES, column.is_named_measurement
-    counts = counted(values) is not None and (np.ptp(values) >= 7 or (not falls and values[0] < 2))
+    counts = sample_numbers(values) is not None and (np.ptp(values) >= 7 or (not falls and values[0] < 2))
     if _PARTLY_COUNTER.search(column.words) and is_long and rises > max(0.04, 5 * falls):
         return True
     if _MAYBE_COUNTER.search(column.words) and (counts or (is_long and rises == 1 and not measured)):
@@ -272,11 +271,11 @@ def _counts_packets(values: np.ndarray) -> bool:
         return False
     falls = (np.diff(numbers := numbers // step) < 0).mean()
     proven = (np.ptp(numbers) >= 7 and falls < NOISY) or (size >= LONG_PACKET and not falls)
-    return bool(proven) and counted(numbers) is not None
+    return bool(proven) and sample_numbers(numbers) is not None
 
 
 def _is_steady(values: np.ndarray) -> bool:
-    """Tell whether values rise as a clock does, which may jitter or drop out. A few must be all but exact."""
+    """Tell whether values rise as a clock does. It may jitter or skip, unless there are only a few."""
     steps = np.diff(values) / usual_step(values)
     if len(values) < HEAD_ROWS:
         return bool((abs(steps - 1) < 0.05).all())

@@ -25,7 +25,7 @@ _RATE = re.compile(
     re.I | re.M,
 )
 _EPOCH_PERIOD = re.compile(r"Epoch Period \(hh:mm:ss\) (\d\d):(\d\d):(\d\d)")
-# What names the subject or the device, and so differs between files of the same channels.
+# A prefix that names the subject or the device, and so differs between files with the same channels.
 _OWNER = re.compile(r"^(?:shimmer_[0-9a-f]{4}_|[^:]+:(?=.))", re.I)
 
 
@@ -150,12 +150,12 @@ def _first_sample(path: Path, rows: list[list[str]]) -> int:
     # Samples above a stray line of words are kept, so that it is reported and they are not lost.
     alike = (run[0] for run in runs if run[-1] == first - 2 and not is_labelled(rows[run[0]]))
     first = next((index for index in alike if len(trimmed(rows[index])) == len(trimmed(usual))), first)
-    first += _numbers_columns(rows[first], rows[first + 1 :])
-    # Samples that are all gaps may come before the first number, and they take up time too.
+    first += _is_numbered_header(rows[first], rows[first + 1 :])
+    # Rows that are all gaps may come before the first number. They are samples too.
     return max((index + 1 for index in filled if index < first), default=0)
 
 
-def _numbers_columns(row: list[str], below: list[list[str]]) -> bool:
+def _is_numbered_header(row: list[str], below: list[list[str]]) -> bool:
     """Recognise the header 0,1,2 that data frames are saved with, above a row that it does not resemble."""
     counts = [[str(first + index) for index in range(len(row))] for first in (0, 1)]
     if row == ["", *counts[0][:-1]] and len(row) > 1:

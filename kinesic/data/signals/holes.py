@@ -4,8 +4,7 @@ import numpy as np
 
 from kinesic.data.types import Extent
 
-# A pause between samples is never a hole below the first length, and may be one whatever else occurs from
-# the second.
+# A pause under the first length is never a hole. One over the second is, unless the signal is that slow.
 MIN_HOLE_SECONDS, SURE_HOLE_SECONDS = 0.25, 2.0
 NO_HOLES = np.zeros((0, 2))
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from kinesic.data.keypoints.arrays import array_layout, report_array, unplaced, with_confidence
+from kinesic.data.keypoints.arrays import array_layout, missing_points, report_array, with_confidence
 from kinesic.data.keypoints.detections import Detections
 from kinesic.data.keypoints.reader import read_detections, states_times, usual_points
 from kinesic.data.recipe import PointLayout
@@ -16,7 +16,7 @@ from kinesic.data.signals.probe import MAX_VOTING_FILES, usual_channels
 from kinesic.data.types import Stream
 from kinesic.errors import KinesicError
 
-# Telling keypoints takes a look at the values, so fewer files vote on that than on the channels' names.
+# Recognising keypoints means reading values, so fewer files are checked for that than for channel names.
 MAX_PEEKED_FILES = 20
 
 
@@ -32,36 +32,38 @@ def usual_layout(streams: Sequence[Stream], asked: PointLayout | Literal["none"]
     """Return the layout that most of these signals have, be they keypoints or not.
 
     Args:
-        asked: The user's word on what each point has, or that these are no keypoints.
+        asked: The setting `keypoints`: what each point has, or `none` if these are not keypoints.
     """
     if asked == "none":
         return Layout(usual_channels(streams))
     paths = list(dict.fromkeys(stream.path for stream in streams))
     files: list[Detections] = []
-    arrays, posed, plain = [], 0, 0
+    arrays, pose_files, sensor_files = [], 0, 0
     for path in paths[:: len(paths) // MAX_PEEKED_FILES + 1]:
-        with contextlib.suppress(KinesicError, OSError):  # It fails by name, and alone, when it is read.
+        with contextlib.suppress(KinesicError, OSError):  # A damaged file is reported when it is read.
             if path.suffix.lower() in ARRAY_SUFFIXES:
                 if not asked:
                     values = read_arrays(path)[1]
                     arrays.append((path, values.shape, array_layout(values)))
             elif states_times(path) is None:
-                plain += 1
+                sensor_files += 1
             else:
-                posed += 1
+                pose_files += 1
                 files += filter(None, [read_detections(path, peek=True)])
-    if files and posed >= plain:
-        return Layout(*usual_points(files, asked or _scored(usual_points(files)[1], paths)))
-    if posed > plain + len(arrays):  # They are all damaged, and must not pass for ordinary signals.
+    if files and pose_files >= sensor_files:
+        return Layout(*usual_points(files, asked or _marking_missing(usual_points(files)[1], paths)))
+    if pose_files > sensor_files + len(
+        arrays
+    ):  # They are all damaged, and must not pass for ordinary signals.
         return Layout(None, asked or "xyc")
-    if arrays and not plain:
+    if arrays and not sensor_files:
         usual = statistics.mode(layout for *_, layout in arrays)
         report_array(*next(each for each in arrays if each[2] == usual))
-        return Layout(None, usual and _scored(usual, paths))
+        return Layout(None, usual and _marking_missing(usual, paths))
     return Layout(usual_channels(streams), asked)
 
 
-def _scored(layout: PointLayout, paths: Sequence[Path]) -> PointLayout:
+def _marking_missing(layout: PointLayout, paths: Sequence[Path]) -> PointLayout:
     """Add a confidence to a layout that has none, if that is needed to mark missing points."""
     if "c" not in layout and any(map(_lacks_points, paths[:: len(paths) // MAX_VOTING_FILES + 1])):
         return with_confidence(layout)
@@ -72,7 +74,7 @@ def _lacks_points(path: Path) -> bool:
     with contextlib.suppress(KinesicError, OSError):
         if path.suffix.lower() in ARRAY_SUFFIXES:
             values = read_arrays(path)[1]
-            return values.ndim == 3 and bool(unplaced(values).any())
+            return values.ndim == 3 and bool(missing_points(values).any())
         if found := read_detections(path):
             return found.scored
     return False

@@ -1,9 +1,8 @@
 """Reads signals: time × channel numbers in NumPy files or tables."""
 
-import logging
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
@@ -19,18 +18,16 @@ from kinesic.data.recipe import PointLayout
 from kinesic.data.signals.arrays import ARRAY_SUFFIXES, timed_arrays
 from kinesic.data.signals.holes import longest_pause
 from kinesic.data.signals.tables import open_table
-from kinesic.data.tables.samples import MAX_VALUES
+from kinesic.data.tables.samples import MAX_VALUES, Samples
 from kinesic.data.tables.sheets import TABLE_SUFFIXES
 from kinesic.data.types import DEFAULT_RATE, Extent, Stream
 from kinesic.errors import KinesicError, listing
 
-log = logging.getLogger(__name__)
-
 SIGNAL_SUFFIXES = ARRAY_SUFFIXES | TABLE_SUFFIXES | KEYPOINT_SUFFIXES
-# The files that may have a clock of their own.
+# The files that may have timestamps of their own.
 STAMPED_SUFFIXES = TABLE_SUFFIXES | {".npz"}
 MAX_CHANNELS = 1_000_000
-# A clock that stands still for this long, and for this many times the rest of the signal, has been reset.
+# A step that is this long, and this many times the rest of the signal, shows that the clock was reset.
 JUMP_SECONDS, JUMP_RATIO = 86_400.0, 10
 
 
@@ -43,7 +40,7 @@ class Signal:
         values: float32, time × channel.
         samples: The index of each row among the file's samples, or the number of its frame.
         offset: The second of the recording at which the file starts.
-        remarks: Warnings, for the process that logs.
+        remarks: Warnings for the user. A worker process cannot log them itself.
     """
 
     times: np.ndarray
@@ -67,45 +64,15 @@ def read_signal(
         channels: The columns to take from a table that has a header, in this order.
         keypoints: What each point is to have. With None, an array or a table is an ordinary signal.
     """
-    path, layout = stream.path, None if keypoints == "auto" else keypoints
-    plain = path.suffix.lower() in TABLE_SUFFIXES and not keypoints
-    if not plain and (found := read_detections(path)):
-        read, layout = track_of(stream, found, channels, layout), None
-    elif path.suffix.lower() in ARRAY_SUFFIXES:
-        read = timed_arrays(stream)
-        layout = array_layout(read.values) if keypoints == "auto" else layout
-    else:
-        with open_table(path, stream.rate) as table:
-            read = table.read(channels)
-    values, times, frames, rate = read.values, read.times, read.frames, read.rate or DEFAULT_RATE
-    if not values.size:
+    path = stream.path
+    samples, layout = _read_samples(stream, channels, keypoints)
+    if not samples.values.size:
         raise KinesicError(f"{path} holds no values.")
-    if values.size > MAX_VALUES or values.size > MAX_CHANNELS * len(values):
+    if samples.values.size > min(MAX_VALUES, MAX_CHANNELS * len(samples.values)):
         limits = f"{MAX_VALUES:,} values and {MAX_CHANNELS:,} channels"
-        raise KinesicError(f"{path} has the shape {values.shape}, but the limits are {limits}.")
-    if times is None:
-        frames = np.arange(len(values)) if frames is None else frames
-        times, length = frames / rate, float(frames[-1] + 1) / rate
-    else:
-        times, values = _rising(path, times, values, read.lines)
-        frames = frames if frames is not None and len(frames) == len(times) else np.arange(len(times))
-        intervals = np.diff(times)
-        rate = 1 / float(intervals[intervals <= longest_pause(times)].mean()) if len(intervals) else rate
-        length = float(times[-1]) + 1 / rate
-    places = (stream.offset, stream.lined_up, read.clock.start if read.clock else 0.0)
-    offset = next(place for place in places if place is not None)
-    times, length, start = times + offset, length + offset, max(stream.start, offset)
-    if start >= length:
-        raise KinesicError(f"{path} ends at {length:.3f} s, before the start at {stream.start:g} s.")
-    end = length if stream.end is None else min(stream.end, length)
-    first, stop = np.searchsorted(times, (start - 1e-9, end - 1e-9))
-    if first == stop:  # The range falls between two samples, so the one before it holds.
-        if times[0] >= end or (first < len(times) and times[first] - times[first - 1] > longest_pause(times)):
-            span = f"from {stream.start:g} s to {end:g} s"
-            raise KinesicError(f"{path} has no samples {span}. Correct the range.")
-        first, stop = max(first - 1, 0), max(first, 1)
-    times = np.maximum(times[first:stop], start)
-    values = values[first:stop]
+        raise KinesicError(f"{path} has the shape {samples.values.shape}, but the limits are {limits}.")
+    signal = _cut(stream, _timed(stream, samples))
+    times, values, remarks = signal.times, signal.values, list(samples.remarks)
     if layout:
         points = as_points(path, values, layout)
         if keypoints == "auto" and not points[..., -1].all():
@@ -113,16 +80,67 @@ def read_signal(
         values = in_layout(points, layout)
     with np.errstate(over="ignore"):
         values = np.array(values, np.float32, order="C").reshape(len(times), -1)
-    samples = frames[first:stop]
-    remarks = read.remarks
-    if not np.isfinite(values).all():
-        if keypoints in ("xy", "xyz"):
-            fix = f"To keep them missing, extract into a new folder with keypoints.<stream>={keypoints}c"
-            remarks += (f"its missing points are interpolated, as its stream has no confidence. {fix}",)
-        kept = ~_in_holes(times, values)
-        _fill_gaps(path, times, values)
-        times, values, samples = times[kept], values[kept], samples[kept]
-    return Signal(times, values, Extent(start, end, rate), samples, offset, remarks)
+    if np.isfinite(values).all():
+        return replace(signal, values=values, remarks=samples.remarks)
+    if keypoints in ("xy", "xyz"):
+        fix = f"To keep them missing, extract into a new folder with keypoints.<stream>={keypoints}c"
+        remarks.append(f"its missing points are interpolated, as its stream has no confidence. {fix}")
+    if len(empty := np.flatnonzero(np.isnan(values).all(axis=0))):
+        remarks.append(f"these channels are empty, so they are 0: {listing(empty + 1)}")
+    kept = ~_in_holes(times, values)
+    _fill_gaps(path, times, values)
+    return Signal(
+        times[kept], values[kept], signal.extent, signal.samples[kept], signal.offset, tuple(remarks)
+    )
+
+
+def _read_samples(
+    stream: Stream, channels: Sequence[str] | None, keypoints: PointLayout | Literal["auto"] | None
+) -> tuple[Samples, PointLayout | None]:
+    """Read a file of any kind. Also return the layout of its values, if they have yet to be made points."""
+    path, layout = stream.path, None if keypoints == "auto" else keypoints
+    is_plain_table = path.suffix.lower() in TABLE_SUFFIXES and not keypoints
+    if not is_plain_table and (found := read_detections(path)):
+        return track_of(stream, found, channels, layout), None
+    if path.suffix.lower() in ARRAY_SUFFIXES:
+        samples = timed_arrays(stream)
+        return samples, array_layout(samples.values) if keypoints == "auto" else layout
+    with open_table(path, stream.rate) as table:
+        return table.read(channels), layout
+
+
+def _timed(stream: Stream, samples: Samples) -> Signal:
+    """Give each sample its time in the recording."""
+    values, frames, rate = samples.values, samples.frames, samples.rate or DEFAULT_RATE
+    if samples.times is None:
+        frames = np.arange(len(values)) if frames is None else frames
+        times, length = frames / rate, float(frames[-1] + 1) / rate
+    else:
+        _check_times(stream.path, samples.times, samples.lines)
+        times, values = _with_distinct_times(samples.times, values)
+        frames = frames if frames is not None and len(frames) == len(times) else np.arange(len(times))
+        intervals = np.diff(times)
+        rate = 1 / float(intervals[intervals <= longest_pause(times)].mean()) if len(intervals) else rate
+        length = float(times[-1]) + 1 / rate
+    offsets = (stream.offset, stream.lined_up, samples.clock.start if samples.clock else 0.0)
+    offset = next(each for each in offsets if each is not None)
+    return Signal(times + offset, values, Extent(offset, length + offset, rate), frames, offset)
+
+
+def _cut(stream: Stream, whole: Signal) -> Signal:
+    """Return the part of a signal from the stream's start to its end."""
+    times, start, end = whole.times, max(stream.start, whole.offset), whole.extent.end
+    if start >= end:
+        raise KinesicError(f"{stream.path} ends at {end:.3f} s, before the start at {stream.start:g} s.")
+    end = end if stream.end is None else min(stream.end, end)
+    first, stop = np.searchsorted(times, (start - 1e-9, end - 1e-9))
+    if first == stop:  # The range falls between two samples, so the one before it holds.
+        if times[0] >= end or (first < len(times) and times[first] - times[first - 1] > longest_pause(times)):
+            span = f"from {stream.start:g} s to {end:g} s"
+            raise KinesicError(f"{stream.path} has no samples {span}. Correct the range.")
+        first, stop = max(first - 1, 0), max(first, 1)
+    times, extent = np.maximum(times[first:stop], start), Extent(start, end, whole.extent.rate)
+    return Signal(times, whole.values[first:stop], extent, whole.samples[first:stop], whole.offset)
 
 
 def _in_holes(times: np.ndarray, values: np.ndarray) -> np.ndarray:
@@ -133,13 +151,8 @@ def _in_holes(times: np.ndarray, values: np.ndarray) -> np.ndarray:
     return empty & (marks[after] - marks[after - 1] > longest_pause(times[~empty]))
 
 
-def _rising(
-    path: Path, times: np.ndarray, values: np.ndarray, lines: np.ndarray | None
-) -> tuple[np.ndarray, np.ndarray]:
-    """Refuse a clock that runs backwards or is reset, and deal with the samples that share a stamp.
-
-    A few are averaged. Where it is the rule, the clock is coarse or stamps packets, so they are spread out.
-    """
+def _check_times(path: Path, times: np.ndarray, lines: np.ndarray | None) -> None:
+    """Refuse a clock that runs backwards, stands still or is reset."""
     steps = np.diff(times)
 
     def after(step: int | np.intp) -> str:
@@ -155,7 +168,11 @@ def _rising(
             f"{after(step)}: the time jumps by {steps[step]:,.0f} s, as when a clock is set while recording. "
             "Correct the times on one side of the jump, or remove those rows."
         )
-    if steps.all():
+
+
+def _with_distinct_times(times: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Average the samples that share a timestamp. If most do, as in packets, spread them out instead."""
+    if (steps := np.diff(times)).all():
         return times, values
     firsts = np.flatnonzero(np.r_[True, steps > 0])
     if 2 < len(firsts) <= 0.6 * len(times):
@@ -179,9 +196,8 @@ def _fill_gaps(path: Path, times: np.ndarray, values: np.ndarray) -> None:
     gaps = np.isnan(values)
     if gaps.all():
         raise KinesicError(f"{path} holds no values, only gaps.")
-    if (empty := gaps.all(axis=0)).any():
-        log.warning("%s: these channels are empty, so they are 0: %s.", path, listing(empty.nonzero()[0] + 1))
-        values[:, empty] = 0
+    empty = gaps.all(axis=0)
+    values[:, empty] = 0
     for channel in np.flatnonzero(gaps.any(axis=0) & ~empty):
         gap = gaps[:, channel]
         values[gap, channel] = np.interp(times[gap], times[~gap], values[~gap, channel])

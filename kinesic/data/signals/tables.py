@@ -8,7 +8,13 @@ from pathlib import Path
 
 import numpy as np
 
-from kinesic.data.signals.columns import MIN_RAMP_VALUES, SignalColumn, columns_of, counted, is_newest_first
+from kinesic.data.signals.columns import (
+    MIN_RAMP_VALUES,
+    SignalColumn,
+    columns_of,
+    is_newest_first,
+    sample_numbers,
+)
 from kinesic.data.signals.headers import read_header, take_rows
 from kinesic.data.tables.clocks import (
     DAY,
@@ -26,7 +32,7 @@ from kinesic.data.tables.sheets import HEAD_ROWS, Row
 from kinesic.errors import KinesicError, listing, raise_faults
 from kinesic.guesses import report_guess
 
-# A column that only its values give away must keep that up for so many rows.
+# Where a column's name does not tell its role, its values are checked over this many rows.
 PROOF_ROWS, PROOF_CELLS = 1000, 200_000
 UNIT_NAMES = {DAY: "days", 1.0: "s", 1e-3: "ms", 1e-6: "µs", 1e-9: "ns"}
 
@@ -36,9 +42,11 @@ class SignalTable:
 
     Attributes:
         rate: The manifest's, or else the header's.
-        ticks: By column, the unit in seconds of each clock that can be used.
-        timer: The one that is.
+        ticks: The unit in seconds of each usable clock, by the index of its column.
+        timer: The clock that times the samples, if there is one.
     """
+
+    columns: list[SignalColumn]
 
     def __init__(self, path: Path, delimiter: str, rows: Iterator[Row], rate: float | None) -> None:
         self.path = path
@@ -64,7 +72,7 @@ class SignalTable:
             clocks = [each for each in self.columns if each.role == "ramp" and (each.values % 1).any()]
         ticks = ((c.index, 1.0 if c.dated else tick_seconds(c.typed, c.values, self.rate)) for c in clocks)
         self.ticks = {index: tick for index, tick in ticks if tick}
-        self.timer = max((self.columns[index] for index in self.ticks), key=self._merit, default=None)
+        self.timer = max((self.columns[index] for index in self.ticks), key=self._rank, default=None)
         self._own_clocks = self._slower_clocks()
         self._report()
 
@@ -79,7 +87,7 @@ class SignalTable:
 
     @property
     def states_times(self) -> bool:
-        """Whether it needs no rate, or else has a clock whose fault is best told when it is read."""
+        """Whether it has a clock or a rate. An unusable clock counts, so that `read` can say why."""
         return bool(self.timer or self.header.rate or any(each.is_named_time for each in self.columns))
 
     def clock(self) -> Clock | None:
@@ -99,56 +107,59 @@ class SignalTable:
     def read(self, names: Sequence[str] | None) -> Samples:
         """Read the rest. Under a header, the values are those of `names`, in that order."""
         path, taken = self.path, self._taken(names)
-        # A run may have learnt from the clock as a channel, and so at a plain rate.
+        # An older run may have the clock among its channels. Its samples were then timed by the rate.
         timer = None if self.timer in taken else self.timer
-        if not timer and not self.rate:
-            for column in (each for each in self.columns if each.is_named_time and each not in taken):
-                raise doubtful_unit(path, column.name, column.values)
+        unusable = [each for each in self.columns if each.is_named_time and each not in taken]
+        if unusable and not (timer or self.rate):
+            raise doubtful_unit(path, unusable[0].name, unusable[0].values)
         counters = [] if timer else [c for c in self.columns if c.role == "counter" and c.name]
-        counter = next((each for each in counters if counted(each.values) is not None), None)
+        counter = next((each for each in counters if sample_numbers(each.values) is not None), None)
         fraction = timer and self._nanoseconds_of(timer)
-        clocks = {each.index: 0 for each in (timer, *self._own_clocks.values()) if each}
-        if timer and timer.values[:1].sum() > 2**53:
-            clocks[timer.index] = int(timer.values[0])
-        used = sorted({*clocks, *(each.index for each in (*taken, counter, fraction) if each)})
-        labels = [""] * len(self.columns)
-        for index in used:
-            labels[index] = self.columns[index].name or f"column {index + 1}"
-        table, lines = parse_samples(
-            path, itertools.chain(self._head, self._rows), labels, self._numbers, clocks
-        )
-        place, times = {index: place for place, index in enumerate(used)}, None
+        table, place, lines = self._parse(timer, [*taken, counter, fraction])
+        values, times = table[:, [place[each] for each in taken]], None
         if timer:
-            if not (filled := ~np.isnan(table).all(axis=1)).all():
-                table, lines = table[filled], lines[filled]
-            stamps = table[:, place[timer.index]]
+            stamps = table[:, place[timer]]
             faults = [f"{path}, line {line}: there is no time" for line in lines[~np.isfinite(stamps)]]
             raise_faults(f"{path} cannot be used", faults)
             times = elapsed_seconds(stamps, self.ticks[timer.index])
             if fraction:
-                times += (table[:, place[fraction.index]] - table[0, place[fraction.index]]) / 1e9
-        values = table[:, [place[each.index] for each in taken]]
-        for position, column in enumerate(taken):
+                times += (table[:, place[fraction]] - table[0, place[fraction]]) / 1e9
+        for channel, column in zip(values.T, taken, strict=True):
             if timer and (own := self._own_clocks.get(column.index)):
-                _resample(values[:, position], table[:, place[own.index]], table[:, place[timer.index]])
+                _resample(channel, table[:, place[own]], stamps)
             elif not timer and (rate := self.header.rates.get(column.index)) and rate != self.header.rate:
                 numbers = np.arange(len(values))
-                _resample(values[:, position], numbers / rate, numbers / max(self.header.rates.values()))
-        frames = counted(table[:, place[counter.index]]) if counter else None
+                _resample(channel, numbers / rate, numbers / max(self.header.rates.values()))
+        frames = sample_numbers(table[:, place[counter]]) if counter else None
         clock = self.clock() if timer is self.timer else None
         return Samples(values, times, clock, frames, self.rate, lines, tuple(self._remarks(names, taken)))
 
+    def _parse(
+        self, timer: SignalColumn | None, others: Sequence[SignalColumn | None]
+    ) -> tuple[np.ndarray, dict[SignalColumn, int], np.ndarray]:
+        """Return the numbers of the clocks and of `others`, each column's place in them, and their lines."""
+        bases = {each.index: 0 for each in (timer, *self._own_clocks.values()) if each}
+        if timer and timer.values[:1].sum() > 2**53:  # A float would lose its last digits.
+            bases[timer.index] = int(timer.values[0])
+        used = {*bases, *(each.index for each in others if each)}
+        names = [(c.name or f"column {c.index + 1}") if c.index in used else "" for c in self.columns]
+        rows = itertools.chain(self._head, self._rows)
+        table, lines = parse_samples(self.path, rows, names, self._numbers, bases)
+        if timer and not (filled := ~np.isnan(table).all(axis=1)).all():
+            table, lines = table[filled], lines[filled]
+        return table, {self.columns[index]: place for place, index in enumerate(sorted(used))}, lines
+
     def names_for(self, width: int) -> tuple[str, ...] | None:
-        """Name the columns of a store or a run of this width, if it took counters or clocks for channels."""
+        """Return the columns that kinesic 1.0 read, if `width` shows that it took counters or clocks too."""
         spare = [each for each in self.columns if each.role not in ("channel", "note") and not each.dated]
-        # A row of units was taken for the names, and so hid even the plainest of them.
+        # It took a row of units for the names, and then recognised no column at all.
         spare = [each for each in spare if self.header.units or not each.was_never_a_channel]
         if not 0 < (lacking := width - len(self.channels)) <= len(spare):
             return None
         taken = sorted([*self.channels, *spare[:lacking]], key=lambda each: each.index)
         return tuple(each.name for each in taken)
 
-    def _merit(self, clock: SignalColumn) -> tuple[object, ...]:
+    def _rank(self, clock: SignalColumn) -> tuple[object, ...]:
         """Prefer a clock that never falls, then a fine one, and then Unix time, which other devices share."""
         steps = np.diff(unwrapped(clock.values))
         rises = len(steps) if self._nanoseconds_of(clock) else int((steps > 0).sum())
@@ -161,7 +172,7 @@ class SignalTable:
         return next((each for each in self.columns if each.name in names), None)
 
     def _slower_clocks(self) -> dict[int, SignalColumn]:
-        """Where each channel follows its own clock, make the fastest the timer, and return the others."""
+        """If each channel has its own clock, make the fastest the timer. Return the others, by channel."""
         owners, owner = {}, None
         for column in self.columns:
             if column.index in self.ticks:
@@ -212,7 +223,7 @@ class SignalTable:
                 report_guess(self.path, f"the column {called!r} is left out of the channels")
         if not self.timer and self.rate and self.rate == self.header.rate:
             report_guess(self.path, f"its header is taken to give the rate, {self.rate:g} samples a second")
-        # The parser reports decimal commas, which the process that reads all the rows could not log.
+        # Parsing one cell reports decimal commas now. The worker process that reads the rest cannot log.
         read = [each.role == "channel" or each is self.timer for each in self.columns]
         for cell in (
             cell for row in self._numbers.rows for cell in itertools.compress(row, read) if "," in cell

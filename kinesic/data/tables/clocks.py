@@ -25,7 +25,7 @@ TICKS = (1.0, 1e-3, 1e-6, 1e-9)
 EPOCH_SECONDS = (9e8, 2.5e9)
 # Excel and MATLAB count dates in days, which reached this in 1982.
 DAY, FIRST_SERIAL_DAY = 86_400.0, 30_000
-# Where a clock starts again: its register is full, or an hour or a day is over.
+# The values at which a clock may wrap to 0: a power of two, an hour or a day.
 WRAPS = (3600, 1 << 16, 86_400, 1 << 24, 86_400_000, 1 << 31, 1 << 32)
 # A clock that starts later than this, or than twice its signal's length, did not start with the recording.
 MAX_LATE_SECONDS = 60.0
@@ -107,7 +107,7 @@ def usual_step(stamps: np.ndarray) -> float:
 
 
 def epoch_tick(stamps: np.ndarray) -> float | None:
-    """Return the unit in which stamps are Unix time. An uptime of that size would rise far too fast."""
+    """Return the unit in seconds in which stamps are Unix time, if their size and their steps fit one."""
     low, high = EPOCH_SECONDS
     if not len(stamps) or (first := float(stamps[0])) < low:
         return None
@@ -151,7 +151,7 @@ def doubtful_unit(path: Path, name: str, stamps: np.ndarray) -> KinesicError:
 
 
 def unwrapped(stamps: np.ndarray) -> np.ndarray:
-    """Carry a clock on past the points at which it starts again."""
+    """Return stamps that go on rising where their clock wraps to 0."""
     steps = np.diff(stamps)
     if (back := steps < 0).any():
         for wrap in WRAPS:
@@ -163,7 +163,7 @@ def unwrapped(stamps: np.ndarray) -> np.ndarray:
 def elapsed_seconds(stamps: np.ndarray, tick: float) -> np.ndarray:
     """Return the seconds from the first stamp. Whole numbers keep every digit."""
     stamps = unwrapped(stamps)
-    seconds = (stamps - stamps[:1]) / (1e9 if tick == 1e-9 else 1 / tick)
+    seconds = (stamps - stamps[:1]) / (1e9 if tick == 1e-9 else 1 / tick)  # 1 / 1e-9 is not exact.
     # A float holds Unix time to a quarter of a microsecond, and the rest is noise.
     return seconds.round(6) if stamps.dtype.kind == "f" and epoch_tick(stamps[:2]) == tick else seconds
 
@@ -171,7 +171,7 @@ def elapsed_seconds(stamps: np.ndarray, tick: float) -> np.ndarray:
 def read_clock(
     path: Path, name: str, stamps: np.ndarray, rate: float | None
 ) -> tuple[np.ndarray, Clock] | tuple[None, None]:
-    """Turn a whole clock into seconds from its first stamp, unless `rate` must stand in for it."""
+    """Turn stamps into seconds from the first. Give None if their unit is unknown but there is a rate."""
     if not (tick := tick_seconds(name, stamps, rate)):
         if not rate:
             raise doubtful_unit(path, name, stamps)

@@ -10,14 +10,14 @@ from kinesic.guesses import report_guess
 
 PLAIN = re.compile(r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?")
 # 1,234 is a little over one in Berlin and over a thousand in Boston, and 1.234 is the reverse.
-TWO_WAYS = re.compile(r"[+-]?[1-9][0-9]{0,2}([.,])[0-9]{3}")
+AMBIGUOUS = re.compile(r"[+-]?[1-9][0-9]{0,2}([.,])[0-9]{3}")
 FRACTION = re.compile(r"[+-]?[0-9]*([.,])[0-9]+(?:[eE][+-]?[0-9]+)?")
 GROUPED = re.compile(r"[+-]?[1-9][0-9]{0,2}([., '\xa0\u202f])[0-9]{3}(?:\1[0-9]{3})*(?:(?!\1)[.,][0-9]+)?")
 CLOCK = re.compile(r"(?:([0-9]{1,6}):(?=[0-5]?[0-9]:))?([0-9]{1,6}):([0-5][0-9](?:[.,][0-9]+)?)")
 
 
 class Numbers:
-    """Parses the cells of one table, whose other cells settle what a comma or a point means.
+    """Parses one table's cells. Where a comma or a point is ambiguous, the other cells settle it.
 
     Both parsers raise ValueError, with words that can follow the column's name in a message.
     """
@@ -31,14 +31,14 @@ class Numbers:
         marks = set()
         for mark in ".,":
             cells = (cell.strip() for row in self.rows for cell in row if mark in cell)
-            if any(FRACTION.fullmatch(cell) and not TWO_WAYS.fullmatch(cell) for cell in cells):
+            if any(FRACTION.fullmatch(cell) and not AMBIGUOUS.fullmatch(cell) for cell in cells):
                 marks.add(mark)
         return marks | {"."} if self.delimiter == "," and not marks else marks
 
     def number(self, text: str) -> float:
         """Parse a finite number, with a decimal point or a decimal comma."""
         plain = text.replace("−", "-")
-        if match := TWO_WAYS.fullmatch(plain):
+        if match := AMBIGUOUS.fullmatch(plain):
             if not self._is_decimal(match[1]):
                 whole, fraction = plain.split(match[1])
                 raise ValueError(f"{text!r} is ambiguous: write {whole}{fraction} or {whole}.{fraction}0")

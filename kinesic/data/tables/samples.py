@@ -24,7 +24,7 @@ MAX_VALUES = 500_000_000
 MAX_FAULTS = 200
 # Larger batches would keep the garbage collector busy.
 BATCH_ROWS, BATCH_CELLS = 128, 1024
-# Up to this many columns, parsing column by column is the faster way. It always is the one for odd cells.
+# Up to this many columns, parsing by column is faster than by row. Unusual cells are always parsed so.
 NARROW = 4
 GAPS = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "none", "-"})
 TRUTHS = {"true": 1.0, "false": 0.0}
@@ -82,7 +82,7 @@ def parse_cell(cell: str, numbers: Numbers, *, is_time: bool) -> float:
 
 
 def quick_parser(numbers: Numbers) -> Callable[[str], float]:
-    """Return what parses most of a table's cells, and raises ValueError for the rest."""
+    """Return a fast parser for a table's plain numbers, which raises ValueError for any other cell."""
     if numbers.decimal_marks == {","}:
         return lambda cell: float(cell.replace(".", "?").replace(",", "."))
     return float
@@ -94,7 +94,8 @@ def parse_samples(
     """Return the named columns, with NaN in the gaps, and each sample's line.
 
     Args:
-        clocks: For each column of times, a whole number to take off it before digits are lost in a float.
+        names: One for each column. Those whose name is empty are left out.
+        clocks: For each column of times, a whole number to subtract, so that a float keeps every digit.
     """
     wanted, quick = [index for index, name in enumerate(names) if name], quick_parser(numbers)
     values, lines = array.array("d"), array.array("q")

@@ -19,6 +19,7 @@ MAX_TABLE_BYTES = 256 << 20
 MAX_ROWS = 2_000_000
 MAX_CELLS = 50_000_000
 TITLE_GUESS = "the lines above the table are taken for a title, and left out"
+TOO_MANY_CELLS = "Name every column, and quote any cell that holds the delimiter"
 
 _IN_SECONDS = re.compile(r"^(start|end)(_time)?(_s|_secs?|_seconds)?$")
 _NEEDS_QUOTES = re.compile(r'[",;\t\r\n]')
@@ -78,10 +79,8 @@ def read_table(path: str | Path, *, expect: Collection[str] = (), sheet: int | N
     def header_score(cells: list[str]) -> int:
         return len({name for cell in cells if len(cell) < 40 and (name := column_name(cell)) in expect})
 
-    with open_rows(path, max_bytes=MAX_TABLE_BYTES, header_score=header_score, sheet=sheet) as (
-        delimiter,
-        source,
-    ):
+    opened = open_rows(path, max_bytes=MAX_TABLE_BYTES, header_score=header_score, sheet=sheet)
+    with opened as (delimiter, source):
         filled = ((line, cells) for line, cells in source if "".join(cells).strip())
         head = list(itertools.islice(filled, HEAD_ROWS))
         if not head:
@@ -98,15 +97,8 @@ def read_table(path: str | Path, *, expect: Collection[str] = (), sheet: int | N
     if not all(names):
         rows = [list(itertools.compress(row, names)) for row in rows]
     header, typed_header = (tuple(itertools.compress(cells, names)) for cells in (names, typed))
-    return Table(
-        path,
-        [cells for _, cells in head[:top]],
-        header,
-        typed_header,
-        rows,
-        lines,
-        Numbers(path, rows, delimiter),
-    )
+    title = [cells for _, cells in head[:top]]
+    return Table(path, title, header, typed_header, rows, lines, Numbers(path, rows, delimiter))
 
 
 def write_table(path: str | Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
@@ -144,12 +136,10 @@ def _body(path: Path, source: Iterable[Row], width: int) -> tuple[list[list[str]
     for count, (line, cells) in enumerate(source):
         if count == limit:
             raise KinesicError(f"{path} has over {limit:,} rows, the limit for {width} columns. Split it up.")
-        if len(cells) > width and (used := len(trimmed(cells))) > width:
-            hint = "Name every column, and quote any cell that holds the delimiter"
+        used = len(trimmed(cells)) if len(cells) > width else len(cells)
+        if used > width or (len(cells) < width and not in_workbook):
+            hint = TOO_MANY_CELLS if used > width else "Keep the delimiter of an empty cell"
             faults.append(f"{path}, line {line}: {used} cells under {width} column names. {hint}")
-        elif len(cells) < width and not in_workbook:
-            hint = "Keep the delimiter of an empty cell"
-            faults.append(f"{path}, line {line}: {len(cells)} cells under {width} column names. {hint}")
         else:
             rows.append([_text(cell) for cell in cells[:width]] + [""] * (width - len(cells)))
             lines.append(line)
@@ -157,7 +147,7 @@ def _body(path: Path, source: Iterable[Row], width: int) -> tuple[list[list[str]
 
 
 def _needs_guard(text: str) -> bool:
-    # Looking past apostrophes tells a text that starts with one from a text that was given one.
+    # `'=x` gets a further apostrophe, or reading it back would take its own off.
     text = text.lstrip("'")
     return text != text.strip() or (text.startswith(("=", "+", "-", "@")) and not PLAIN.fullmatch(text))
 

@@ -10,7 +10,7 @@ import av
 
 from kinesic.data.video.container import format_of, open_by_content, video_tracks
 
-# These formats state their own length. The others are made to be cut anywhere, and to survive a hole.
+# These formats state their own length, so damage shows. The others are meant to survive being cut.
 CHECKED_FORMATS = "avi", "mov", "matroska"
 ENDED = "ended prematurely"
 
@@ -32,7 +32,7 @@ def flaw_in(path: Path) -> Literal["cut short", "damaged"] | None:
             if kind == "matroska" and not container.duration and container.size - end < 32:
                 errors[:] = [each for each in errors if ENDED not in each[2]]  # As a browser's recorder ends.
             lost = kind == "avi" and count < len(ends)
-    # Matroska's demuxer tells only the log. MP4's also logs harmless slips, so it counts only if it gave up.
+    # Matroska's demuxer reports damage only in the log. MP4's log counts only if the file did not open.
     demuxers = "matroska" if kind else ("matroska", "mov")
     said = " ".join(text for _, name, text in errors if name.startswith(demuxers))
     if cut or ENDED in said or "moov atom not found" in said:

@@ -20,7 +20,7 @@ DEPTH_LAYOUTS = "gray16le", "gray16be"
 
 
 class _Reformatters(threading.local):
-    """They outlast a file, since the table that maps HDR takes about a second to make."""
+    """One pair for each thread, kept between files, since their table for HDR takes a second to build."""
 
     def __init__(self) -> None:
         self.downloader, self.converter = VideoReformatter(), VideoReformatter()
@@ -47,7 +47,7 @@ class Display:
         a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32)[:5].tolist() if matrix else (1, 0, 0, 0, 1)
         transposed = abs(b) > abs(a)
         aspect = float(sample_aspect or 1)
-        # Scaling would invent depths. A ratio near 1 comes from rounding a size, and one past 4 is a slip.
+        # Scaling would invent depths. A ratio near 1 comes from rounding a size, one over 4 is an error.
         if frame.format.name in DEPTH_LAYOUTS or not 1.01 < max(aspect, 1 / aspect) <= 4:
             aspect = 1
         # A recorded call starts with small frames, and the later ones should not be shrunk to those.

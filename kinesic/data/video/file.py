@@ -19,7 +19,7 @@ from kinesic.data.video.damage import flaw_in
 from kinesic.data.video.display import Display
 from kinesic.errors import KinesicError
 
-# A raw stream that claims this many frames a second states the unit of its lost clock, and no rate.
+# A raw stream that claims this many frames a second is stating its time base, and not its rate.
 MAX_RAW_RATE = 1000
 
 # A frame's index, its time in seconds, and a function that converts it to a picture.
@@ -39,7 +39,7 @@ class VideoFile:
     """The first video track of a file that is not a cover or a thumbnail.
 
     Args:
-        threads: Of the codec. 0 is one for each core.
+        threads: How many the codec uses. 0 is one for each core.
         gpu: Decode on this GPU's NVDEC. What that cannot decode raises `av.FFmpegError`.
 
     Attributes:
@@ -65,7 +65,7 @@ class VideoFile:
         self.format, flags = format_of(self.container), self.container.format.flags
         self.raw = bool(flags & av.format.Flags.no_timestamps.value) or self.format.endswith("_pipe")
         self.joinable = bool(flags & av.format.Flags.ts_discont.value)
-        self._tick_seconds = float(self.track.time_base)
+        self.tick_seconds = float(self.track.time_base)
         self.rate, self.declared_frames = self._rate_and_count()
 
     def _rate_and_count(self) -> tuple[float, int]:
@@ -76,7 +76,7 @@ class VideoFile:
         elif self.format in ("avi", "dv") and 0 < 1.5 * (track.guessed_rate or 0) < rate:
             # These headers count the ticks of a clock, and a frame may last for many of them.
             rate, count = track.guessed_rate, math.ceil(count * track.guessed_rate / rate)
-        seconds = (track.duration or 0) * self._tick_seconds or (self.container.duration or 0) / av.time_base
+        seconds = (track.duration or 0) * self.tick_seconds or (self.container.duration or 0) / av.time_base
         return float(rate), count or round(seconds * rate)
 
     def _open(self) -> None:
@@ -106,7 +106,7 @@ class VideoFile:
             raise KinesicError(f"no frame of it can be decoded{cause}")
         self.display = Display.of(first, self._declared_size, self.track.sample_aspect_ratio)
         self.interlaced = first.interlaced_frame
-        self.origin = ((self.track.start_time or 0) if first.pts is None else first.pts) * self._tick_seconds
+        self.origin = ((self.track.start_time or 0) if first.pts is None else first.pts) * self.tick_seconds
         return first
 
     def frames(self, period: float, *, stamped: bool = True, start: float = 0.0) -> Iterator[Frame]:
@@ -126,17 +126,17 @@ class VideoFile:
         while frame is not None:
             # The last frames of an AVI with B-frames have no timestamp.
             stamp: Any = None if origin is None else _stamp(frame)
-            own = None if stamp is None else (stamp - origin) * self._tick_seconds
+            own = None if stamp is None else (stamp - origin) * self.tick_seconds
             if own is not None and self.joinable and seconds >= 0 and clock_restarts(own - seconds):
-                origin, own = stamp - (seconds + period) / self._tick_seconds, None
+                origin, own = stamp - (seconds + period) / self.tick_seconds, None
             seconds = own if own is not None and own > seconds else seconds + period
             yield index, seconds, functools.partial(self.display.picture, frame)
             index, frame = index + 1, next(frames, None)
 
     def _keyframes_before(self, start: float, origin: int) -> list[int]:
-        """Return the last two, latest first: AVI stamps a keyframe a little before it is shown."""
+        """Return the last two keyframes, latest first. AVI stamps one a little before it is shown."""
         keyframes = packet_index(self.path).keyframes
-        times = (keyframes - origin) * self._tick_seconds
+        times = (keyframes - origin) * self.tick_seconds
         return keyframes[(times > 0) & (times <= start + SLACK_SECONDS)][:-3:-1].tolist()
 
     def _seek(self, keyframes: list[int], start: float, origin: int) -> tuple[int, Any, Any]:
@@ -149,10 +149,10 @@ class VideoFile:
                 frame = next((each for each in frames if each.key_frame), None)
                 stamp: Any = frame and _stamp(frame)
                 known = stamp is not None and stamp in stamps
-                if known and 0 <= (stamp - origin) * self._tick_seconds <= start + SLACK_SECONDS:
+                if known and 0 <= (stamp - origin) * self.tick_seconds <= start + SLACK_SECONDS:
                     return int(stamps.searchsorted(stamp) - stamps.searchsorted(origin)), frame, frames
                 frames.close()
-        self.container.close()  # A seek to the top can miss it.
+        self.container.close()  # Seeking back to the start can miss the first frame.
         self._open()
         frames = self._decoded()
         return 0, next(frames), frames
@@ -190,13 +190,19 @@ class VideoFile:
             self.read_error = error.strerror or "an unknown error"
         yield None
 
+    def packet_table(self) -> np.ndarray:
+        """Return (4, packets): each one's pts and dts, or NaN, and its flags keyframe and discard."""
+        packets = (each for each in self.packets() if each is not None)
+        rows = [(each.pts, each.dts, each.is_keyframe, each.is_discard) for each in packets]
+        return np.array(rows, float).reshape(-1, 4).T
+
     def promises_more_than(self, count: int) -> bool:
-        """Tell whether a higher `declared_frames` means lost frames, and not a trim or a longer sound."""
+        """Tell whether decoding only `count` frames means a loss, and not a trim or a longer sound track."""
         if self.format == "mov":
             return sum(not entry.is_discard for entry in self.track.index_entries) > count
         return self.format != "matroska"
 
-    def has_slipped(self) -> bool:
+    def has_lost_frames(self) -> bool:
         """Tell whether an AVI has lost frames so far. It has no timestamps, so the later ones move up."""
         if self.format != "avi" or not self.last_packet or None in self.last_packet:
             return False
@@ -220,22 +226,23 @@ def clock_restarts(step: Any) -> Any:
 
 
 def packet_index(path: Path) -> PacketIndex:
-    """Read a video's packets without decoding any. Unless their timestamps are sound, the index is empty."""
+    """Read a video's packets without decoding any. If their timestamps are unusable, the index is empty."""
     return _packet_index(path, version_of(path))
 
 
 @functools.lru_cache(4)
 def _packet_index(path: Path, _version: object) -> PacketIndex:
     with VideoFile(path) as video:
-        packets = [(each.pts, each.dts, each.is_keyframe) for each in video.packets() if each is not None]
-    shown, decoded, is_keyframe = np.array(packets, float).reshape(-1, 3).T
+        shown, decoded, is_keyframe, _ = video.packet_table()
     stamps = decoded if np.isnan(shown).any() else shown
     keyframes = stamps[is_keyframe > 0]
-    joined = video.joinable and clock_restarts(np.diff(stamps) * video._tick_seconds).any()
-    unsound = np.isnan(stamps).any() or len(np.unique(stamps)) < len(stamps) or (np.diff(keyframes) < 0).any()
-    if video.raw or joined or unsound:
+    joined = video.joinable and clock_restarts(np.diff(stamps) * video.tick_seconds).any()
+    unusable = (
+        np.isnan(stamps).any() or len(np.unique(stamps)) < len(stamps) or (np.diff(keyframes) < 0).any()
+    )
+    if video.raw or joined or unusable:
         stamps = keyframes = stamps[:0]
-    return PacketIndex(np.sort(stamps).astype(np.int64), keyframes.astype(np.int64), video._tick_seconds)
+    return PacketIndex(np.sort(stamps).astype(np.int64), keyframes.astype(np.int64), video.tick_seconds)
 
 
 def _stamp(frame: Any) -> Any:

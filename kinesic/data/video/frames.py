@@ -14,7 +14,7 @@ from kinesic.guesses import report_guess
 PICTURE_SUFFIXES = frozenset(".bmp .jpeg .jpg .pgm .png .ppm .tif .tiff .webp".split())  # noqa: SIM905
 # Bare codec streams, as a Raspberry Pi or a security camera writes them.
 RAW_SUFFIXES = frozenset(".264 .265 .avc .h264 .h265 .hevc .m1v .m2v .mjpeg .mjpg .obu".split())  # noqa: SIM905
-# Labs tend to convert these, and to keep the original beside the copy.
+# Labs tend to convert these formats and to keep the original, so a copy in another format is preferred.
 RARE_SUFFIXES = RAW_SUFFIXES | frozenset(
     ".3g2 .3gpp .cine .dav .dif .divx .dv .f4v .ivf .m2p .m2t .mj2 .mod .mpe .mpv .nut .ogm .qt .rm .rmvb "  # noqa: SIM905
     ".ser .tod .vob .vro .wtv .y4m".split()
@@ -30,19 +30,19 @@ def natural_key(name: str) -> list[int | str]:
 
 
 def frame_files(folder: Path) -> list[Path]:
-    """Return a folder's pictures in natural order, without hidden files and other strays."""
+    """Return a folder's pictures in natural order, without hidden files and those that are not frames."""
     names = [
         name
         for name in os.listdir(folder)  # noqa: PTH208 (a Path per stray file is slow)
         if not name.startswith(".") and name[name.rfind(".") :].lower() in PICTURE_SUFFIXES
     ]
-    # A picture that is named like no other, such as cover.jpg, is a stray among numbered frames.
+    # Among numbered frames, a picture whose name fits no series, such as cover.jpg, is not a frame.
     series = [_series(name) for name in names]
     sizes = Counter(series)
     members = [name for name, own in zip(names, series, strict=True) if sizes[own] > 1]
     kept = members if 2 * len(members) > len(names) else names
     if len(kept) < len(names):
-        report_guess(folder, "pictures that are named like no other are taken for strays, and left out")
+        report_guess(folder, "pictures whose names do not fit the numbered frames are left out")
     return [folder / name for name in sorted(kept, key=natural_key)]
 
 

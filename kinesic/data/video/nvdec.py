@@ -12,7 +12,7 @@ from kinesic.errors import KinesicError
 
 # These standards fix every decoded pixel, so hardware and software give the same features.
 CODECS, LAYOUTS = ("h264", "hevc", "vp9"), ("yuv420p", "yuvj420p")
-# A core decodes smaller frames, or a shorter video, sooner than NVDEC has been set up and has sent them back.
+# For smaller frames or a shorter video, one core is faster than starting NVDEC and copying frames back.
 MIN_PIXELS, MIN_FRAMES = 1280 * 720, 60
 
 # By GPU, codec and layout. These decoders also keep the process's CUDA context, which is slow to make again.

@@ -38,7 +38,7 @@ def plays_in_browsers(stream: Stream) -> bool:
             whole = len(stamps) == track.frames == len(track.index_entries) and len(file.streams.video) == 1
             if not (whole and _suits_browsers(video) and video.origin == file.start_time == 0):
                 return False
-            times = (np.array(stamps) - stamps[0]) * float(track.time_base)
+            times = (np.array(stamps) - stamps[0]) * video.tick_seconds
             if stream.rate and abs(times - np.arange(len(times)) / stream.rate).max() > SLACK_SECONDS:
                 return False
             cut_short = track.index_entries[-1].pos + track.index_entries[-1].size > file.size
@@ -95,19 +95,11 @@ def _remuxed(stream: Stream, target: Path, report: Callable[[float], None]) -> b
     with VideoFile(stream.path, threads=1) as video:
         if not _suits_browsers(video):
             return False
-        rate, origin, reordered = (
-            stream.rate or video.rate or DEFAULT_RATE,
-            video.origin,
-            video.codec.has_b_frames,
-        )
+        origin, reordered = video.origin, video.codec.has_b_frames
     with VideoFile(stream.path) as video:
-        packets = [
-            (each.pts, each.dts, each.is_keyframe, each.is_discard)
-            for each in video.packets()
-            if each is not None
-        ]
-        shown, decoded, is_keyframe, is_cut = np.array(packets, float).T
-        shown = (shown if reordered or not np.isnan(shown).any() else decoded) * float(video.track.time_base)
+        shown, decoded, is_keyframe, is_cut = video.packet_table()
+    shown = (shown if reordered or not np.isnan(shown).any() else decoded) * video.tick_seconds
+    rate = stream.rate or video.rate or DEFAULT_RATE
     if not reordered and np.isnan(shown).all():  # A raw stream has no timestamps.
         shown = origin + np.arange(len(shown)) / rate
     if is_cut.any() or (video.joinable and clock_restarts(np.diff(shown)).any()) or flaw_in(stream.path):

@@ -12,6 +12,7 @@ from kinesic.data.types import Stream
 from kinesic.data.video.container import open_by_content, video_tracks
 from kinesic.data.video.file import VideoFile, packet_index
 from kinesic.data.video.frames import RAW_SUFFIXES, VIDEO_SUFFIXES
+from kinesic.data.video.reader import open_video
 from kinesic.errors import KinesicError
 
 
@@ -24,6 +25,14 @@ def is_video(path: Path) -> bool:
     return False
 
 
+def rate_and_length(path: Path) -> tuple[float, float]:
+    """Return the frame rate and the seconds that a video declares, or zeros if it cannot be opened."""
+    with contextlib.suppress(KinesicError):
+        declared = open_video(Stream(path)).declared()
+        return declared.rate, declared.end
+    return 0.0, 0.0
+
+
 def lacks_rate(path: Path) -> bool:
     """Tell whether a source has no clock: a folder of frames, or a raw stream that states no rate."""
     if path.suffix.lower() in RAW_SUFFIXES:
@@ -33,7 +42,7 @@ def lacks_rate(path: Path) -> bool:
 
 
 def player_lag(video: Stream | None) -> float:
-    """Return what turns a second of the recording into the time that a player of this video shows."""
+    """Return the seconds to add to a time of the recording, to get the time that a player shows."""
     return picture_delay(video.path) - (video.offset or 0) if video else 0.0
 
 
@@ -57,7 +66,7 @@ def _picture_delay(path: Path, _version: object) -> float:
 
 
 def last_frame_time(path: Path) -> float:
-    """Return the time of a video's last frame, or infinity if the header's length cannot be the sound's."""
+    """Return the time of a video's last frame if its header may give the sound's length, or infinity."""
     with VideoFile(path, threads=1) as video:
         if video.track.frames or len(video.container.streams) == 1:
             return math.inf

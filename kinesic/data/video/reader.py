@@ -26,13 +26,13 @@ class VideoReader(abc.ABC):
     A new kind of source defines `_frames`, and if it can, `declared` and `seek_points`.
 
     Args:
-        threads: Of the codec.
+        threads: How many the codec uses. 0 is one for each core.
         gpu: Decode on this GPU's NVDEC, if the video suits it.
 
     Attributes:
         extent: What was read, known once the frames have run out. Its length comes from the frames
             decoded, never from a header.
-        remarks: Oddities that the user should hear of.
+        remarks: Warnings for the user. A worker process cannot log them itself.
         decoder_note: For the log: that NVDEC decoded it, or why it failed to.
         began: The `time.monotonic()` of the first frame, if the source is live.
         interlaced: Each picture weaves two moments together, row by row. Known from the first frame on.
@@ -118,7 +118,8 @@ class FolderReader(VideoReader):
             yield index, index * self._period, functools.partial(read_picture, file)
 
     def declared(self) -> Extent:
-        return Extent(0.0, len(files_of(self.stream.path)) * self._period, 1 / self._period)
+        count = max(frame_indices(files_of(self.stream.path)), default=-1) + 1  # Missing frames count too.
+        return Extent(0.0, count * self._period, 1 / self._period)
 
     def seek_points(self) -> np.ndarray:
         return np.array(frame_indices(files_of(self.stream.path))) * self._period
@@ -155,7 +156,7 @@ class FileReader(VideoReader):
             for frame in self._decoded(video):
                 if frame[0] > index:  # The CPU starts over where NVDEC has broken off.
                     index, seconds, _ = frame
-                    if seconds >= end and video.has_slipped() and flaw_in(video.path):
+                    if seconds >= end and video.has_lost_frames() and flaw_in(video.path):
                         raise KinesicError("it is damaged: frames are lost. Copy it again")
                     yield frame
             self._check_end(video, index + 1, seconds)
@@ -175,7 +176,7 @@ class FileReader(VideoReader):
             yield frame
 
     def _check_end(self, video: VideoFile, count: int, seconds: float) -> None:
-        """FFmpeg stops at damage as it does at the end, and skips lost frames: tell them apart."""
+        """Refuse a damaged file. FFmpeg stops at damage and skips lost frames without an error."""
         declared = video.declared_frames
         if video.format in CHECKED_FORMATS and count != declared and (flaw := flaw_in(self.stream.path)):
             of = f" of {declared}" if declared > count else ""

@@ -11,7 +11,7 @@ from kinesic.data.types import Stream
 from kinesic.data.video.file import VideoFile, clock_restarts, packet_index
 
 SAMPLE_RATE = 48_000
-# Sound that strays from its timestamps by less than this runs on unbroken, since a mend would click.
+# Sound that drifts from its timestamps by less than this is not corrected, since that would click.
 MAX_DRIFT_SECONDS = 0.03
 
 

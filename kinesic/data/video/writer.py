@@ -45,7 +45,7 @@ CODECS = {
 
 
 def fitted(width: float, height: float, long_side: int, short_side: int) -> tuple[int, int]:
-    """Shrink a size into a box that is turned as it is, and round it to the even sides that codecs need."""
+    """Shrink a size to fit a box, portrait or landscape, and round it to even numbers for the codec."""
     scale = min(1, long_side / max(width, height), short_side / min(width, height))
     return 2 * max(1, round(width * scale / 2)), 2 * max(1, round(height * scale / 2))
 
@@ -72,11 +72,9 @@ def encode_video(
     def drawn() -> Iterator[tuple[float, np.ndarray]]:
         for _, seconds, load in reader:
             picture = load()
-            # Few players deinterlace, so the two fields are blended.
-            yield (
-                seconds,
-                draw(seconds, cv2.GaussianBlur(picture, (1, 3), 0) if reader.interlaced else picture),
-            )
+            if reader.interlaced:  # Few players deinterlace, so the two fields are blended.
+                picture = cv2.GaussianBlur(picture, (1, 3), 0)
+            yield seconds, draw(seconds, picture)
 
     def packets(track: Any, frames: Iterable[tuple[float, np.ndarray]]) -> Iterator[av.Packet]:
         converter, stamp, keyframe = VideoReformatter(), -1, -math.inf
@@ -104,16 +102,21 @@ def encode_video(
     frames = drawn()
     start, picture = first = next(frames)
     with video_file(path, codecs, tick) as file:
-        track = file.add_stream(codecs.video, rate, dict(codecs.options))
-        codec = track.codec_context
-        (codec.height, codec.width), codec.thread_type = picture.shape[:2], "AUTO"
-        track.time_base = codec.time_base = tick
-        codec.color_range = 2 if jpeg else 1
-        if not jpeg:
-            codec.colorspace = codec.color_primaries = codec.color_trc = 1  # BT.709
-        if codecs.video == "libx264" and rate > 60:  # Hardware decoders refuse the higher levels.
-            codec.options["level"] = "5.1"
+        track = _add_video_track(file, codecs, rate, tick, picture)
         mux_with_sound(file, timed(packets(track, itertools.chain([first], frames))), stream, start, codecs)
+
+
+def _add_video_track(file: Any, codecs: Codecs, rate: Fraction, tick: Fraction, picture: np.ndarray) -> Any:
+    track = file.add_stream(codecs.video, rate, dict(codecs.options))
+    codec = track.codec_context
+    (codec.height, codec.width), codec.thread_type = picture.shape[:2], "AUTO"
+    track.time_base = codec.time_base = tick
+    codec.color_range = 2 if codecs.video == "mjpeg" else 1  # Full range, or else limited.
+    if codecs.video != "mjpeg":
+        codec.colorspace = codec.color_primaries = codec.color_trc = 1  # BT.709
+    if codecs.video == "libx264" and rate > 60:  # Hardware decoders refuse the higher levels.
+        codec.options["level"] = "5.1"
+    return track
 
 
 @contextlib.contextmanager
@@ -130,7 +133,7 @@ def video_file(path: Path, codecs: Codecs, tick: Fraction) -> Iterator[Any]:
 
 
 def mux_with_sound(file: Any, packets: Iterable[Any], stream: Stream, start: float, codecs: Codecs) -> None:
-    """Write a video track's packets, and beside them the stream's sound from `start`, for as long as they."""
+    """Write a video track's packets, interleaved with the stream's sound from `start` to their end."""
     if not isinstance(open_video(Stream(stream.path)), FileReader):
         file.mux(packets)
         return

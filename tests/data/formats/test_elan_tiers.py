@@ -62,7 +62,7 @@ def test_people_get_a_row_each_and_share_their_tiers_names(tmp_path, names, pers
     [
         (None, {"a.mp4": 0}, 'share a video.*--person "Ann=1" --person "Bo=2"'),
         (None, {"a.mp4": 0, "b.mp4": 0}, 'Say which shows Ann, as in --person "Ann=video1"'),
-        ({"Ann": 1, "Bob": 2}, {"a.mp4": 0}, "--person names Bob, but no participant"),
+        ({"Ann": 1, "Bob": 2}, {"a.mp4": 0}, "no participant or tier named Bob"),
         ({"Ann": "middle"}, {"a.mp4": 0}, "--person takes a number from the left"),
         ({"Ann": "0.5 0 0.2 1"}, {"a.mp4": 0}, "left, top, right and bottom"),
         ({"Ann": "video2"}, {"a.mp4": 0}, "links no video2"),

@@ -51,6 +51,13 @@ def test_column_numbers_above_fractions_are_a_header(tmp_path, header):
     assert len(signal_of(tmp_path, header + "\n0.5,1.5,2.5\n0.25,1.25,2.25\n")[0]) == 2
 
 
+def test_an_empty_channel_is_zero_with_a_warning(tmp_path):
+    (tmp_path / "s.csv").write_text("x,y\n1,\n2,\n")
+    signal = read_signal(Stream(tmp_path / "s.csv"))
+    assert signal.values.tolist() == [[1, 0], [2, 0]]
+    assert signal.remarks == ("these channels are empty, so they are 0: 2",)
+
+
 def test_gaps_are_filled_over_time_not_over_rows(tmp_path):
     assert signal_of(tmp_path, "time,x\n0,0\n0.1,\n1,10\n")[1].ravel().tolist() == [0, 1, 10]
 

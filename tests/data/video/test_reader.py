@@ -418,6 +418,7 @@ def test_a_missing_frame_shifts_no_other(tmp_path):
     indices, _, numbers, pictures = read(folder, rate=10.0)
     assert indices == numbers == [0, 1, 2, 3, *range(5, 12)]
     assert "lacks 1" in pictures.remarks[0]
+    assert (pictures.declared().end, pictures.extent.end) == pytest.approx((1.2, 1.2))
     assert number_in(next(open_video(Stream(folder, 10)).pictures_at([0.85]))) == 8
 
 
