@@ -34,8 +34,8 @@ Role = Literal["channel", "clock", "ramp", "counter", "note"]
 MIN_RAMP_VALUES = 10
 # A column that falls in more than this share of its steps is no clock, and does not count upwards.
 NOISY = 0.2
-# A few packets prove a counter only if each has at least this many samples.
-MIN_PACKETS, LONG_PACKET = 4, 5
+# Equally long runs of a number prove a counter if the odds against their being chance are this high.
+PACKET_ODDS = 100
 # These may hold numbers, but as channels they would tell the model the answer.
 NOTES = re.compile(r"labels?|class|subject")
 COUNTERS = re.compile(r"|frame(_id|_idx|_index|_number)?|unnamed_0")
@@ -264,13 +264,15 @@ def _counts_packets(values: np.ndarray) -> bool:
     """Tell whether values count up or down, and repeat each number in equally many rows."""
     starts, stops = runs_of(values)
     numbers, lengths = values[starts], stops - starts
-    if len(numbers) < MIN_PACKETS or (size := lengths.max()) < 2 or (lengths[1:-1] == size).mean() < 0.8:
+    if len(numbers) < 4 or (size := lengths.max()) < 2 or (lengths[1:-1] == size).mean() < 0.8:
         return False
     # A packet may also go by the number of its first sample.
     if (values % 1).any() or not (step := np.median(np.diff(numbers))):
         return False
     falls = (np.diff(numbers := numbers // step) < 0).mean()
-    proven = (np.ptp(numbers) >= 7 and falls < NOISY) or (size >= LONG_PACKET and not falls)
+    # The first and the last run may be partial. Each other one matches by chance about once in `size` times.
+    is_unlikely = len(numbers) - 3 >= math.log(PACKET_ODDS, size)
+    proven = is_unlikely and (not falls or (np.ptp(numbers) >= 7 and falls < NOISY))
     return bool(proven) and sample_numbers(numbers) is not None
 
 
