@@ -83,7 +83,7 @@ def sample(folder, _scale):
         call("sweep", manifest, output="sweep", vary={"head": ["tmmf", "lstm"]}, **brief),
         call("inspect", stores),
         call("export", "run", output="head.onnx", remark="ONNX"),
-        call("export", "run", output="elan", format="elan", remark="ELAN"),
+        call("export", "run", output="elan/labels.eaf", remark="ELAN"),
         call("import_", "elan", "elan", output="imported.csv"),
         call("preview", video, output="preview.png"),
         call("finetune", clips, output="first", **pixels),

@@ -1,5 +1,7 @@
 """The `kinesic` command: gathers the subcommands, and turns errors into messages and exit statuses."""
 
+import atexit
+import gc
 import logging
 import os
 import signal
@@ -79,6 +81,9 @@ def main() -> None:
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     for each in STOPS:
         signal.signal(each, _stop)
+    # Python's last garbage collection takes a quarter of a second once torch is loaded, and frees nothing
+    # that the system would not.
+    atexit.register(gc.freeze)
     SHOW_PROGRESS.set(True)
     log = logging.getLogger("kinesic")
     log.addHandler(logging.StreamHandler())

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Literal
 
 import cv2
@@ -28,18 +29,30 @@ Subject = Literal["person", "hands", "motion"]
 def subject_of(streams: Sequence[Stream]) -> Subject:
     """Search some frames that are spread over the streams, and tell what enough of them show."""
     bodies = hands = 0
-    for number, picture in enumerate(_frames(streams)):
-        frame = cv2.cvtColor(picture, cv2.COLOR_BGR2RGB)
-        regions, closely = search_regions(frame), number % CLOSE_EVERY == 1 or hands == 1
-        if closely or detect_faces(frame, regions) or (hands < ENOUGH and detect_hands(frame, regions)):
-            points = Tracker(None, 1.0)(frame)
+    # A short recording gives the same frame several times, and neither search is repeated on it.
+    glanced, found = set[Stream](), dict[Stream, np.ndarray]()
+    for number, (place, frame) in enumerate(_frames(streams)):
+        closely = number % CLOSE_EVERY == 1 or hands == 1
+        if place not in found and (closely or (place not in glanced and _glance(frame, hands < ENOUGH))):
+            found[place] = Tracker(None, 1.0)(frame)
+        glanced.add(place)
+        if (points := found.get(place)) is not None:
             bodies, hands = bodies + bool(points[:33].any()), hands + bool(points.any())
         if bodies == ENOUGH:
             return "person"
     return "hands" if hands >= ENOUGH else "motion"
 
 
-def _frames(streams: Sequence[Stream]) -> Iterator[np.ndarray]:
+def _glance(frame: np.ndarray, for_hands: bool) -> bool:
+    """Tell whether the detectors, which run side by side, see a face or a palm."""
+    regions = search_regions(frame)
+    with ThreadPoolExecutor(1) as pool:
+        palms = pool.submit(detect_hands, frame, regions) if for_hands else None
+        return bool(detect_faces(frame, regions) or (palms and palms.result()))
+
+
+def _frames(streams: Sequence[Stream]) -> Iterator[tuple[Stream, np.ndarray]]:
+    """Yield RGB frames, each with its stream as it would be if it started there."""
     for place in (np.arange(FRAMES) + 0.5) / FRAMES * len(streams):
         stream = streams[int(place)]
         with contextlib.suppress(KinesicError):  # Extraction names what cannot be read.
@@ -47,6 +60,6 @@ def _frames(streams: Sequence[Stream]) -> Iterator[np.ndarray]:
             end = min(stream.end or np.inf, video.declared().end)
             moment, points = stream.start + place % 1 * (end - stream.start), video.seek_points()
             start = points[points <= moment].max(initial=min(moment, stream.start + DECODED_SECONDS))
-            for _, _, load in open_video(dataclasses.replace(stream, start=float(start))):
-                yield cropped(load(), stream.crop or (0, 0, 1, 1))
+            for _, _, load in open_video(rest := dataclasses.replace(stream, start=float(start))):
+                yield rest, cv2.cvtColor(cropped(load(), stream.crop or (0, 0, 1, 1)), cv2.COLOR_BGR2RGB)
                 break
