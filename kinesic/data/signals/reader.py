@@ -1,47 +1,34 @@
 """Reads signals: time × channel numbers in NumPy files or tables."""
 
-import contextlib
-import logging
 import math
-import statistics
-import zipfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
 import numpy as np
 
-from kinesic.data.files import atomic_write
 from kinesic.data.keypoints.arrays import array_layout, as_points, in_layout, with_confidence
 from kinesic.data.keypoints.reader import (
     KEYPOINT_SUFFIXES,
-    frame_clock,
     read_detections,
-    states_times,
     track_of,
 )
-from kinesic.data.recipe import PointLayout, Recipe
+from kinesic.data.recipe import PointLayout
+from kinesic.data.signals.arrays import ARRAY_SUFFIXES, timed_arrays
 from kinesic.data.signals.holes import longest_pause
 from kinesic.data.signals.tables import open_table
-from kinesic.data.tables.clocks import Clock, is_time_name, read_clock
 from kinesic.data.tables.samples import MAX_VALUES, Samples
 from kinesic.data.tables.sheets import TABLE_SUFFIXES
 from kinesic.data.types import DEFAULT_RATE, Extent, Stream
 from kinesic.errors import KinesicError, listing
 
-log = logging.getLogger(__name__)
-
-ARRAY_SUFFIXES = frozenset({".npy", ".npz"})
 SIGNAL_SUFFIXES = ARRAY_SUFFIXES | TABLE_SUFFIXES | KEYPOINT_SUFFIXES
-# The files that may have a clock of their own.
+# The files that may have timestamps of their own.
 STAMPED_SUFFIXES = TABLE_SUFFIXES | {".npz"}
 MAX_CHANNELS = 1_000_000
-# Below this size, reading a file costs less than mapping it.
-MAP_FROM_BYTES = 1 << 18
-# A clock that stands still for this long, and for this many times the rest of the signal, has been reset.
+# A step that is this long, and this many times the rest of the signal, shows that the clock was reset.
 JUMP_SECONDS, JUMP_RATIO = 86_400.0, 10
-MAX_VOTING_FILES = 200
 
 
 @dataclass(frozen=True)
@@ -53,7 +40,7 @@ class Signal:
         values: float32, time × channel.
         samples: The index of each row among the file's samples, or the number of its frame.
         offset: The second of the recording at which the file starts.
-        remarks: Warnings, for the process that logs.
+        remarks: Warnings for the user. A worker process cannot log them itself.
     """
 
     times: np.ndarray
@@ -77,45 +64,15 @@ def read_signal(
         channels: The columns to take from a table that has a header, in this order.
         keypoints: What each point is to have. With None, an array or a table is an ordinary signal.
     """
-    path, layout = stream.path, None if keypoints == "auto" else keypoints
-    plain = path.suffix.lower() in TABLE_SUFFIXES and not keypoints
-    if not plain and (found := read_detections(path)):
-        read, layout = track_of(stream, found, channels, layout), None
-    elif path.suffix.lower() in ARRAY_SUFFIXES:
-        read = _timed_arrays(stream)
-        layout = array_layout(read.values) if keypoints == "auto" else layout
-    else:
-        with open_table(path, stream.rate) as table:
-            read = table.read(channels)
-    values, times, frames, rate = read.values, read.times, read.frames, read.rate or DEFAULT_RATE
-    if not values.size:
+    path = stream.path
+    samples, layout = _read_samples(stream, channels, keypoints)
+    if not samples.values.size:
         raise KinesicError(f"{path} holds no values.")
-    if values.size > MAX_VALUES or values.size > MAX_CHANNELS * len(values):
+    if samples.values.size > min(MAX_VALUES, MAX_CHANNELS * len(samples.values)):
         limits = f"{MAX_VALUES:,} values and {MAX_CHANNELS:,} channels"
-        raise KinesicError(f"{path} has the shape {values.shape}, but the limits are {limits}.")
-    if times is None:
-        frames = np.arange(len(values)) if frames is None else frames
-        times, length = frames / rate, float(frames[-1] + 1) / rate
-    else:
-        times, values = _rising(path, times, values, read.lines)
-        frames = frames if frames is not None and len(frames) == len(times) else np.arange(len(times))
-        intervals = np.diff(times)
-        rate = 1 / float(intervals[intervals <= longest_pause(times)].mean()) if len(intervals) else rate
-        length = float(times[-1]) + 1 / rate
-    places = (stream.offset, stream.lined_up, read.clock.start if read.clock else 0.0)
-    offset = next(place for place in places if place is not None)
-    times, length, start = times + offset, length + offset, max(stream.start, offset)
-    if start >= length:
-        raise KinesicError(f"{path} ends at {length:.3f} s, before the start at {stream.start:g} s.")
-    end = length if stream.end is None else min(stream.end, length)
-    first, stop = np.searchsorted(times, (start - 1e-9, end - 1e-9))
-    if first == stop:  # The range falls between two samples, so the one before it holds.
-        if times[0] >= end or (first < len(times) and times[first] - times[first - 1] > longest_pause(times)):
-            span = f"from {stream.start:g} s to {end:g} s"
-            raise KinesicError(f"{path} has no samples {span}. Correct the range.")
-        first, stop = max(first - 1, 0), max(first, 1)
-    times = np.maximum(times[first:stop], start)
-    values = values[first:stop]
+        raise KinesicError(f"{path} has the shape {samples.values.shape}, but the limits are {limits}.")
+    signal = _cut(stream, _timed(stream, samples))
+    times, values, remarks = signal.times, signal.values, list(samples.remarks)
     if layout:
         points = as_points(path, values, layout)
         if keypoints == "auto" and not points[..., -1].all():
@@ -123,16 +80,67 @@ def read_signal(
         values = in_layout(points, layout)
     with np.errstate(over="ignore"):
         values = np.array(values, np.float32, order="C").reshape(len(times), -1)
-    samples = frames[first:stop]
-    remarks = read.remarks
-    if not np.isfinite(values).all():
-        if keypoints in ("xy", "xyz"):
-            fix = f"To keep them missing, extract into a new folder with keypoints.<stream>={keypoints}c"
-            remarks += (f"its missing points are interpolated, as its stream has no confidence. {fix}",)
-        kept = ~_in_holes(times, values)
-        _fill_gaps(path, times, values)
-        times, values, samples = times[kept], values[kept], samples[kept]
-    return Signal(times, values, Extent(start, end, rate), samples, offset, remarks)
+    if np.isfinite(values).all():
+        return replace(signal, values=values, remarks=samples.remarks)
+    if keypoints in ("xy", "xyz"):
+        fix = f"To keep them missing, extract into a new folder with keypoints.<stream>={keypoints}c"
+        remarks.append(f"its missing points are interpolated, as its stream has no confidence. {fix}")
+    if len(empty := np.flatnonzero(np.isnan(values).all(axis=0))):
+        remarks.append(f"these channels are empty, so they are 0: {listing(empty + 1)}")
+    kept = ~_in_holes(times, values)
+    _fill_gaps(path, times, values)
+    return Signal(
+        times[kept], values[kept], signal.extent, signal.samples[kept], signal.offset, tuple(remarks)
+    )
+
+
+def _read_samples(
+    stream: Stream, channels: Sequence[str] | None, keypoints: PointLayout | Literal["auto"] | None
+) -> tuple[Samples, PointLayout | None]:
+    """Read a file of any kind. Also return the layout of its values, if they have yet to be made points."""
+    path, layout = stream.path, None if keypoints == "auto" else keypoints
+    is_plain_table = path.suffix.lower() in TABLE_SUFFIXES and not keypoints
+    if not is_plain_table and (found := read_detections(path)):
+        return track_of(stream, found, channels, layout), None
+    if path.suffix.lower() in ARRAY_SUFFIXES:
+        samples = timed_arrays(stream)
+        return samples, array_layout(samples.values) if keypoints == "auto" else layout
+    with open_table(path, stream.rate) as table:
+        return table.read(channels), layout
+
+
+def _timed(stream: Stream, samples: Samples) -> Signal:
+    """Give each sample its time in the recording."""
+    values, frames, rate = samples.values, samples.frames, samples.rate or DEFAULT_RATE
+    if samples.times is None:
+        frames = np.arange(len(values)) if frames is None else frames
+        times, length = frames / rate, float(frames[-1] + 1) / rate
+    else:
+        _check_times(stream.path, samples.times, samples.lines)
+        times, values = _with_distinct_times(samples.times, values)
+        frames = frames if frames is not None and len(frames) == len(times) else np.arange(len(times))
+        intervals = np.diff(times)
+        rate = 1 / float(intervals[intervals <= longest_pause(times)].mean()) if len(intervals) else rate
+        length = float(times[-1]) + 1 / rate
+    offsets = (stream.offset, stream.lined_up, samples.clock.start if samples.clock else 0.0)
+    offset = next(each for each in offsets if each is not None)
+    return Signal(times + offset, values, Extent(offset, length + offset, rate), frames, offset)
+
+
+def _cut(stream: Stream, whole: Signal) -> Signal:
+    """Return the part of a signal from the stream's start to its end."""
+    times, start, end = whole.times, max(stream.start, whole.offset), whole.extent.end
+    if start >= end:
+        raise KinesicError(f"{stream.path} ends at {end:.3f} s, before the start at {stream.start:g} s.")
+    end = end if stream.end is None else min(stream.end, end)
+    first, stop = np.searchsorted(times, (start - 1e-9, end - 1e-9))
+    if first == stop:  # The range falls between two samples, so the one before it holds.
+        if times[0] >= end or (first < len(times) and times[first] - times[first - 1] > longest_pause(times)):
+            span = f"from {stream.start:g} s to {end:g} s"
+            raise KinesicError(f"{stream.path} has no samples {span}. Correct the range.")
+        first, stop = max(first - 1, 0), max(first, 1)
+    times, extent = np.maximum(times[first:stop], start), Extent(start, end, whole.extent.rate)
+    return Signal(times, whole.values[first:stop], extent, whole.samples[first:stop], whole.offset)
 
 
 def _in_holes(times: np.ndarray, values: np.ndarray) -> np.ndarray:
@@ -143,133 +151,8 @@ def _in_holes(times: np.ndarray, values: np.ndarray) -> np.ndarray:
     return empty & (marks[after] - marks[after - 1] > longest_pause(times[~empty]))
 
 
-def signal_layout(path: Path, rate: float | None = None) -> tuple[bool, list[str]]:
-    """Return whether a signal file carries its own times, and its channels' names if it has a header."""
-    if path.suffix.lower() == ".npz":
-        with _readable(path), zipfile.ZipFile(path) as archive:
-            names = [name.removesuffix(".npy") for name in archive.namelist()]
-            return len(names) > 1 and any(map(is_time_name, names)), []
-    if path.suffix.lower() == ".npy":
-        return False, []
-    with open_table(path, rate) as table:
-        return table.states_times, [each.name for each in table.channels if not table.header.is_numbered]
-
-
-def clock_of(stream: Stream) -> Clock | None:
-    """Return where a signal's own stamps put it, reading little of a table."""
-    path = stream.path
-    with contextlib.suppress(KinesicError, OSError):  # It fails by name, and alone, when it is read.
-        if path.suffix.lower() == ".npz":
-            return _timed_arrays(stream).clock
-        if path.suffix.lower() in TABLE_SUFFIXES:
-            with open_table(path, stream.rate) as table:
-                clock = table.clock()
-            if clock and states_times(path) and (found := read_detections(path, peek=True)):
-                own = frame_clock(stream, found)[1]
-                return own and replace(own, length=clock.length)
-            return clock
-    return None
-
-
-def fitted_to(recipe: Recipe, width: int, streams: Iterable[Stream]) -> Recipe:
-    """Name the channels of a store or a run that knows only its width, if a counter or a clock is in it."""
-    tables = (each for each in streams if each.path.suffix.lower() in TABLE_SUFFIXES)
-    for stream in tables if recipe.is_signal and not (recipe.channels or recipe.keypoints) else ():
-        with contextlib.suppress(KinesicError, OSError), open_table(stream.path, stream.rate) as table:
-            return replace(recipe, channels=table.names_for(width))
-    return recipe
-
-
-def write_array(path: Path, values: np.ndarray) -> Path:
-    """Save a `.npy` file, and return its path."""
-    with atomic_write(path) as temp:
-        np.save(temp, np.ascontiguousarray(values))
-    return path
-
-
-def is_newly_timed(path: Path) -> bool:
-    """Tell whether a table states its times otherwise than in a column that 1.0 took for a clock."""
-    with contextlib.suppress(KinesicError, OSError):
-        if path.suffix.lower() in TABLE_SUFFIXES:
-            with open_table(path) as table:
-                named = any(each.is_named_time for each in table.columns)
-                return table.states_times and (bool(table.header.units) or not named)
-    return False
-
-
-def lacks_times(path: Path) -> bool:
-    """Tell whether a signal file needs to be given a rate."""
-    try:
-        timed = states_times(path)
-        return not (signal_layout(path)[0] if timed is None else timed)
-    except KinesicError:  # A damaged signal fails by name, and alone, when it is read.
-        return False
-
-
-@contextlib.contextmanager
-def _readable(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except KinesicError:
-        raise
-    except OSError as error:
-        raise KinesicError(f"{path} cannot be read: {error.strerror or error}.") from None
-    except Exception:  # A damaged header fails in NumPy's tokenizer, its parser or its allocator.
-        raise KinesicError(
-            f"{path} is damaged, or holds pickled objects, which are never loaded. "
-            "Save an array of numbers with numpy.save."
-        ) from None
-
-
-def _timed_arrays(stream: Stream) -> Samples:
-    stamps, values = read_arrays(stream.path)
-    times, clock = read_clock(stream.path, *stamps, stream.rate) if stamps and values.size else (None, None)
-    return Samples(values, times, clock, rate=stream.rate)
-
-
-def read_arrays(path: Path) -> tuple[tuple[str, np.ndarray] | None, np.ndarray]:
-    """Return the name and the stamps of a NumPy file's clock, if it has one, and its values."""
-    with _readable(path), path.open("rb") as file:
-        mapped = path.suffix.lower() == ".npy" and path.stat().st_size > MAP_FROM_BYTES
-        loaded = np.load(path, mmap_mode="r") if mapped else np.load(file)
-        if isinstance(loaded, np.ndarray):
-            return None, _numeric(path, loaded)
-        with loaded:
-            limit = 8 * MAX_VALUES
-            if sum(member.file_size for member in loaded.zip.infolist()) > limit:
-                raise KinesicError(f"{path} unpacks to over {limit:,} bytes, the limit. Split it up.")
-            clocks = [name for name in loaded if is_time_name(name) and len(loaded) > 1]
-            others = [name for name in loaded if name not in clocks]
-            if len(others) != 1 or len(clocks) > 1:
-                raise KinesicError(
-                    f"{path} holds the arrays {listing(loaded) or '(none)'}. "
-                    "Keep one array of values, and optionally one named time."
-                )
-            values = _numeric(path, loaded[others[0]])
-            if not clocks:
-                return None, values
-            times = _numeric(path, loaded[clocks[0]]).ravel()
-    if len(times) != len(values):
-        raise KinesicError(f"{path} has {len(times)} times for {len(values)} samples. Put time on axis 0.")
-    if not np.isfinite(times).all():
-        raise KinesicError(f"{path}: {clocks[0]!r} has missing or infinite times.")
-    return (clocks[0], times.astype(float if times.dtype.kind == "f" else np.int64)), values
-
-
-def _numeric(path: Path, values: np.ndarray) -> np.ndarray:
-    if values.dtype.kind not in "biuf" or not values.ndim:
-        found = f"{values.dtype} of shape {values.shape}"
-        raise KinesicError(f"{path} holds {found}. A signal is a time × channel array of real numbers.")
-    return values
-
-
-def _rising(
-    path: Path, times: np.ndarray, values: np.ndarray, lines: np.ndarray | None
-) -> tuple[np.ndarray, np.ndarray]:
-    """Refuse a clock that runs backwards or is reset, and deal with the samples that share a stamp.
-
-    A few are averaged. Where it is the rule, the clock is coarse or stamps packets, so they are spread out.
-    """
+def _check_times(path: Path, times: np.ndarray, lines: np.ndarray | None) -> None:
+    """Refuse a clock that runs backwards, stands still or is reset."""
     steps = np.diff(times)
 
     def after(step: int | np.intp) -> str:
@@ -285,7 +168,11 @@ def _rising(
             f"{after(step)}: the time jumps by {steps[step]:,.0f} s, as when a clock is set while recording. "
             "Correct the times on one side of the jump, or remove those rows."
         )
-    if steps.all():
+
+
+def _with_distinct_times(times: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Average the samples that share a timestamp. If most do, as in packets, spread them out instead."""
+    if (steps := np.diff(times)).all():
         return times, values
     firsts = np.flatnonzero(np.r_[True, steps > 0])
     if 2 < len(firsts) <= 0.6 * len(times):
@@ -309,19 +196,8 @@ def _fill_gaps(path: Path, times: np.ndarray, values: np.ndarray) -> None:
     gaps = np.isnan(values)
     if gaps.all():
         raise KinesicError(f"{path} holds no values, only gaps.")
-    if (empty := gaps.all(axis=0)).any():
-        log.warning("%s: these channels are empty, so they are 0: %s.", path, listing(empty.nonzero()[0] + 1))
-        values[:, empty] = 0
+    empty = gaps.all(axis=0)
+    values[:, empty] = 0
     for channel in np.flatnonzero(gaps.any(axis=0) & ~empty):
         gap = gaps[:, channel]
         values[gap, channel] = np.interp(times[gap], times[~gap], values[~gap, channel])
-
-
-def usual_channels(streams: Sequence[Stream]) -> tuple[str, ...] | None:
-    """Return the channel names that most of these signals' headers have, in the first one's order."""
-    files, headers = list({stream.path: stream.rate for stream in streams}.items()), []
-    for path, rate in files[:: len(files) // MAX_VOTING_FILES + 1]:
-        with contextlib.suppress(KinesicError, OSError):  # It fails by name, and alone, when it is read.
-            headers.append(signal_layout(path, rate)[1])
-    usual = statistics.multimode(frozenset(names) for names in headers if names)[:1]
-    return next((tuple(names) for names in headers if frozenset(names) in usual), None)

@@ -14,7 +14,7 @@ import numpy as np
 
 from kinesic.data.tables.clocks import DATE_TIME, SECONDS_PER_UNIT, Clock, parse_time
 from kinesic.data.tables.numbers import Numbers
-from kinesic.data.tables.sheets import Row, open_rows, trimmed
+from kinesic.data.tables.sheets import Row, is_workbook, open_rows, trimmed
 from kinesic.errors import KinesicError, raise_faults
 
 log = logging.getLogger(__name__)
@@ -24,7 +24,7 @@ MAX_VALUES = 500_000_000
 MAX_FAULTS = 200
 # Larger batches would keep the garbage collector busy.
 BATCH_ROWS, BATCH_CELLS = 128, 1024
-# Up to this many columns, parsing column by column is the faster way. It always is the one for odd cells.
+# Up to this many columns, parsing by column is faster than by row. Unusual cells are always parsed so.
 NARROW = 4
 GAPS = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "none", "-"})
 TRUTHS = {"true": 1.0, "false": 0.0}
@@ -82,7 +82,7 @@ def parse_cell(cell: str, numbers: Numbers, *, is_time: bool) -> float:
 
 
 def quick_parser(numbers: Numbers) -> Callable[[str], float]:
-    """Return what parses most of a table's cells, and raises ValueError for the rest."""
+    """Return a fast parser for a table's plain numbers, which raises ValueError for any other cell."""
     if numbers.decimal_marks == {","}:
         return lambda cell: float(cell.replace(".", "?").replace(",", "."))
     return float
@@ -94,7 +94,8 @@ def parse_samples(
     """Return the named columns, with NaN in the gaps, and each sample's line.
 
     Args:
-        clocks: For each column of times, a whole number to take off it before digits are lost in a float.
+        names: One for each column. Those whose name is empty are left out.
+        clocks: For each column of times, a whole number to subtract, so that a float keeps every digit.
     """
     wanted, quick = [index for index, name in enumerate(names) if name], quick_parser(numbers)
     values, lines = array.array("d"), array.array("q")
@@ -139,7 +140,7 @@ def _whole_rows(
     path: Path, rows: Iterator[Row], width: int, faults: list[tuple[int, str]], *, timed: bool
 ) -> Iterator[Row]:
     """Yield the rows that are samples, each with a cell for every column."""
-    padded, started = path.suffix.lower() == ".xlsx", False
+    padded, started = is_workbook(path), False
     empty: list[Row] = []
     for row in rows:
         line, cells = row
@@ -168,7 +169,7 @@ def _whole_rows(
 def _gap_lines(path: Path, empty: list[Row], width: int, *, started: bool) -> list[int]:
     """Pick the empty rows that are missing samples. Without a clock, dropping one shifts all that follow."""
     blank = [line for line, cells in empty if not cells]
-    if blank and started and (width == 1 or path.suffix.lower() == ".xlsx"):
+    if blank and started and (width == 1 or is_workbook(path)):
         raise KinesicError(
             f"{path}, line {blank[0]}: an empty row may or may not be a missing sample. "
             "Delete it, or write NaN in it."
