@@ -56,9 +56,8 @@ def read_eaf(path: Path, *, tier: str | None = None, streams: Iterable[Stream] =
         )
     chosen = {tier: ""} if tier else default_tiers(path, root)
     read = {new: segments_of(path, root, tiers[old], video) for old, new in chosen.items()}
-    (mended,) = without_overlaps(
-        [Recording(str(path), {}, segments=joined(with_unseen_start(path, read, video)))]
-    )
+    segments = joined(with_unseen_start(path, read, video))
+    (mended,) = without_overlaps([Recording(str(path), {}, segments=segments)])
     return list(mended.segments or ())
 
 

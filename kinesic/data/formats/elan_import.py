@@ -142,15 +142,11 @@ def _rows(
 
 
 def _locate(
-    file: Path,
-    root: Element,
-    who: TierOwner,
-    places: Mapping[str, str],
-    everyone: Mapping[TierOwner, list[str]],
+    file: Path, root: Element, who: TierOwner, places: Mapping[str, str], people: dict[TierOwner, list[str]]
 ) -> tuple[int, Stream]:
     """Return which of the linked videos shows someone, and a stream that says where in it."""
     (name, key), videos = who, elan.videos_of(root)
-    sides = {"left": "1", "right": "2"} if {each.lower() for each, _ in everyone} == {"left", "right"} else {}
+    sides = {"left": "1", "right": "2"} if {each.lower() for each, _ in people} == {"left", "right"} else {}
     if place := PLACE.fullmatch(places.get(key) or sides.get(name.lower(), "")):
         crop = tuple(map(float, place["crop"].split())) if place["crop"] else None
         if crop and not (crop[0] < crop[2] <= 1 and crop[1] < crop[3] <= 1):
@@ -164,7 +160,7 @@ def _locate(
     if name and (fits := _named(_words(name), stems)):
         return fits[0], Stream(Path())
     # A tier's name may point to a later video, as `Gloss B` does to b.mp4. But `left` is only a hand.
-    words = (word for tier in everyone.get(who, ()) for word in _words(tier) if not SIDE.fullmatch(word))
+    words = (word for tier in people.get(who, ()) for word in _words(tier) if not SIDE.fullmatch(word))
     hint = next((word for word in words if min(_named([word], stems), default=0) > 0), "")
     several = len({*map(elan.participant, elan.tiers_of(root).values())} - {""}) > 1
     if len(videos) > 1 and (asked := (several and name) or hint):

@@ -151,9 +151,7 @@ def columns_of(
         clocks += [column] if column.role == "clock" else []
         leading &= column.role != "channel"
     if leading:  # No channel is left, so some of the supposed counters must be measurements.
-        doubtful = [
-            each for each in columns if each.role in ("ramp", "counter") and not each.is_named_counter
-        ]
+        doubtful = [c for c in columns if c.role in ("ramp", "counter") and not c.is_named_counter]
         for column in [each for each in doubtful if not _MAYBE_COUNTER.search(each.name)] or doubtful:
             column.role = "channel"
     return columns
