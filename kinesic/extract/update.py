@@ -84,7 +84,7 @@ def update_stores(
             update.find_damage(whole_store=False)
 
     jobs = _plan(updates)
-    reasons, stores = _work(list(jobs.values()), updates, engine, worker), {}
+    reasons, stores = _work(list(jobs.values()), updates, engine, worker), dict[str, Path]()
     for name, update in () if shard else updates.items():
         try:
             missing = merge(update)

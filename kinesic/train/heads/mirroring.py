@@ -51,11 +51,20 @@ def ignores_sides(recipe: Recipe) -> bool:
 
 
 def _other_sides(names: Sequence[str]) -> list[int] | None:
-    """Return each point's counterpart, by names such as `left_wrist`, `wristL` and `RWrist`."""
-    words = [re.sub("(?=[A-Z][a-z])|(?<=[a-z])(?=[A-Z])", " ", name).lower() for name in names]
-    others = [SIDE.sub(lambda side: OTHER_SIDE[side[0]], each) for each in words]
-    distinct = len(set(words)) == len(words)
-    return list(map(words.index, others)) if distinct and others != words and {*others} == {*words} else None
+    """Return each point's counterpart, by names such as `left_wrist_x`, `wrist_l_x` and `lwrist_x`."""
+    points = [name.lower().removesuffix("x").rstrip("_.") for name in names]
+    others = []
+    for point in points:
+        # Names are kept in lower case, so `earL` is a side only because there is an `earR`.
+        guesses = (re.sub(letter, _swapped, point) for letter in ("^[lr]", "[lr]$"))
+        paired = next((each for each in guesses if each != point and each in points), point)
+        others.append(SIDE.sub(_swapped, point) if SIDE.search(point) else paired)
+    fits = len(set(points)) == len(points) and others != points and {*others} == {*points}
+    return list(map(points.index, others)) if fits else None
+
+
+def _swapped(side: re.Match[str]) -> str:
+    return OTHER_SIDE[side[0]]
 
 
 def sweeps_of(points: Tensor, found: Tensor) -> Tensor:

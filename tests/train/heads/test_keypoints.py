@@ -10,6 +10,7 @@ import kinesic
 from kinesic.data.recipe import Recipe
 from kinesic.data.skeleton import MIRRORED
 from kinesic.data.store import Features
+from kinesic.data.tables.table import column_name
 from kinesic.data.types import Extent
 from kinesic.extract.in_memory import MemoryStore
 from kinesic.extract.views import Flow
@@ -186,13 +187,16 @@ def test_mirrored_flow_is_that_of_the_mirrored_video():
     [
         (["Nose", "RWrist", "LWrist"], [0, 2, 1]),
         (["earL", "earR", "tail"], [1, 0, 2]),
+        (["LHeel", "RHeel", "leg"], [1, 0, 2]),
+        (["leftEar", "rightEar", "lip"], [1, 0, 2]),
+        (["pawR", "rear", "pawL"], [2, 1, 0]),
         (["LEFT_HIP", "nose", "RIGHT_HIP"], [2, 1, 0]),
         (["left_paw", "nose", "tail"], None),
         (["snout", "collar", "tail"], None),
     ],
 )
 def test_sides_are_read_from_names(names, order):
-    channels = tuple(f"{name}_{axis}" for name in names for axis in "xy")
+    channels = tuple(f"{column_name(name)}_{axis}" for name in names for axis in "xy")
     mirror = mirror_of(Recipe(view="signal", keypoints="xy", channels=channels), 6)
     assert (mirror and (mirror.order[::2] // 2).tolist()) == order
 
