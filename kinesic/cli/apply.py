@@ -9,10 +9,14 @@ from typing import Any
 import click
 
 import kinesic
+from kinesic.cli.help import command
 from kinesic.cli.options import PATH, finish, shared
 
 
-@click.command()
+@command(
+    "kinesic predict runs/first new.mp4 -o new.eaf",
+    "kinesic predict runs/first study.csv --features features -o labels.csv",
+)
 @click.argument("run", type=PATH)
 @click.argument("inputs", metavar="INPUT...", nargs=-1, required=True, type=PATH)
 @click.option(
@@ -22,15 +26,24 @@ from kinesic.cli.options import PATH, finish, shared
     metavar="FILE",
     help=".csv, .json, .srt, .vtt, .eaf, .boris, or a video such as .mp4. By default, CSV on stdout.",
 )
-@click.option("--features", type=PATH, metavar="DIR", help="Read these stores, after adding what they lack.")
 @click.option(
-    "--unlabelled", is_flag=True, help="Only rows with no labels, and ? time. Ranks what to label next."
+    "--features",
+    type=PATH,
+    metavar="DIR",
+    help="Use the features in this folder, and extract any that are missing.",
 )
-@click.option("--spot", is_flag=True, help="Find the classes of a run on clips in long recordings.")
+@click.option(
+    "--unlabelled", is_flag=True, help="Label only what nobody has annotated, and rank what to check first."
+)
+@click.option("--spot", is_flag=True, help="Search long recordings with a model that was trained on clips.")
 @click.option("--rate", type=float, metavar="N", help="Samples per second of arrays and folders of frames.")
 @shared("device", "replace")
 def predict(output: Path | None, **arguments: Any) -> None:
-    """Label new videos, folders or a manifest. With --features, it needs no videos."""
+    """Label new recordings with a trained model.
+
+    RUN is a folder that `run` or `train` wrote. INPUT is a video, a folder or a manifest. With --features,
+    the videos themselves are not needed.
+    """
     if output:
         finish(kinesic.predict(output=output, **arguments))
         return
@@ -45,7 +58,7 @@ def predict(output: Path | None, **arguments: Any) -> None:
         raise SystemExit(1)
 
 
-@click.command()
+@command("kinesic live runs/signs --window", "kinesic live runs/signs --source talk.mp4 --every-frame")
 @click.argument("run", type=PATH)
 @click.option(
     "--source", default="0", metavar="CAMERA_OR_FILE", help="A camera's number, or a video. By default, 0."
@@ -54,9 +67,10 @@ def predict(output: Path | None, **arguments: Any) -> None:
 @click.option("--window", is_flag=True, help="Show the picture with its labels.")
 @shared("device")
 def live(**arguments: Any) -> None:
-    """Print gestures as JSON lines, as they start and end. Ctrl-C stops it.
+    """Recognise gestures from a webcam or a video as they happen.
 
-    RUN must have been trained with `-c causal`.
+    It prints a line of JSON for the start and for the end of each gesture, until you press Ctrl-C. RUN must
+    have been trained on clips, or on long recordings with `-c causal`.
     """
     try:
         for event in kinesic.live(**arguments):
@@ -66,7 +80,9 @@ def live(**arguments: Any) -> None:
         raise SystemExit(128 + (stop.args[0] if stop.args else signal.SIGINT)) from None
 
 
-@click.command()
+@command(
+    "kinesic export runs/first -o model.onnx", "kinesic export runs/first --format elan -o review/test.eaf"
+)
 @click.argument("source", metavar="RUN_OR_FEATURES", type=PATH)
 @click.option("-o", "--output", type=PATH, metavar="PATH", help="By default, a file in the run.")
 @click.option(
@@ -78,5 +94,9 @@ def live(**arguments: Any) -> None:
 @click.option("--manifest", type=PATH, metavar="MANIFEST", help="parquet, mstcn: the labels and splits.")
 @shared("replace")
 def export(**arguments: Any) -> None:
-    """Write a run's head as ONNX, its predictions for ELAN or BORIS, or features for Parquet or MS-TCN."""
+    """Write a model, its predictions or features for other tools.
+
+    A run's model can be written as ONNX, and its test predictions for ELAN or BORIS. Features can be written
+    as Parquet or in MS-TCN's layout.
+    """
     finish(kinesic.export(**arguments))

@@ -6,10 +6,11 @@ from typing import Any
 import click
 
 import kinesic
+from kinesic.cli.help import command
 from kinesic.cli.options import COMMON, EXTRACTING, PATH, shared
 
 
-@click.command()
+@command("kinesic label videos")
 @click.argument("manifest", type=PATH)
 @click.option(
     "--features",
@@ -23,9 +24,10 @@ from kinesic.cli.options import COMMON, EXTRACTING, PATH, shared
 )
 @shared(*COMMON, *EXTRACTING, "modalities")
 def label(**arguments: Any) -> None:
-    """Label recordings in a web page, while a model learns to propose the rest.
+    """Label recordings in a web page, helped by a model's proposals.
 
-    MANIFEST may be a folder of videos. The page is served on 127.0.0.1 until you press Ctrl-C.
+    MANIFEST may be a folder of videos. Open the address that is printed, which only this machine can reach.
+    Ctrl-C stops the server.
     """
     with kinesic.label(**arguments) as server, contextlib.suppress(KeyboardInterrupt):
         click.echo(server)

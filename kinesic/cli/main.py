@@ -10,6 +10,7 @@ import click
 
 import kinesic
 from kinesic.cli import apply, label, search, stages, tools
+from kinesic.cli.help import Command
 from kinesic.errors import KinesicError
 from kinesic.machine import QUIET_LIBRARIES
 from kinesic.progress import SHOW_PROGRESS
@@ -38,7 +39,7 @@ COMMANDS = [
 ]
 
 
-class _Commands(click.Group):
+class _Commands(Command, click.Group):
     def list_commands(self, context: click.Context) -> list[str]:
         return list(self.commands)
 
@@ -59,10 +60,19 @@ class _Commands(click.Group):
         raise SystemExit(status)
 
 
-@click.group(cls=_Commands, commands=COMMANDS, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    cls=_Commands,
+    commands=COMMANDS,
+    context_settings={"help_option_names": ["-h", "--help"]},
+    epilog="kinesic run study.csv -o runs/first\nkinesic predict runs/first new.mp4 -o new.eaf",
+)
 @click.version_option(kinesic.__version__, prog_name="kinesic")
 def cli() -> None:
-    """Recognise gestures in video: extract features once, then retrain heads in a minute."""
+    """Learn gestures from labelled videos, and find them in new ones.
+
+    Start with `run` if you have labels, `import` if they are in ELAN or BORIS, or `label` if you have none.
+    Each command has its own --help.
+    """
 
 
 def _stop(number: int, _frame: object) -> None:

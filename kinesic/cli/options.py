@@ -40,17 +40,18 @@ OPTIONS: dict[str, Decorator] = {
         "--config",
         multiple=True,
         metavar="FILE_OR_PRESET",
-        help="YAML settings, or a preset; repeatable.",
+        help="A YAML file of settings, or one of the presets below; repeatable.",
     ),
     "set": click.option(
         "--set", multiple=True, metavar="KEY=VALUE", callback=parse_settings, help="One setting; repeatable."
     ),
     "device": click.option("--device", metavar="NAME", help="auto, cpu, cuda, cuda:N or mps."),
-    "seed": click.option("--seed", type=int, help="One seed gives one result."),
+    "seed": click.option("--seed", type=int, help="The random seed. The same seed gives the same result."),
     "encoder": click.option(
         "--encoder",
         metavar="NAME",
-        help="A timm name, weights file, finetune folder or video model: one modality per video column.",
+        help="Use this network in place of the default features: a timm name, a weights file, a finetune "
+        "folder or a video model.",
     ),
     "fps": click.option("--fps", metavar="N|native", help="Frames per second to extract."),
     "precision": click.option(
@@ -59,9 +60,15 @@ OPTIONS: dict[str, Decorator] = {
         help="The encoder's number format.",
     ),
     "modalities": click.option("--modalities", metavar="A,B", help="Use only these modalities."),
-    "head": click.option("--head", metavar="NAME", help="tmmf, mstcn or lstm."),
-    "folds": click.option("--folds", metavar="subject|K", help="Cross-validate by subject, or in K groups."),
-    "epochs": click.option("--epochs", type=int, help="Make exactly this many passes."),
+    "head": click.option(
+        "--head", metavar="NAME", help="The temporal network: tmmf (the default), mstcn or lstm."
+    ),
+    "folds": click.option(
+        "--folds", metavar="subject|K", help="Test on each subject in turn, or on each of K groups of them."
+    ),
+    "epochs": click.option(
+        "--epochs", type=int, help="Passes over the training data. By default, what suits its size."
+    ),
     "overwrite": click.option("--overwrite", is_flag=True, help="Replace results made with other settings."),
     "replace": click.option(
         "--overwrite",

@@ -5,10 +5,11 @@ from typing import Any
 import click
 
 import kinesic
+from kinesic.cli.help import command
 from kinesic.cli.options import PATH, finish, output, shared
 
 
-@click.command()
+@command("kinesic search features --like monday@12.4-14 -o hits.csv")
 @click.argument("features", type=PATH)
 @click.option(
     "--like",
@@ -22,9 +23,9 @@ from kinesic.cli.options import PATH, finish, output, shared
 @output("FILE", "A .csv file. Proposals may also go to .eaf, .json, .srt, .vtt or .boris, or to a folder.")
 @shared("replace")
 def search(**arguments: Any) -> None:
-    """Find the stretches that are like some examples, with no training.
+    """Find movements that look like an example, with no training.
 
-    FEATURES is a folder of stores, or one store. With no --like, the stretches in which someone moves are
-    proposed, grouped by likeness.
+    FEATURES is a folder that `extract` wrote, or one store in it. With no --like, it proposes all the
+    stretches in which someone moves, and groups the similar ones.
     """
     finish(kinesic.search(**arguments))

@@ -7,43 +7,59 @@ from typing import Any
 import click
 
 import kinesic
+from kinesic.cli.help import command
 from kinesic.cli.options import COMMON, EXTRACTING, PATH, TRAINING, finish, output, parse_settings, shared
 
 
-@click.command()
+@command("kinesic run study.csv -o runs/first", "kinesic run study.csv -o runs/folds --folds subject")
 @click.argument("manifest", type=PATH)
 @output("RUN", "The folder for the model and its report.")
-@click.option("--features", type=PATH, metavar="DIR", help="The folder of stores. By default, RUN/features.")
+@click.option(
+    "--features", type=PATH, metavar="DIR", help="The folder of features. By default, RUN/features."
+)
 @shared(*COMMON, *EXTRACTING, "modalities", *TRAINING, "overwrite", "scheduler")
 def run(**arguments: Any) -> None:
-    """Extract, train and evaluate.
+    """Extract features, train a model and score it, in one go.
 
-    MANIFEST is a table of recordings, or a folder with a folder of clips for each class.
+    MANIFEST is a table with a row for each recording, or a folder with a folder of clips for each class.
+    The scores are printed, and RUN/report.html shows the mistakes.
     """
     finish(kinesic.run(**arguments))
 
 
-@click.command()
+@command("kinesic extract study.csv -o features", "kinesic extract study.csv -o features --shard 0/8")
 @click.argument("inputs", metavar="MANIFEST_OR_VIDEOS...", nargs=-1, required=True, type=PATH)
-@output("DIR", "The folder of stores.")
-@click.option("--shard", metavar="I/N", help="Do share I, from 0, of N. A plain extract then merges them.")
+@output("DIR", "The folder of features.")
+@click.option(
+    "--shard",
+    metavar="I/N",
+    help="Extract only part I of N, counted from 0. Run again without --shard to merge the parts.",
+)
 @shared(*COMMON, *EXTRACTING, "modalities", "overwrite", "scheduler")
 def extract(**arguments: Any) -> None:
-    """Fill one HDF5 store per modality, doing only what is missing or changed."""
+    """Turn videos and signals into features, for training or search.
+
+    It writes one HDF5 file, called a store, for each modality. Recordings that are already in the stores
+    and have not changed are skipped.
+    """
     finish(kinesic.extract(**arguments))
 
 
-@click.command()
+@command("kinesic train study.csv --features features -o runs/first")
 @click.argument("manifest", type=PATH)
-@click.option("--features", required=True, type=PATH, metavar="DIR", help="The folder of stores.")
+@click.option("--features", required=True, type=PATH, metavar="DIR", help="The folder of features.")
 @output("RUN", "The folder for the model.")
 @shared(*COMMON, "modalities", *TRAINING, "overwrite", "scheduler")
 def train(**arguments: Any) -> None:
-    """Fit a temporal head on stores. Needs no videos."""
+    """Train a model on extracted features. It needs no videos."""
     finish(kinesic.train(**arguments))
 
 
-@click.command()
+@command(
+    "kinesic evaluate runs/first",
+    "kinesic evaluate study.csv --predictions predictions.csv -o scores",
+    "kinesic evaluate ann.eaf bo.eaf -o agreement",
+)
 @click.argument("target", metavar="RUN_OR_MANIFEST", type=PATH)
 @click.argument("second", metavar="[SECOND_CODER]", required=False, type=PATH)
 @click.option(
@@ -95,7 +111,7 @@ def _seeds(_context: click.Context, _option: click.Parameter, text: str) -> list
     return [int(seed) for seed in dict.fromkeys(seeds)]
 
 
-@click.command()
+@command("kinesic sweep study.csv -o runs/heads --vary head=tmmf,lstm --seeds 0,1")
 @click.argument("manifest", type=PATH)
 @output("DIR", "The folder for the table and the runs.")
 @click.option(
@@ -115,19 +131,23 @@ def sweep(**arguments: Any) -> None:
     finish(kinesic.sweep(**arguments))
 
 
-@click.command()
+@command("kinesic explain runs/first study.csv")
 @click.argument("run", type=PATH)
 @click.argument("manifest", type=PATH)
-@click.option("--features", type=PATH, metavar="DIR", help="The run's stores. By default, RUN/features.")
+@click.option("--features", type=PATH, metavar="DIR", help="The run's features. By default, RUN/features.")
 @click.option("-o", "--output", type=PATH, metavar="FILE", help="The page. By default, RUN/explain.html.")
 @click.option("--seeds", default="0,1", metavar="0,1,2", callback=_seeds, help="Train each model with each.")
 @shared("device", "replace")
 def explain(**arguments: Any) -> None:
-    """Show whether more labels would help, what each modality adds, and where the encoder looks."""
+    """Show whether more labels would help, and what each modality adds.
+
+    It trains the run again on parts of its data, and so takes several times as long as training did. The
+    page also shows where in the picture the encoder looks.
+    """
     finish(kinesic.explain(**arguments))
 
 
-@click.command()
+@command("kinesic finetune signs.csv -c mktb-small -o runs/pixels")
 @click.argument("manifest", type=PATH)
 @click.option("--model", metavar="NAME", help="resnet50 (or any backbone), mktb or pix2pix.")
 @output("DIR", "The folder for the encoder and its report.")
@@ -146,10 +166,10 @@ def finetune(**arguments: Any) -> None:
         finish(result)
 
 
-@click.command()
+@command("kinesic fuse runs/colour runs/depth -o runs/both")
 @click.argument("runs", metavar="RUN...", nargs=-1, required=True, type=PATH)
 @output("DIR", "The folder for the scores and the report.")
 @shared("replace")
 def fuse(**arguments: Any) -> None:
-    """Score the mean of several runs' probabilities for each clip."""
+    """Average several runs' predictions for clips, and score them."""
     finish(kinesic.fuse(**arguments))

@@ -7,10 +7,11 @@ from typing import Any
 import click
 
 import kinesic
+from kinesic.cli.help import command
 from kinesic.cli.options import PATH, finish, output, shared
 
 
-@click.command()
+@command("kinesic inspect study.csv", "kinesic inspect features --manifest study.csv --verify")
 @click.argument("path", type=PATH)
 @click.option("--manifest", type=PATH, help="Compare the stores with this manifest, and take labels from it.")
 @click.option("--features", type=PATH, metavar="DIR", help="The stores that go with a manifest or a run.")
@@ -19,14 +20,14 @@ from kinesic.cli.options import PATH, finish, output, shared
 @click.option("--json", "as_json", is_flag=True, help="Print JSON in place of tables.")
 @shared("replace")
 def inspect(as_json: bool, **arguments: Any) -> None:
-    """Explain a store, a features folder, a manifest or a run."""
+    """Describe and check a manifest, features or a run."""
     result = kinesic.inspect(**arguments)
     click.echo(json.dumps(result.facts, indent=2) if as_json else result)
     if result.failed:
         raise click.exceptions.Exit(1)
 
 
-@click.command()
+@command("kinesic summary study.csv --by subject -o table.csv")
 @click.argument("manifest", type=PATH)
 @click.option(
     "--predictions", type=PATH, metavar="CSV", help="Fill in what nobody annotated from this table."
@@ -36,11 +37,11 @@ def inspect(as_json: bool, **arguments: Any) -> None:
 @output("FILE", "The table to write: .csv.")
 @shared("replace")
 def summary(by: tuple[str, ...], **arguments: Any) -> None:
-    """Tabulate each class's count, duration and rate, by group and tier."""
+    """Make a table of gesture counts, durations and rates by group."""
     finish(kinesic.summary(by=",".join(by), **arguments))
 
 
-@click.command("import")
+@command("kinesic import elan corpus -o corpus.csv --tier Gesture", name="import")
 @click.argument("format")
 @click.argument("path", type=PATH)
 @click.option("-o", "--output", required=True, type=PATH, metavar="MANIFEST", help="A .csv file.")
@@ -61,7 +62,7 @@ def summary(by: tuple[str, ...], **arguments: Any) -> None:
 @click.option("--unnamed", metavar="NAME", help="The subject of the recordings that name none.")
 @shared("replace")
 def import_(format: str, path: Path, output: Path, classes: str | None, **options: Any) -> None:
-    """Write a manifest for a data set or another tool's annotations.
+    """Write a manifest for an ELAN or BORIS corpus, or a data set.
 
     FORMAT is elan or boris; folders, for a folder of class folders; or 50salads, activitynet, breakfast,
     congd, egogesture, gtea, ipn, isogd, jester, jigsaws, lsa64, mars, mstcn or nvgesture.
@@ -73,31 +74,34 @@ def import_(format: str, path: Path, output: Path, classes: str | None, **option
         raise click.exceptions.Exit(1)
 
 
-@click.command()
+@command("kinesic preview study.csv -o preview.png")
 @click.argument("source", type=PATH)
 @output("FILE", "The picture to write: .png or .jpg.")
 @click.option("--frames", default=6, show_default=True, help="How many moments to show.")
 @shared("config", "set", "encoder", "fps", "modalities", "replace")
 def preview(**arguments: Any) -> None:
-    """Draw what each modality sees of a video, a folder or a manifest."""
+    """Draw what the model will see of your videos.
+
+    SOURCE is a video, a folder or a manifest.
+    """
     finish(kinesic.preview(**arguments))
 
 
-@click.command()
-@click.argument("names", nargs=-1)
+@command("kinesic fetch", "kinesic fetch tmmf-paper vgg16 -o weights")
+@click.argument("names", metavar="[ENCODER_OR_PRESET]...", nargs=-1)
 @click.option(
     "-o", "--output", type=PATH, metavar="DIR", help="Also copy the weights here, for KINESIC_WEIGHTS."
 )
 @shared("replace")
 def fetch(**arguments: Any) -> None:
-    """Download weights for a node with no network.
+    """Download weights ahead of time, for a machine with no network.
 
-    NAMES are encoders, presets or YAML files. With none, it fetches what a run with no options needs.
+    Name encoders, presets or YAML files. With none, it fetches what a run with no options needs.
     """
     finish(kinesic.fetch(**arguments))
 
 
-@click.command()
+@command("kinesic doctor")
 def doctor() -> None:
-    """Show devices, precisions, codecs and weights, and what to fix."""
+    """Check the installation: devices, codecs, extras and weights."""
     finish(kinesic.doctor())

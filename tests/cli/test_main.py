@@ -1,13 +1,17 @@
 import ast
+import re
+import shlex
 import subprocess
 import sys
 from pathlib import Path
 
+import click
 import pytest
 from click.testing import CliRunner
 
 import kinesic
 from kinesic.cli.main import cli
+from kinesic.pipeline.config import PRESETS, resolve
 from tests.signals import gestures, read_csv
 
 
@@ -25,9 +29,35 @@ def test_help_imports_nothing_heavy():
 
 
 @pytest.mark.parametrize("name", cli.commands)
-def test_every_command_has_help_and_a_function_of_its_name(name):
-    assert kinesic_command(name, "--help").exit_code == 0
+def test_every_command_has_a_function_of_its_name(name):
     assert getattr(kinesic, "import_" if name == "import" else name).__doc__
+
+
+@pytest.mark.parametrize("name", ["", *cli.commands])
+def test_every_help_ends_with_examples_that_parse(name):
+    heading, *examples = kinesic_command(*name.split(), "--help").output.split("\n\n")[-1].splitlines()
+    assert heading == ("Example:" if len(examples) == 1 else "Examples:")
+    assert examples
+    for example in examples:
+        assert len(example) <= 80
+        program, command, *words = shlex.split(example)
+        assert (program, command) == ("kinesic", name or command)
+        given = cli.commands[command].make_context(command, words, click.Context(cli)).params
+        resolve({key: given[key] for key in ("config", "set") if key in given})
+
+
+@pytest.mark.parametrize("name", cli.commands)
+def test_help_describes_every_preset_where_a_command_takes_one(name):
+    takes_one = name == "fetch" or "config" in [each.name for each in cli.commands[name].params]
+    section = kinesic_command(name, "--help").output.partition("Presets:\n")[2].partition("\n\n")[0]
+    assert re.findall(r"^  (\S+) +\w", section, re.MULTILINE) == (list(PRESETS) if takes_one else [])
+
+
+@pytest.mark.parametrize("width", [50, 80])
+def test_the_list_of_commands_cuts_no_sentence(width):
+    listed = " ".join(CliRunner().invoke(cli, "--help", terminal_width=width).output.split())
+    for name, command in cli.commands.items():
+        assert f"{name} {command.help.partition('.')[0]}." in listed
 
 
 def test_the_type_stub_names_the_whole_api_where_it_lives():
