@@ -10,14 +10,16 @@ import pytest
 import yaml
 from click.testing import CliRunner
 
+import kinesic
 from kinesic.cli.main import cli
 from kinesic.models.encoders.sources import CUSTOM_ENCODERS
 from kinesic.models.heads.registry import HEADS
 from kinesic.pipeline.config import resolve
 from kinesic.schema import to_plain
+from kinesic.train.heads import workload
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 JOBS = ("train", "extract", "stores", "inspect", "evaluate", "summary", "apply")
 
 
@@ -38,26 +40,30 @@ def test_the_readme_and_the_pages_of_the_main_jobs_run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     # Landmarks of the drawn hand would double the time, and have tests of their own.
     monkeypatch.setattr("kinesic.pipeline.modalities.subject_of", lambda streams: "motion")
+    # Training is brief, and `live` does not wait for a file to play. Both have their own tests too.
+    monkeypatch.setattr(workload, "EPOCH_LIMITS", (8, 15))
+    live = kinesic.live
+    monkeypatch.setattr(kinesic, "live", lambda *args, **given: live(*args, **given | {"every_frame": True}))
     monkeypatch.setitem(HEADS, "linear", None)
     monkeypatch.setitem(CUSTOM_ENCODERS, "mine", None)
     (recipe,) = re.findall(r"\)/(kinesic .*)", (ROOT / "Makefile").read_text())
     names = {}
     for page in PAGES[0], *(ROOT / "docs" / f"{name}.md" for name in JOBS):
         for language, block in blocks(page):
-            for words in commands(block.replace("make run", recipe)) if language == "sh" else ():
+            for words in commands(re.sub("make run.*", recipe, block)) if language == "sh" else ():
                 result = CliRunner().invoke(cli, words)
                 assert result.exit_code == 0, (words, result.output, result.exception)
             if language == "python":
                 exec(block, names)
         shutil.copytree("runs/sample/features", "features", dirs_exist_ok=True)
     assert len(names["features"]) == len(names["times"]) > 50
-    assert names["kinesic"].evaluate("runs/sample").metrics["accuracy"] > 80
+    assert kinesic.evaluate("runs/sample").metrics["accuracy"] > 80
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_commands_parse_and_settings_resolve(page):
     for language, block in blocks(page):
-        for name, *words in commands(block) if language == "sh" else ():
+        for name, *words in commands(block) if language in ("sh", "bash") else ():
             given = cli.commands[name].make_context(name, words, click.Context(cli)).params
             resolve({key: given[key] for key in ("config", "set") if key in given})
         if language == "yaml":
@@ -76,6 +82,11 @@ def test_links_lead_somewhere(page):
             assert anchor in [
                 re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings
             ]
+
+
+def test_the_readme_links_every_page():
+    linked = {ROOT / path for path in re.findall(r"\]\(([^)#]+)", PAGES[0].read_text(encoding="utf-8"))}
+    assert set(PAGES[1:]) <= linked
 
 
 def test_the_settings_page_gives_every_default():

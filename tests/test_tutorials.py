@@ -70,7 +70,9 @@ def follow(tmp_path, monkeypatch, caplog):
             (lines, shown, "".join(map(run_line, lines.splitlines()))) for lines, shown in STEP.findall(page)
         ]
         assert sum(bool(shown) for _, shown, _ in steps) == page.count("```text")
-        changed = [lines + printed for lines, shown, printed in steps if shown and not is_shown(printed, shown)]
+        changed = [
+            lines + printed for lines, shown, printed in steps if shown and not is_shown(printed, shown)
+        ]
         if changed:
             pytest.fail("\n".join([f"Paste into {name}.md what these commands print now:", *changed]), False)
         return "".join(printed for _, _, printed in steps)
