@@ -12,6 +12,7 @@ import numpy as np
 from kinesic.data.keypoints.arrays import undo_placeholders
 from kinesic.data.keypoints.detections import LABELLED_PICTURES, UNTRACKED, Detections, blank
 from kinesic.data.keypoints.headers import Header, deeplabcut_header, plain_header
+from kinesic.data.tables.footers import without_footer
 from kinesic.data.tables.numbers import Numbers
 from kinesic.data.tables.samples import GAPS, are_units, is_number, open_signal_rows, parse_samples
 from kinesic.data.tables.sheets import HEAD_ROWS, Row, trimmed
@@ -21,7 +22,7 @@ from kinesic.guesses import report_guess
 
 PEEKED_CELLS = 100_000
 MAX_FRAME = 1 << 40
-# These count the bodies of one frame in any order, and so identify nobody.
+# Such a column numbers the bodies within each frame, in any order, so it is not a track.
 LIST_POSITION = re.compile(r"inst_?\d+|pose_(id|idx|index)|instance_(idx|index)")
 NAMED_ROLES = ("individual", "part", "point")
 # A file with one hand gets the other's points too, so that all files have the same.
@@ -44,7 +45,8 @@ def _open(path: Path) -> Iterator[tuple[Header, Numbers, Iterator[Row]] | None]:
             ]
             texts = {index for index, each in enumerate(filled) if each and not is_number(each[0])}
             if header := deeplabcut_header(cells[: top + 1], texts) or plain_header(row, texts):
-                yield header, Numbers(path, below, delimiter), itertools.chain(head[first:], rows)
+                samples = without_footer(path, itertools.chain(head[first:], rows))
+                yield header, Numbers(path, below, delimiter), samples
                 return
         yield None
 
@@ -61,9 +63,11 @@ def read_table_points(path: Path, *, peek: bool) -> Detections | None:
         if not opened:
             return None
         header, numbers, rows = opened
-        if header.native and "frame" not in header.roles:
+        if header.from_deeplabcut and "frame" not in header.roles:
             raise KinesicError(f"{path} {LABELLED_PICTURES}")
-        if header.others or not (header.native or any(each.axis == "c" for each in header.columns.values())):
+        if header.others or not (
+            header.from_deeplabcut or any(each.axis == "c" for each in header.columns.values())
+        ):
             without = f", without the columns {listing(header.others)}" if header.others else ""
             report_guess(path, f"the table is taken for points{without}. If not, set keypoints.<stream>=none")
         used = {index: f"{each.point}.{each.axis}".lstrip(".") for index, each in header.columns.items()}
@@ -88,9 +92,9 @@ def _detections(
     roles = {role: table[:, position[index]] for role, index in header.roles.items()}
     for role in clocks:
         own = roles[role]
-        sound = np.isfinite(own) if role == "time" else (own >= 0) & (own < MAX_FRAME) & (own == own.round())
+        valid = np.isfinite(own) if role == "time" else (own >= 0) & (own < MAX_FRAME) & (own == own.round())
         fault = "there is no time" if role == "time" else "the frame is not a whole number from 0"
-        raise_faults(f"{path} cannot be used", [f"{path}, line {line}: {fault}" for line in lines[~sound]])
+        raise_faults(f"{path} cannot be used", [f"{path}, line {line}: {fault}" for line in lines[~valid]])
     if not len(table):
         raise KinesicError(f"{path} holds no values.")
     if "frame" in roles or not clocks:
@@ -112,7 +116,7 @@ def _detections(
         found = replace(found, tracks=tracks, individuals=list(codes["individual"]), solo=False)
     if "part" in roles or "point" in roles:
         found = _gathered(path, found, roles, codes)
-    if not header.native:
+    if not header.from_deeplabcut:
         undo_placeholders(found.values)
     return replace(found, scored=found.scored or found.sparse or bool(np.isnan(found.values).any()))
 
