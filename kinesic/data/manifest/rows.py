@@ -26,7 +26,8 @@ from kinesic.data.manifest.columns import (
 )
 from kinesic.data.manifest.offsets import lined_up
 from kinesic.data.names import SPLITS, WINDOWS_DEVICE, class_faults, subject_faults, tier_faults
-from kinesic.data.signals.reader import ARRAY_SUFFIXES, clock_of, lacks_times
+from kinesic.data.signals.arrays import ARRAY_SUFFIXES
+from kinesic.data.signals.probe import clock_of, lacks_times
 from kinesic.data.tables.numbers import PLAIN
 from kinesic.data.tables.samples import is_number
 from kinesic.data.tables.sheets import TABLE_SUFFIXES
@@ -59,7 +60,7 @@ class RowReader:
     """Reads one manifest table. Faults are collected, so that one error can list them all.
 
     Args:
-        timed: Annotations are to come, so each stream that is on this machine needs a clock.
+        timed: A table with no column of labels is about to get annotations, so its streams need clocks.
     """
 
     def __init__(
@@ -82,10 +83,8 @@ class RowReader:
             *(f"{name}_{what}" for name in self.kinds for what in ("rate", "offset")),
         }
         self.notes = [name for name in self.table.header if name not in used]
-        self.timed, self.needs_clock = (
-            timed,
-            timed or "annotations" in self.table.header or len(self.kinds) > 1,
-        )
+        self.timed = timed and not {"label", "annotations"} & set(self.table.header)
+        self.needs_clock = self.timed or "annotations" in self.table.header or len(self.kinds) > 1
         self.faults: list[str] = []
         self.classes: dict[str, str] = {}
         self.subjects: dict[str, str] = {}
