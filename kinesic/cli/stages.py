@@ -158,8 +158,8 @@ def explain(**arguments: Any) -> None:
 def finetune(**arguments: Any) -> None:
     """Train a network on pixels, to use as an encoder or by itself.
 
-    For pix2pix, MANIFEST has image and mask columns. For several GPUs, start it with
-    torchrun --nproc-per-node N -m kinesic finetune.
+    pix2pix learns from a mask column, or else from masks that it draws from landmarks. For several GPUs,
+    start the command with torchrun --nproc-per-node N -m kinesic finetune.
     """
     result = kinesic.finetune(**arguments)
     if os.environ.get("RANK", "0") == "0":
