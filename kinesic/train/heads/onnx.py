@@ -59,7 +59,8 @@ def write_onnx(path: Path, models: Sequence[Model]) -> float:
     module = OnnxModule(models).eval()
     timed = [*module.names, *(["probabilities"] if module.config.task == "segment" else [])]
     try:
-        # Torch's newer exporter fixes an LSTM's length at that of the example, and is far slower.
+        # The tracer is deprecated, but `dynamo=True` fixes an LSTM's length at that of the example in torch
+        # 2.9 and 2.14. It works in 2.16, at over ten times the cost: move to it once that is the oldest.
         with warnings.catch_warnings(action="ignore"):
             torch.onnx.export(
                 module,
