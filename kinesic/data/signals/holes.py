@@ -4,8 +4,7 @@ import numpy as np
 
 from kinesic.data.types import Extent
 
-# A pause between samples is never a hole below the first length, and may be one whatever else occurs from
-# the second.
+# A pause under the first length is never a hole. One over the second is, unless the signal is that slow.
 MIN_HOLE_SECONDS, SURE_HOLE_SECONDS = 0.25, 2.0
 NO_HOLES = np.zeros((0, 2))
 
@@ -23,8 +22,10 @@ def longest_pause(times: np.ndarray) -> float:
 
 def holes_in(times: np.ndarray, extent: Extent) -> np.ndarray:
     """Return (n, 2): the times of the samples, or of the extent's ends, before and after each hole."""
-    marks = np.r_[extent.start, times, extent.end]
-    before = np.flatnonzero(np.diff(marks) > longest_pause(times))
+    marks = np.concatenate([[extent.start], times, [extent.end]])
+    if (pauses := np.diff(marks)).max() <= MIN_HOLE_SECONDS:
+        return NO_HOLES
+    before = np.flatnonzero(pauses > longest_pause(times))
     holes = np.stack([marks[before], marks[before + 1]], axis=1)
     holes[before == 0, 0] = -np.inf  # No sample stands at the start.
     return holes

@@ -7,14 +7,14 @@ import logging
 import math
 import threading
 from collections import defaultdict
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Generator, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from kinesic.data.manifest.lengths import typed_lengths
 from kinesic.data.recipe import Recipe
 from kinesic.data.runs.records import FINAL, Run
 from kinesic.data.runs.run_dir import RunDir
-from kinesic.data.signals.reader import fitted_to
+from kinesic.data.signals.probe import fitted_to
 from kinesic.data.types import Recording, RecordingLabels
 from kinesic.errors import Failure, KinesicError
 from kinesic.extract.engine import Engine
@@ -26,8 +26,10 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-# 1.0 took steps below 2 for seconds, so milliseconds or a counter gave no more samples a second than this.
+# Version 1.0 read a clock as seconds if its steps were below 2. A misread clock gave at most this rate.
 MISREAD_RATE = 2.1
+# So many recordings are labelled at a time, so that short ones share a batch.
+BATCH_RECORDINGS = 64
 
 
 class HeadBackend:
@@ -58,11 +60,13 @@ class HeadBackend:
                 self._engine.runtimes(recipe)
         _ = self.models
 
-    def label_features(self, id: str, sources: "Sources", folds: Sequence[int]) -> RecordingLabels:
-        """Label any recording, annotated or not, from its features: by modality, a store or its like."""
+    def label_features(
+        self, recordings: Mapping[str, "Sources"], folds: Sequence[int]
+    ) -> dict[str, RecordingLabels]:
+        """Label recordings, given by id, from their features by modality."""
         from kinesic.train.heads.ensemble import ensemble_labels
 
-        return ensemble_labels([self.models[fold] for fold in folds], id, sources)
+        return ensemble_labels([self.models[fold] for fold in folds], recordings)
 
     def label(
         self, recordings: Sequence[Recording], folds: Mapping[str, list[int]]
@@ -89,21 +93,32 @@ class HeadBackend:
                     for remark in features.remarks:
                         log.warning("%s", remark)
                     importer.join()
-                    yield id, features.failures or self.label_row(rows[id], features.rows, folds[id])
+                    if features.failures:
+                        yield id, features.failures
+                    else:
+                        yield from self.label_rows([(rows[id], features.rows)], folds)
 
-    def label_row(
-        self, row: Recording, sources: "Sources", folds: Sequence[int]
-    ) -> RecordingLabels | list[Failure]:
-        """Label a manifest's row from its features, whether those are stored or have just been made."""
-        failures = self._wrong_rates(row, sources) or self._wrong_unit(row, sources)
-        return failures or self.label_features(row.id, sources, folds)
+    def label_rows(
+        self, rows: Iterable[tuple[Recording, "Sources"]], folds: Mapping[str, list[int]]
+    ) -> Generator[tuple[str, RecordingLabels | list[Failure]]]:
+        """Label a manifest's rows, in any order, from features that are stored or have just been made."""
+        waiting: dict[tuple[int, ...], dict[str, Sources]] = defaultdict(dict)
+        for row, sources in rows:
+            if failures := self._wrong_rates(row, sources) or self._wrong_unit(row, sources):
+                yield row.id, failures
+                continue
+            waiting[own := tuple(folds[row.id])][row.id] = sources
+            if len(waiting[own]) == BATCH_RECORDINGS:
+                yield from self.label_features(waiting.pop(own), own).items()
+        for own, recordings in waiting.items():
+            yield from self.label_features(recordings, own).items()
 
     def check_spotting(self) -> None:
         """Refuse a run that cannot find its classes in long recordings."""
         run_dir, run = self._run_dir, self._run
         if run.task != "classify":
             raise KinesicError(
-                f"{run_dir} was trained on segments, and finds them as it is. Leave --spot out."
+                f"{run_dir} was trained on segments, so it already finds them. Leave --spot out."
             )
         if any(recipe.sampling != "all" for recipe in run.recipes.values()):
             raise KinesicError(
@@ -112,12 +127,12 @@ class HeadBackend:
             )
         if not self.models[0].open_set:
             raise KinesicError(
-                f"{run_dir} does not know the limits of its clips, so it cannot tell them from pauses. "
+                f"{run_dir} has no open-set model, so it cannot tell its classes from pauses. "
                 "Train it again with --overwrite, and with `train.open_set` and `head.standardise` on."
             )
 
     def _wrong_rates(self, row: Recording, sources: "Sources") -> list[Failure]:
-        """Fail a stream whose length disagrees with the others', unless training had that very rate."""
+        """Fail a stream whose length disagrees with the others', unless training had the same stated rate."""
         extents = {self._run.recipes[name].stream: rows.extent(row.id) for name, rows in sources.items()}
         return [
             Failure(row.id, row.streams[each.column].path, str(each))
@@ -143,15 +158,17 @@ class HeadBackend:
 
 
 class SpotBackend(HeadBackend):
-    """Finds a run's classes of clips in long recordings, with the first of each recording's folds."""
+    """Finds the classes of a clip classifier in long recordings. It uses one fold for each recording."""
 
     def __init__(self, run_dir: RunDir, run: Run, engine: Engine) -> None:
         super().__init__(run_dir, run, engine)
         self.check_spotting()
 
-    def label_features(self, id: str, sources: "Sources", folds: Sequence[int]) -> RecordingLabels:
+    def label_features(
+        self, recordings: Mapping[str, "Sources"], folds: Sequence[int]
+    ) -> dict[str, RecordingLabels]:
         from kinesic.train.heads.spotting import spot
         from kinesic.train.seeding import seeded
 
         with seeded(0, threads=1):  # The other cores are at work on the next recordings.
-            return spot(self.models[folds[0]], id, sources)
+            return {id: spot(self.models[folds[0]], id, sources) for id, sources in recordings.items()}

@@ -10,6 +10,7 @@ import kinesic
 from kinesic.data.recipe import Recipe
 from kinesic.data.skeleton import MIRRORED
 from kinesic.data.store import Features
+from kinesic.data.tables.table import column_name
 from kinesic.data.types import Extent
 from kinesic.extract.in_memory import MemoryStore
 from kinesic.extract.views import Flow
@@ -81,7 +82,7 @@ def test_the_final_model_keeps_the_bones_that_its_weights_were_learnt_on(right_h
 def test_a_clip_with_nobody_in_it_gets_no_class(right_handers):
     model = load_model(right_handers / "fold-0")
     nobody = {"pose": MemoryStore(Features(np.arange(20) / 10, np.full((20, 12), np.nan)), Extent(0, 2, 10))}
-    assert ensemble_labels([model], "", nobody).segments[0].label == "background"
+    assert ensemble_labels([model], {"": nobody})[""].segments[0].label == "background"
 
 
 def test_circles_that_one_hand_makes_either_way_are_not_mirrored(tmp_path):
@@ -186,13 +187,16 @@ def test_mirrored_flow_is_that_of_the_mirrored_video():
     [
         (["Nose", "RWrist", "LWrist"], [0, 2, 1]),
         (["earL", "earR", "tail"], [1, 0, 2]),
+        (["LHeel", "RHeel", "leg"], [1, 0, 2]),
+        (["leftEar", "rightEar", "lip"], [1, 0, 2]),
+        (["pawR", "rear", "pawL"], [2, 1, 0]),
         (["LEFT_HIP", "nose", "RIGHT_HIP"], [2, 1, 0]),
         (["left_paw", "nose", "tail"], None),
         (["snout", "collar", "tail"], None),
     ],
 )
 def test_sides_are_read_from_names(names, order):
-    channels = tuple(f"{name}_{axis}" for name in names for axis in "xy")
+    channels = tuple(f"{column_name(name)}_{axis}" for name in names for axis in "xy")
     mirror = mirror_of(Recipe(view="signal", keypoints="xy", channels=channels), 6)
     assert (mirror and (mirror.order[::2] // 2).tolist()) == order
 
