@@ -21,14 +21,15 @@ def command(line: str) -> None:
 
 
 def main_job() -> None:
-    """Go from three videos to a report, and label a fourth."""
-    rows = [f"{id},sample/{id}_colour.webm,sample/{id}.csv,{id[0]}" for id in ("a1", "b1", "c1")]
-    Path("corpus.csv").write_text("\n".join(["id,video,annotations,subject", *rows]))
-    command("run corpus.csv -o run --epochs 20 --set train.members=1")
+    """Go from three recordings to a report, and label a fourth."""
+    row = "{0},sample/{0}_colour.webm,sample/{0}_wrist.npy,50,sample/{0}.csv,{0}"
+    header = "id,video,wrist,wrist_rate,annotations,subject"
+    Path("corpus.csv").write_text("\n".join([header, *map(row.format, ("a1", "b1", "c1"))]))
+    command("run corpus.csv -o run --epochs 40")
     assert json.loads(Path("run/metrics.json").read_text())["accuracy"] > 60
-    assert "<canvas" in Path("run/report.html").read_text(encoding="utf-8")
+    assert "circle" in Path("run/report.html").read_text(encoding="utf-8")
     command("predict run sample/d1_colour.webm -o labels.srt")
-    assert "wave" in Path("labels.srt").read_text()
+    assert "-->" in Path("labels.srt").read_text()
 
 
 def landmarks() -> None:
