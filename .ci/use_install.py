@@ -37,7 +37,7 @@ def landmarks() -> None:
     Path("one.csv").write_text("id,video\na1,sample/a1_colour.webm")
     command("extract one.csv -c landmarks -o points")
     with kinesic.open_store("points/video_landmarks.h5") as store:
-        assert store["a1"].reshape(-1, 75, 3)[..., 2].max() > 0.5
+        assert (store["a1"].reshape(-1, 75, 3)[..., 2] > 0.5).any()
 
 
 def labelling_page() -> None:
