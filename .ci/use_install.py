@@ -51,6 +51,7 @@ def labelling_page() -> None:
                 return response.read()
 
         assert all(ask(name) == path.read_bytes() for name, path in FILES.items())
+        ask("api/classes", "nod")
         version = json.loads(ask("api/labels?id=a1"))["version"]
         intervals = [{"start": 0, "end": 1, "label": "nod"}, {"start": 1, "end": 9, "label": "?"}]
         ask("api/edits", [{"id": "a1", "version": version, "intervals": intervals}])
