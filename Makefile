@@ -5,7 +5,7 @@ BIN := .venv/bin
 TORCH_INDEX ?= $(if $(TORCH),https://download.pytorch.org/whl/$(TORCH))
 INSTALL_TORCH = $(if $(TORCH_INDEX),$(BIN)/pip install torch torchvision --index-url $(TORCH_INDEX))
 
-.PHONY: run test test-oldest test-installs bench gpu-check
+.PHONY: run test docs test-oldest test-installs bench gpu-check
 
 run: .venv/installed
 	$(BIN)/kinesic run data_manifest.csv -o runs/sample
@@ -20,6 +20,9 @@ test: .venv/installed-dev
 # These two make an environment of their own, and remove it afterwards. Run them before a release.
 test-oldest test-installs:
 	PYTHON=$(PYTHON) TORCH_INDEX=$(TORCH_INDEX) .ci/$(@:test-%=%)
+
+docs: .venv/installed-dev
+	$(BIN)/python docs/make_api.py
 
 # VIDEOS=... times your own videos instead of the sample.
 bench: .venv/installed-dev

@@ -41,17 +41,21 @@ class Extraction:
         extracted: The number of recordings that were extracted.
         unchanged: The number of recordings that were already up to date.
         failures: The streams that could not be read.
+        is_shard: Whether this was one shard, whose results are still to be merged.
     """
 
     stores: dict[str, Path]
     extracted: int
     unchanged: int
     failures: tuple[Failure, ...]
+    is_shard: bool = False
 
     def __str__(self) -> str:
         failed = len({failure.id for failure in self.failures})
         counts = f"{self.extracted} extracted, {self.unchanged} up to date, {failed} failed"
-        return "\n".join([f"Recordings: {counts}.", *(f"  {path}" for path in self.stores.values())])
+        lines = [f"Recordings: {counts}.", *(f"  {path}" for path in self.stores.values())]
+        unmerged = ["When all shards have finished, repeat the command without --shard to merge them."]
+        return "\n".join(lines + unmerged * self.is_shard)
 
 
 def update_stores(
@@ -105,7 +109,9 @@ def update_stores(
             failures.append(Failure(source.id, source.stream.path, reason))
     failed = {failure.id for failure in failures}
     worked = {each.id for each in sources if (each.column, each.fingerprint) in jobs} - failed
-    return Extraction(stores, len(worked), len(recordings) - len(worked | failed), tuple(failures))
+    return Extraction(
+        stores, len(worked), len(recordings) - len(worked | failed), tuple(failures), bool(shard)
+    )
 
 
 def _sources(recordings: Sequence[Recording], columns: set[str], folder: Path) -> list[StreamSource]:

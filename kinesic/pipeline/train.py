@@ -190,6 +190,7 @@ class _Fitting:
         if numbers := [number for number in unfinished if number != FINAL]:
             self._train([Fold(home, n, run, *shared, self.unlabelled.get(n, ())) for n in numbers])
         if FINAL in unfinished:
+            log.info("The final model also learns from the recordings that were held out.")
             final = dataclasses.replace(run, classes=_classes(self.manifest, tier, examples, run.refit))
             self._train([Refit(home, FINAL, final, *shared, self.unlabelled.get(FINAL, ()))])
 

@@ -76,11 +76,13 @@ def gather_annotations(path: Path, faults: list[str], streams: Iterable[Stream] 
     return Annotations(segments, lines, unit, proposed=proposed)
 
 
-def write_annotations(path: Path, segments: Sequence[Segment], *, unit: Unit = "seconds") -> None:
-    """Write segments that count in `unit`."""
-    spell = round if unit == "frames" else float
-    rows = [(spell(each.start), spell(each.end), each.label, each.tier) for each in segments]
-    _write_tiered(path, HEADERS[unit], rows)
+def write_annotations(
+    path: Path, segments: Sequence[Segment], *, unit: Unit = "seconds", proposed: bool = False
+) -> None:
+    """Write segments that count in `unit`, and say so if they began as a model's proposals."""
+    spell, source = round if unit == "frames" else float, [PROPOSAL] * proposed
+    rows = [(spell(each.start), spell(each.end), each.label, *source, each.tier) for each in segments]
+    _write_tiered(path, [*HEADERS[unit], *[LABEL_SOURCE] * proposed], rows)
 
 
 def undeclared_labels(recordings: Sequence[Recording], classes: Sequence[str]) -> Iterator[str]:

@@ -215,11 +215,15 @@ def default_tiers(path: Path, root: Element) -> dict[str, str]:
     """Return the tiers to read if none is named, each with its value in the `tier` column.
 
     Those are the ones that kinesic wrote from that column, the only annotated one, or `gestures`.
+    Proposals in a copy of the user's file are never among them, as nobody may have checked them.
     """
     tiers = tiers_of(root)
     if ours := {name: name for name, tier in tiers.items() if tier.get("LINGUISTIC_TYPE_REF") == TIERED}:
         return ours
     annotated = [name for name, tier in tiers.items() if _annotations(tier) and not _holds_confidences(tier)]
+    if proposals := list(filter(holds_proposals, annotated)):
+        report_guess(path, "the tiers of proposals are left out. `import elan --tier NAME` can choose one")
+        annotated = [name for name in annotated if name not in proposals]
     if TIER in tiers and (is_ours(root) or len(annotated) > 1):
         return {TIER: ""}
     if len(annotated) > 1:
@@ -228,6 +232,11 @@ def default_tiers(path: Path, root: Element) -> dict[str, str]:
             "ELAN, or choose any with `kinesic import elan FOLDER --tier NAME --tier NAME -o MANIFEST`."
         )
     return dict.fromkeys(annotated, "")
+
+
+def holds_proposals(tier: str) -> bool:
+    """Tell from its name whether kinesic added a tier to a copy of the user's file."""
+    return bool(re.search(rf"\({AUTHOR}( \d+)?\)$", tier))
 
 
 def segments_of(path: Path, root: Element, tier: Element, video: Mapping[str, str]) -> list[Segment]:

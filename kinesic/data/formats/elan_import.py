@@ -136,6 +136,7 @@ def _rows(
             subject=who[0] or None,
             where=str(file),
             eaf=file.absolute() if file.suffix.lower() == ".eaf" else None,
+            proposed=any(map(elan.holds_proposals, own)),
         )
         is_annotated = any(read.values()) or elan.is_ours(root)
         yield recording, elan.with_unseen_start(file, read, video) if is_annotated else {}

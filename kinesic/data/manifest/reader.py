@@ -82,7 +82,7 @@ def write_manifest(path: str | Path, recordings: Iterable[Recording]) -> None:
             row |= {"person": stream.person} if stream.person else {}
         if recording.segments is not None:
             file = folder / f"{path.stem}_annotations" / f"{safe_name(recording.id)}.csv"
-            write_annotations(file, recording.segments, unit=recording.unit)
+            write_annotations(file, recording.segments, unit=recording.unit, proposed=recording.proposed)
             row["annotations"] = relative_cell(file, folder)
         elif recording.annotations:
             row["annotations"] = relative_cell(recording.annotations, folder)

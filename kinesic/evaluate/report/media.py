@@ -43,7 +43,7 @@ def media_of(
             id = results[row].id  # A report from 1.0 names no files.
             frames[row] = kept.get((id, paths[row].name)) or kept.get((id, None), [])
         count, example = sum(bool(frames[row]) for row in absent), results[absent[0]].media
-        note = f"The video is not in its place for {counted(len(absent), 'recording')}, as at {example}. "
+        note = f"The video of {counted(len(absent), 'recording')} was not found, such as {example}. "
         note += f"The earlier report's frames are kept for {count:,}." if count else "No frames are shown."
         log.warning("%s", note)
     media: dict[int, dict[str, Any]] = {}

@@ -131,6 +131,17 @@ def test_a_second_round_leaves_the_first_as_it_is(tmp_path):
     ]
 
 
+def test_proposals_in_a_copy_are_labels_only_if_chosen_and_then_say_so(tmp_path):
+    write_elan(tmp_path / "a.eaf", {("hands", ""): []}, {"a.mp4": 0})
+    rows = imported(tmp_path)
+    (folder := tmp_path / "copies").mkdir()
+    write_labels(folder / "a.eaf", {rows[0].id: [Segment(1, 2, "wave", 0.5)]}, {}, recordings=rows)
+    assert read_eaf(folder / "a.eaf") == []
+    assert not imported(folder)[0].labelled
+    (chosen,) = imported(folder, tier="gestures (kinesic)")
+    assert (chosen.segments, chosen.proposed) == ((Segment(1, 2, "wave"),), True)
+
+
 def test_every_format_carries_tiers(tmp_path):
     both = [Segment(0, 2, "wave", 0.5, "left"), Segment(1, 3, "wave", 0.75, "right")]
     (tmp_path / "a.mp4").touch()

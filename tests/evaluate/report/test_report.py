@@ -281,7 +281,7 @@ def test_frames_stand_in_for_a_video_that_does_not_play(browser, tmp_path):
     for card in (absent, broken):
         card.click()
         assert "no frame" in browser.find("#stage").text
-    assert "not in its place for 1 recording, as at ../absent.mp4" in browser.find("#explorer").text
+    assert "of 1 recording was not found, such as ../absent.mp4" in browser.find("#explorer").text
 
 
 @pytest.mark.parametrize("table", ["id,label\na,no\n", "id,video,label\na,a.mp4,no\n"], ids=["tool", "coder"])
