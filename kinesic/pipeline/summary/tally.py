@@ -1,11 +1,11 @@
-"""Lays predictions into the time that nobody annotated, and adds up what is then on one tier."""
+"""Adds up one tier's gestures, with predictions filling the time that nobody annotated."""
 
-import bisect
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from kinesic.data.types import BACKGROUND, SLACK_SECONDS, UNLABELLED, Extent, Segment
+from kinesic.pipeline.unlabelled import within
 
 
 @dataclass
@@ -14,7 +14,7 @@ class Tally:
 
     Attributes:
         annotated: The seconds that people annotated, rest included.
-        observed: Those, and the seconds that predictions cover.
+        observed: The annotated seconds, plus the seconds that predictions cover.
         counts: The gestures of each class.
         predicted: How many of those only the predictions have.
     """
@@ -27,7 +27,7 @@ class Tally:
     seconds: dict[str, float] = field(default_factory=dict)
 
     def add(self, truth: Sequence[Segment], predicted: Sequence[Segment] | None, extent: Extent) -> bool:
-        """Add a recording, whose `predicted` is None if it has none, and tell whether any was observed."""
+        """Add a recording, and tell whether any of it was observed. `predicted` is None if it has none."""
         gaps = [each for each in truth if each.label == UNLABELLED]
         pieces = list(within(gaps, predicted or ()))
         unseen = gaps if predicted is None else [each for each in pieces if each.label == UNLABELLED]
@@ -47,18 +47,6 @@ class Tally:
             if each.label not in (BACKGROUND, UNLABELLED):
                 self.seconds[each.label] = self.seconds.get(each.label, 0.0) + each.end - each.start
         return True
-
-
-def within(gaps: Sequence[Segment], predicted: Sequence[Segment]) -> Iterator[Segment]:
-    """Yield the parts of the predictions that lie in the gaps. Both are in order."""
-    ends = [each.end for each in gaps]
-    for each in predicted:
-        index = bisect.bisect_right(ends, each.start)
-        while index < len(gaps) and gaps[index].start < each.end:
-            start, end = max(each.start, gaps[index].start), min(each.end, ends[index])
-            if end - start > SLACK_SECONDS:
-                yield Segment(start, end, each.label)
-            index += 1
 
 
 def _seconds_outside(gaps: Sequence[Segment], extent: Extent) -> float:

@@ -15,7 +15,7 @@ from kinesic.data.outputs import Outputs, refuse_inputs
 from kinesic.data.types import BACKGROUND, UNLABELLED, Recording
 from kinesic.errors import KinesicError, listing, raise_faults, unknown
 from kinesic.evaluate.text_table import text_table
-from kinesic.pipeline.tools.usable import cut_to_videos, read_back, with_subjects
+from kinesic.pipeline.tools.import_checks import cut_to_videos, read_back, with_subjects
 
 log = logging.getLogger(__name__)
 
@@ -161,7 +161,7 @@ def _only(recordings: list[Recording], wanted: set[str]) -> list[Recording]:
 
 
 def _with_test_split(recordings: list[Recording]) -> list[Recording]:
-    """Where test labels are withheld, papers score the validation set, so training must not select on it."""
+    """Make the validation set the test set if there is none, as papers do where test labels are withheld."""
     splits = {each.split for each in recordings}
     if "test" in splits or "val" not in splits:
         return recordings
