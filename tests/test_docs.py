@@ -20,7 +20,7 @@ from kinesic.train.heads import workload
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
-JOBS = ("train", "extract", "stores", "inspect", "evaluate", "summary", "apply")
+JOBS = ("train", "sweeps", "extract", "modalities", "stores", "inspect", "evaluate", "summary", "apply")
 
 
 def blocks(page):

@@ -67,7 +67,7 @@ class FileTree:
         """Like `find`, for a file that must be there."""
         if path := self.find(*tails):
             return path
-        raise KinesicError(f"There is no {' or '.join(tails)} under {self.root}. See docs/formats.md.")
+        raise KinesicError(f"There is no {' or '.join(tails)} under {self.root}. See docs/datasets.md.")
 
     def video(self, *stems: str) -> Path | None:
         """Return the video that has one of these names, with any suffix."""

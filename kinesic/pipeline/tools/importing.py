@@ -126,7 +126,7 @@ def import_(
         if not recordings:
             ids = listing(missing, limit=5)
             cause = f"No media was found for {ids}" if missing else "No recording was found"
-            raise KinesicError(f"{cause} in {path}. docs/formats.md shows the layout of {format}.")
+            raise KinesicError(f"{cause} in {path}. For {format}, see docs/datasets.md or docs/formats.md.")
         recordings, unfit = cut_to_videos(without_overlaps(recordings))
         raise_faults(f"{path} cannot be imported", [] if recordings else unfit)
         recordings = with_subjects(path, recordings, unnamed)
