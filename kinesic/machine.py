@@ -88,11 +88,9 @@ def has_nvidia_driver() -> bool:
 
 def ask_driver(field: str) -> list[str]:
     """Return one of nvidia-smi's fields for each GPU, or nothing if it does not answer."""
+    words = ["nvidia-smi", f"--query-gpu={field}", "--format=csv,noheader"]
     try:
-        words = ["nvidia-smi", f"--query-gpu={field}", "--format=csv,noheader"]
-        return subprocess.run(
-            words, capture_output=True, text=True, timeout=30, check=True
-        ).stdout.splitlines()
+        return subprocess.check_output(words, stderr=subprocess.DEVNULL, text=True, timeout=30).splitlines()
     except (OSError, subprocess.SubprocessError):
         return []
 

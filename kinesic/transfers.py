@@ -14,9 +14,8 @@ def is_asynchronous(device: str | torch.device) -> bool:
 
 def pinned(values: np.ndarray) -> Tensor:
     """Copy an array into page-locked memory, on this thread alone."""
-    staged = torch.empty(
-        values.shape, dtype=torch.from_numpy(np.empty(0, values.dtype)).dtype, pin_memory=True
-    )
+    dtype = torch.from_numpy(np.empty(0, values.dtype)).dtype
+    staged = torch.empty(values.shape, dtype=dtype, pin_memory=True)
     np.copyto(staged.numpy(), values)
     return staged
 

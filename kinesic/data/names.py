@@ -20,6 +20,11 @@ CONTROL = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uf
 WINDOWS_DEVICE = re.compile(r"con|prn|aux|nul|com[0-9]|lpt[0-9]")
 
 
+def suffix(name: str) -> str:
+    """Return a file name's suffix in lower case, faster than `Path` does."""
+    return name[name.rfind(".") :].lower()
+
+
 def safe_name(id: str) -> str:
     """Return a file name, without a suffix, that no other id gets, even where file names ignore case.
 

@@ -65,8 +65,9 @@ class DamagedStoreError(KinesicError):
 class DamagedRowsError(KinesicError):
     """A recording in a store fails its checksum."""
 
-    def __init__(self, path: Path, ids: Sequence[str]) -> None:
-        super().__init__(f"{path} is damaged in: {listing(ids)}. Run `kinesic extract` to mend it.")
+    @classmethod
+    def of(cls, path: Path, ids: Sequence[str]) -> Self:
+        return cls(f"{path} is damaged in: {listing(ids)}. Run `kinesic extract` to mend it.")
 
 
 class Store:
@@ -214,7 +215,7 @@ class Store:
             yield block
             checksum = summing.result() if summing else zlib.crc32(block.data, checksum)
         if not self._matches(id, checksum):
-            raise DamagedRowsError(self.path, [id])
+            raise DamagedRowsError.of(self.path, [id])
 
     def _matches(self, id: str, checksum: int) -> bool:
         """Tell whether a recording is intact, given the checksum of its features."""

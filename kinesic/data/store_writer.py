@@ -21,7 +21,7 @@ class StoreRecord:
     """One recording on its way into a store. Its `clock` (times and frames) and rows are read lazily.
 
     Attributes:
-        checksum: That of the store it is copied from, which spares working it out again.
+        checksum: Its checksum in the store that it is copied from, so that it need not be computed again.
         content: The digest of its source's bytes, if that is known.
     """
 
@@ -43,8 +43,31 @@ def write_store(target: BinaryIO, recipe: Recipe, entries: Sequence[StoreRecord]
     large arrays last. All bytes then go to disk through plain writes, which fail with an OSError.
     """
     dtype = np.result_type(np.float16, *{entry.dtype for entry in entries})
-    offsets = np.cumsum([0, *(entry.shape[0] for entry in entries)])
-    width = entries[0].shape[1]
+    offsets, width = np.cumsum([0, *(entry.shape[0] for entry in entries)]), entries[0].shape[1]
+    checksums_at, frames_at, times_at, features_at = _write_layout(target, recipe, entries, offsets, dtype)
+    checksums = np.zeros(len(entries), np.uint32)
+    for index, (entry, row) in enumerate(zip(entries, offsets.tolist(), strict=False)):
+        checksum, known = 0, entry.checksum if entry.dtype == dtype else None
+        target.seek(features_at + row * width * dtype.itemsize)
+        for block in entry.blocks():
+            data = np.ascontiguousarray(block, dtype).data
+            checksum = zlib.crc32(data, checksum) if known is None else 0
+            target.write(data)
+        times, frames = entry.clock()
+        for column, kind, place in (times, np.float64, times_at), (frames, np.int64, frames_at):
+            data = np.ascontiguousarray(column, kind).data
+            checksum = zlib.crc32(data, checksum)
+            target.seek(place + row * 8)
+            target.write(data)
+        checksums[index] = checksum if known is None else known
+    target.seek(checksums_at)
+    target.write(checksums.data)
+
+
+def _write_layout(
+    target: BinaryIO, recipe: Recipe, entries: Sequence[StoreRecord], offsets: np.ndarray, dtype: np.dtype
+) -> list[int]:
+    """Write the index, and return the byte offsets of the checksums, frames, times and features."""
     layout = io.BytesIO()
     with h5py.File(layout, "w") as file:
         file.attrs["format_version"] = FORMAT_VERSION
@@ -65,31 +88,11 @@ def write_store(target: BinaryIO, recipe: Recipe, entries: Sequence[StoreRecord]
             "checksums": ((len(entries),), np.uint32),
             "frames": ((offsets[-1],), np.int64),
             "times": ((offsets[-1],), np.float64),
-            "features": ((offsets[-1], width), dtype),
+            "features": ((offsets[-1], entries[0].shape[1]), dtype),
         }
-        arrays = {
-            name: file.create_dataset(name, *shape, fill_time="never") for name, shape in shapes.items()
-        }
-        for array in arrays.values():
+        arrays = [file.create_dataset(name, *shape, fill_time="never") for name, shape in shapes.items()]
+        for array in arrays:
             array[(0,) * array.ndim] = 0  # The first write gives an array its place in the file.
-        checksums_at, frames_at, times_at, features_at = (array.id.get_offset() for array in arrays.values())
+        places = [array.id.get_offset() for array in arrays]
     target.write(layout.getbuffer())
-
-    checksums = np.zeros(len(entries), np.uint32)
-    for index, (entry, row) in enumerate(zip(entries, offsets.tolist(), strict=False)):
-        checksum, known = 0, entry.checksum if entry.dtype == dtype else None
-        target.seek(features_at + row * width * dtype.itemsize)
-        for block in entry.blocks():
-            data = np.ascontiguousarray(block, dtype).data
-            checksum = zlib.crc32(data, checksum) if known is None else 0
-            target.write(data)
-        for column, kind, place in zip(
-            entry.clock(), (np.float64, np.int64), (times_at, frames_at), strict=True
-        ):
-            data = np.ascontiguousarray(column, kind).data
-            checksum = zlib.crc32(data, checksum)
-            target.seek(place + row * 8)
-            target.write(data)
-        checksums[index] = checksum if known is None else known
-    target.seek(checksums_at)
-    target.write(checksums.data)
+    return places

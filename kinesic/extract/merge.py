@@ -90,9 +90,8 @@ class StoreUpdate:
         """Find the damaged recordings, among all or else among the wanted ones."""
         with self.published() as store:
             if store is not None:
-                self.damaged = set(
-                    store.damaged([id for id in store.ids if whole_store or id in self.wanted])
-                )
+                ids = [id for id in store.ids if whole_store or id in self.wanted]
+                self.damaged = set(store.damaged(ids))
         if self.damaged:
             fix = "Those in this manifest are extracted again, and any others are dropped"
             log.warning("%s is damaged in: %s. %s.", self.path, listing(sorted(self.damaged)), fix)
@@ -192,7 +191,7 @@ def _merge_into(temp: Path, update: StoreUpdate) -> dict[str, str]:
 
 def _verify(store: Store | None) -> None:
     if store is not None and (ids := store.damaged(store.ids)):
-        raise DamagedRowsError(store.path, ids)
+        raise DamagedRowsError.of(store.path, ids)
 
 
 def _is_store(path: Path) -> bool:

@@ -1,6 +1,5 @@
 """Brings a features folder up to date with a manifest, doing only what is missing or changed."""
 
-import contextlib
 import dataclasses
 import heapq
 import itertools
@@ -11,21 +10,18 @@ from pathlib import Path
 
 from kinesic.data.fingerprints import content_digests
 from kinesic.data.recipe import Recipe
-from kinesic.data.signals.layout import Layout, usual_layout
-from kinesic.data.signals.probe import fitted_to
-from kinesic.data.store import DamagedRowsError, DamagedStoreError, Store
+from kinesic.data.store import DamagedRowsError
 from kinesic.data.types import Manifest, Recording
 from kinesic.data.video.frames import bytes_of
 from kinesic.errors import Failure, KinesicError
-from kinesic.extract.calibration import calibrated, fastest
+from kinesic.extract.calibration import calibrated
 from kinesic.extract.engine import Engine
 from kinesic.extract.jobs import Failed, Job
 from kinesic.extract.merge import StoreUpdate, StreamSource, merge
 from kinesic.extract.parts import JobResult, write_parts
-from kinesic.extract.views import prepare_views, view_of
-from kinesic.extract.weights import identified
+from kinesic.extract.recipes import store_update
+from kinesic.extract.views import prepare_views
 from kinesic.progress import progress
-from kinesic.schema import to_plain
 
 log = logging.getLogger(__name__)
 
@@ -69,7 +65,7 @@ def update_stores(
         raise KinesicError(f"{folder} is a file. Name a folder for the stores, one for each modality.")
     local_engine = engine if worker is write_parts else None
     updates = {
-        name: _store_update(folder / f"{name}.h5", recipe, manifest, overwrite, local_engine)
+        name: store_update(folder / f"{name}.h5", recipe, manifest, overwrite, local_engine)
         for name, recipe in recipes.items()
     }
     folder.mkdir(parents=True, exist_ok=True)
@@ -88,10 +84,11 @@ def update_stores(
     for name, update in () if shard else updates.items():
         try:
             missing = merge(update)
-        except DamagedRowsError:
+        except DamagedRowsError:  # Extract the damaged recordings again, and merge once more.
             update.find_damage(whole_store=True)
-            jobs |= (more := _plan({name: update}))
-            untried = [job for job in more.values() if job.fingerprint not in reasons]
+            repairs = _plan({name: update})
+            untried = [job for job in repairs.values() if job.fingerprint not in reasons]
+            jobs |= repairs
             reasons |= _work(untried, {name: update}, engine, worker)
             missing = merge(update)
         update.sweep_parts()
@@ -138,74 +135,6 @@ def _work(jobs: list[Job], updates: dict[str, StoreUpdate], engine: Engine, work
         for remark in end.remarks:
             log.warning("%s: %s.", paths[fingerprint], remark)
     return reasons
-
-
-def _store_update(
-    path: Path, recipe: Recipe, manifest: Manifest, overwrite: bool, engine: Engine | None
-) -> StoreUpdate:
-    """Complete a recipe from its weights and the published store, and refuse a store of another recipe.
-
-    Args:
-        engine: The one that will do the work, if that is on this machine.
-    """
-    stored, held, width = None, set[str](), 0
-    if path.exists():
-        with contextlib.suppress(DamagedStoreError), Store(path) as store:
-            stored, held, width = store.recipe, set(store.ids), store.width
-    if recipe.is_signal:
-        recipe = _with_layout(recipe, manifest, stored, held, width)
-        # The columns have changed in the very files that the store was made from, so all of it is stale.
-        overwrite |= bool(stored and stored.channels and stored.channels != recipe.channels)
-    else:
-        # The store records every option, and keeps those that are not given, whatever the defaults become.
-        held_options = stored.options if stored and stored.view == recipe.view and not overwrite else {}
-        recipe = dataclasses.replace(recipe, options=held_options | recipe.options)
-        recipe = dataclasses.replace(recipe, options=to_plain(view_of(recipe).settings_of(recipe)))
-        recipe = view_of(recipe).completed(recipe)
-    recipe = identified(recipe, None if overwrite else stored)
-    if stored and recipe.precision in ("auto", "fastest"):
-        kept = dataclasses.replace(recipe, precision=stored.precision)
-        if not overwrite or (recipe.precision == "fastest" and not stored.differences(kept)):
-            recipe = kept
-    if recipe.precision == "fastest":
-        recipe = fastest(recipe, path, engine)
-    if stored and not stored.differences(recipe):
-        recipe = dataclasses.replace(recipe, calibration=stored.calibration)
-    update = StoreUpdate(path, recipe, overwrite)
-    with update.published():
-        return update
-
-
-def _with_layout(
-    recipe: Recipe, manifest: Manifest, stored: Recipe | None, held: set[str], width: int
-) -> Recipe:
-    """Fill in a signal's channels and keypoints: the store's own, as long as any of its rows are kept."""
-    column = recipe.stream
-    streams = {each.id: each.streams[column] for each in manifest.recordings if column in each.streams}
-    if stored and not (stored.is_signal and recipe.options in ({}, stored.options)):
-        stored = None
-    if recipe.channels and (not stored or stored.channels in (None, recipe.channels)):  # It is a run's own.
-        return recipe
-    if (
-        stored
-        and not held <= streams.keys()
-        and (fitted := fitted_to(stored, width, streams.values())) != stored
-    ):
-        fix = "as this manifest does not list all its recordings. To leave it out, extract into a new folder"
-        log.warning("The store of %s keeps a counter or a clock among its channels, %s.", column, fix)
-        stored = fitted
-    options = stored.options if stored else recipe.options
-    # A store of ordinary signals stays one, since its rows may be from before keypoints were told apart.
-    asked = (stored.keypoints or "none") if stored else options.get("keypoints")
-    # The files that a store holds know its order best.
-    layout = usual_layout([stream for id, stream in streams.items() if id in held], asked)
-    if stored and stored.channels:
-        changed = layout.channels and held <= streams.keys() and set(layout.channels) != set(stored.channels)
-        layout = layout if changed else Layout(stored.channels, stored.keypoints)
-    elif not layout.channels:
-        layout = usual_layout(list(streams.values()), asked)
-        layout = Layout(None, stored.keypoints) if stored and stored.keypoints else layout
-    return dataclasses.replace(recipe, channels=layout.channels, keypoints=layout.keypoints, options=options)
 
 
 def share_of(recordings: Sequence[Recording], index: int, count: int) -> tuple[Recording, ...]:

@@ -234,10 +234,10 @@ class Landmarks(View):
             return []
         person, people = self.recipe.person, self._tracker.people
         if people:
-            return [
-                f"it has no landmarks, as it never shows a person {person}. Set `person` to {people} or less"
-            ]
-        return [f"it has no landmarks, as {f'no person {person}' if person else 'nobody'} is found in it"]
+            reason = f"it never shows a person {person}. Set `person` to {people} or less"
+        else:
+            reason = f"no person {person} is found in it" if person else "nobody is found in it"
+        return [f"it has no landmarks, as {reason}"]
 
 
 # A depth camera's frames need nothing that the colour view does not do; the name says what they are.

@@ -126,9 +126,8 @@ def examples_by_tier(examples: dict[str, Example], tiers: Sequence[str]) -> dict
         media = str(Path("..", each.media)) if each.media and len(tiers) > 1 else each.media
         return replace(each, truth=of_tier(each.truth, tier), media=media)
 
-    return {tier: {id: narrowed(each, tier) for id, each in examples.items()} for tier in tiers} or {
-        "": examples
-    }
+    by_tier = {tier: {id: narrowed(each, tier) for id, each in examples.items()} for tier in tiers}
+    return by_tier or {"": examples}
 
 
 def classes_of(examples: Sequence[Example], tier: str, *, background: bool) -> tuple[str, ...]:
@@ -138,7 +137,7 @@ def classes_of(examples: Sequence[Example], tier: str, *, background: bool) -> t
     if background and any(gap * each.extent.rate > 0.5 for gap, each in zip(gaps, examples, strict=True)):
         names.add(BACKGROUND)
     if not names:
-        raise KinesicError(f"The tier {tier!r}: " * bool(tier) + NO_LABELLED_TIME)
+        raise KinesicError(f"The tier {tier!r}: {NO_LABELLED_TIME}" if tier else NO_LABELLED_TIME)
     return tuple(sorted(names))
 
 

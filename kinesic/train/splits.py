@@ -4,7 +4,7 @@ import hashlib
 import logging
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
 import numpy as np
 
@@ -50,7 +50,7 @@ def make_splits(
     _check_subjects(recordings, folds=folds, by_column=by_column)
     splitter, fixed = _Splitter(excerpts, seed), list[Recording]()
     if by_column:
-        _check_marks(recordings, excerpts)
+        _check_split_column(recordings, excerpts)
     for kept in earlier:
         if all(splitter.is_sound(recordings, split, by_column=by_column) for split in kept):
             return kept
@@ -113,7 +113,7 @@ def _check_subjects(recordings: Sequence[Recording], *, folds: int | str | None,
         )
 
 
-def _check_marks(recordings: Sequence[Recording], excerpts: Mapping[str, Sequence[Excerpt]]) -> None:
+def _check_split_column(recordings: Sequence[Recording], excerpts: Mapping[str, Sequence[Excerpt]]) -> None:
     """Refuse a split column that leaks. An empty cell means train, unless the subject is held out."""
     held = {each.subject for each in recordings if each.subject and each.split in ("val", "test")}
     trained = {each.subject for each in recordings if each.split == "train"}
@@ -161,16 +161,16 @@ class _Splitter:
                     left.subtract(classes[id(group)])
                     taken.append(group)
 
-        for name, kin in strata.items():
+        for name, stratum in strata.items():
             # Rounding is random for each class, so that many small classes still give their share.
-            due = share * len(kin)
-            take(kin, round(due) if name == MIXED else math.floor(due + self._draw(side, name)))
+            due = share * len(stratum)
+            take(stratum, round(due) if name == MIXED else math.floor(due + self._draw(side, name)))
         if share and not taken:
-            take((group for kin in strata.values() for group in kin), 1)
+            take((group for stratum in strata.values() for group in stratum), 1)
         return _among(recordings, taken)
 
     def is_sound(self, recordings: Sequence[Recording], split: Split, *, by_column: bool) -> bool:
-        """Tell whether a split has just these recordings, follows their marks, and divides no group."""
+        """Tell whether a split has just these recordings, follows the split column, and divides no group."""
         sides = {id: side for side, ids in vars(split).items() for id in ids}
         if not split.test or sides.keys() != {each.id for each in recordings}:
             return False
@@ -197,12 +197,12 @@ class _Splitter:
         if count == len(groups):
             return [_among(recordings, [group]) for group in groups]
         strata, dealt = self._strata(groups), defaultdict[int, list[Group]](list)
-        for name, kin in strata.items():
+        for name, stratum in strata.items():
             first = 0 if name == MIXED else int(count * self._draw("fold", name))
-            for place, group in enumerate(kin, first):
+            for place, group in enumerate(stratum, first):
                 dealt[place % count].append(group)
         if len(dealt) < count:  # The classes are so small that they must take turns to fill every fold.
-            groups = [group for kin in strata.values() for group in kin]
+            groups = [group for stratum in strata.values() for group in stratum]
             return [_among(recordings, groups[fold::count]) for fold in range(count)]
         return [_among(recordings, dealt[fold]) for fold in range(count)]
 
@@ -210,8 +210,8 @@ class _Splitter:
         """Gather what must stay together: a subject's recordings, or else a file's; and any that overlap."""
         overlaps = list(overlapping({each.id: self._excerpts[each.id] for each in recordings}))
         if any(each.subject for each in recordings):
-            return _components(recordings, [*overlaps, *_alike(recordings, lambda each: [each.subject])])
-        files = _alike(recordings, lambda each: [part.source for part in self._excerpts[each.id][:1]])
+            return _components(recordings, [*overlaps, *_links(recordings, lambda each: each.subject)])
+        files = _links(recordings, lambda each: next((part.source for part in self._excerpts[each.id]), None))
         groups = _components(recordings, [*overlaps, *files])
         return groups if len(groups) > 1 else _components(recordings, overlaps)
 
@@ -221,12 +221,12 @@ class _Splitter:
         for group in groups:
             label, *others = {each.label or MIXED for each in group}
             strata[MIXED if others else label].append(group)
-        for name, kin in strata.items():
+        for name, stratum in strata.items():
             if name == MIXED:
-                kin.sort(key=lambda group: natural_key(_name(group)))
-                kin[:] = [kin[index] for index in self._rng.permutation(len(kin))]
+                stratum.sort(key=lambda group: natural_key(_name(group)))
+                stratum[:] = [stratum[index] for index in self._rng.permutation(len(stratum))]
             else:
-                kin.sort(key=lambda group: self._draw("group", _name(group)))
+                stratum.sort(key=lambda group: self._draw("group", _name(group)))
         return dict(sorted(strata.items()))
 
     def _draw(self, *names: str) -> float:
@@ -238,12 +238,10 @@ def _name(group: Group) -> str:
     return min(each.subject or each.id for each in group)
 
 
-def _alike(
-    recordings: Sequence[Recording], keys: Callable[[Recording], Sequence[Hashable]]
-) -> Iterator[tuple[str, str]]:
-    """Pair each recording's id with that of the first to have one of its keys."""
-    firsts: dict[Hashable, str] = {}
-    return ((firsts.setdefault(key, each.id), each.id) for each in recordings for key in keys(each) if key)
+def _links(recordings: Sequence[Recording], key: Callable[[Recording], str | None]) -> list[tuple[str, str]]:
+    """Pair each recording's id with the id of the first recording that has the same key."""
+    firsts: dict[str, str] = {}
+    return [(firsts.setdefault(own, each.id), each.id) for each in recordings if (own := key(each))]
 
 
 def _components(recordings: Sequence[Recording], pairs: Iterable[tuple[str, str]]) -> list[Group]:

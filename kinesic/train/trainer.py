@@ -54,11 +54,9 @@ class MixedPrecision:
         self.scaler = torch.GradScaler(self._kind, enabled=name == "fp16")
 
     def autocast(self) -> contextlib.AbstractContextManager[object]:
-        return (
-            contextlib.nullcontext()
-            if self.dtype == torch.float32
-            else torch.autocast(self._kind, self.dtype)
-        )
+        if self.dtype == torch.float32:
+            return contextlib.nullcontext()
+        return torch.autocast(self._kind, self.dtype)
 
     def step(self, optimiser: torch.optim.Optimizer, loss: Tensor) -> None:
         """Backpropagate a loss, and update the optimiser's weights."""

@@ -1,7 +1,7 @@
 """Views of each kind that the `View` contract allows. Decoding processes import them from here."""
 
 from collections import deque
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -27,6 +27,14 @@ class Points(View):
         if number % self.settings.period < 3:
             return np.full(2, np.nan)
         return np.add([number, 2 * number], self.settings.offset)
+
+
+class Keypoints(Points):
+    """The same, as the x and y of one point."""
+
+    @classmethod
+    def completed(cls, recipe):
+        return replace(recipe, keypoints="xy")
 
 
 class HalfFound(View):

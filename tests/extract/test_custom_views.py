@@ -24,7 +24,7 @@ ENCODED = {"encoder": "small", "precision": "fp32", "fps": "native"}
 
 @pytest.fixture(autouse=True)
 def _views(monkeypatch):
-    for name in ("Points", "HalfFound", "Halves", "Window", "Counter"):
+    for name in ("Points", "Keypoints", "HalfFound", "Halves", "Window", "Counter"):
         monkeypatch.setitem(VIEWS, name.lower(), getattr(custom_views, name))
     monkeypatch.setattr(sections, "MIN_BYTES", 1)
     torch.manual_seed(0)
@@ -52,6 +52,15 @@ def extract(video, out, modalities, *, decoders=1, runtime="torch", **options):
     config = {"modalities": modalities, "extract": {"decoders": decoders, "runtime": runtime}}
     assert not kinesic.extract(video, out, config=config, device="cpu", **options).failures
     return {name: np.array(store["features"]) for name, store in contents(out).items()}
+
+
+def test_a_split_video_keeps_the_aspect_ratio_of_its_keypoints(tmp_path, joins):
+    frames = list(numbered(120))
+    video = write_video(tmp_path / "a.mp4", frames, rate=10)
+    extract(video, tmp_path / "out", {"m": {"view": "keypoints"}}, decoders=2)
+    assert joins[0] > 1
+    with kinesic.open_store(tmp_path / "out" / "m.h5") as store:
+        assert store.extent(store.ids[0]).aspect == frames[0].shape[1] / frames[0].shape[0] != 1
 
 
 def test_points_have_their_own_settings_and_absent_rows(tmp_path):

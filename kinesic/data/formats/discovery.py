@@ -9,6 +9,7 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
+from kinesic.data.names import suffix
 from kinesic.data.text import open_text
 from kinesic.data.types import Stream
 from kinesic.data.video.frames import PICTURE_SUFFIXES, RARE_SUFFIXES, VIDEO_SUFFIXES, natural_key
@@ -41,7 +42,7 @@ class FileTree:
             pictures = others = 0
             for entry in entries:
                 name = entry.name.lower()
-                if name[name.rfind(".") :] in PICTURE_SUFFIXES:
+                if suffix(name) in PICTURE_SUFFIXES:
                     pictures += 1
                     if pictures == FRAMES_SEEN and not others and folder != str(self.root.absolute()):
                         break

@@ -6,6 +6,7 @@ from collections import Counter
 from pathlib import Path
 
 from kinesic.data.keypoints.reader import is_openpose
+from kinesic.data.names import suffix
 from kinesic.data.signals.reader import SIGNAL_SUFFIXES
 from kinesic.data.tables.numbers import PLAIN
 from kinesic.data.tables.table import Table, read_table
@@ -29,16 +30,11 @@ def manifest_table(path: Path) -> Table:
     return read_table(path, expect={*RESERVED, *USUAL_STREAMS})
 
 
-def suffix(name: str) -> str:
-    """Return a file name's suffix in lower case, faster than `Path` does."""
-    return name[name.rfind(".") :].lower()
-
-
 def stream_columns(table: Table, *, sources: bool) -> dict[str, StreamKind]:
     """Return the kind of each stream column, in column order.
 
     A column is a stream if most of its cells name media or array files, or if they name folders of frames.
-    Where folders may be absent, its name, a rate column or the look of its cells has to tell.
+    If the folders may be absent, it is judged by its name, its rate column, and whether its cells are paths.
     """
     found: dict[str, StreamKind] = {}
     doubtful = []

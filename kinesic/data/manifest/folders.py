@@ -8,8 +8,8 @@ from pathlib import Path
 from kinesic.data.keypoints.hdf5 import holds_poses
 from kinesic.data.keypoints.openpose import FRAME_FILE
 from kinesic.data.keypoints.reader import HDF5_SUFFIXES
-from kinesic.data.manifest.columns import KINDS, suffix
-from kinesic.data.names import SPLITS, class_faults
+from kinesic.data.manifest.columns import KINDS
+from kinesic.data.names import SPLITS, class_faults, suffix
 from kinesic.data.signals.reader import SIGNAL_SUFFIXES
 from kinesic.data.tables.sheets import TABLE_SUFFIXES
 from kinesic.data.types import UNLABELLED, Manifest, Recording, Stream, StreamKind
@@ -86,7 +86,7 @@ def as_text(name: str) -> str:
 
 
 def _clips(folder: Path) -> tuple[StreamKind, list[Parts]]:
-    """Find the clips under a folder. Among files of several sorts, the lesser ones are side files."""
+    """Find the clips under a folder. Videos always count, and else the commonest kind of file does."""
     found: dict[str, list[Parts]] = {"videos": [], "frames": [], "arrays": [], "tables": [], "unknown": []}
     try:
         _walk(str(folder), (), frozenset(), found)

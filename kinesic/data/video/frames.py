@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
+from kinesic.data.names import suffix
 from kinesic.errors import KinesicError, listing
 from kinesic.guesses import report_guess
 
@@ -34,7 +35,7 @@ def frame_files(folder: Path) -> list[Path]:
     names = [
         name
         for name in os.listdir(folder)  # noqa: PTH208 (a Path per stray file is slow)
-        if not name.startswith(".") and name[name.rfind(".") :].lower() in PICTURE_SUFFIXES
+        if not name.startswith(".") and suffix(name) in PICTURE_SUFFIXES
     ]
     # Among numbered frames, a picture whose name fits no series, such as cover.jpg, is not a frame.
     series = [_series(name) for name in names]

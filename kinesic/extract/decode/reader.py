@@ -84,10 +84,9 @@ class FrameProcessor:
                 if self._pools_change:
                     yield from self._add(index, seconds, values, 0, absent)
             values, absent = self._look(picture)
+            # The first picture after an absence is compared with itself, as a first frame is.
             if self._pools_change and self._was_absent and not absent:
-                yield from self._add(
-                    index, seconds, values, 0, absent
-                )  # Like a first frame, it has no change.
+                yield from self._add(index, seconds, values, 0, absent)
             yield from self._add(index, seconds, values, repeats, absent)
 
     def flush(self) -> Iterator[Chunk]:

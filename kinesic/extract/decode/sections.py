@@ -108,11 +108,8 @@ def _survey(stream: Stream) -> tuple[np.ndarray, Extent, float]:
     """Return a stream's seek points, its declared extent, and the time of its first frame."""
     video = open_video(stream, threads=1)
     with contextlib.closing(iter(video)) as frames:
-        return (
-            video.seek_points(),
-            video.declared(),
-            next(frames)[1] if stream.start or stream.offset else 0.0,
-        )
+        points, declared = video.seek_points(), video.declared()
+        return points, declared, next(frames)[1] if stream.start or stream.offset else 0.0
 
 
 class SplitJob:
@@ -158,7 +155,8 @@ class SplitJob:
             ends.append(end)
             if isinstance(last := end.following, Finished):
                 rate = sum(each.count for each in ends) / (last.extent.end - start)
-                extent, note = Extent(start, last.extent.end, rate), max(each.decoder_note for each in ends)
+                extent = dataclasses.replace(last.extent, start=start, rate=rate)
+                note = max(each.decoder_note for each in ends)
                 return self._replayed(positions, Finished(extent, last.remarks, note))
         return None
 

@@ -25,12 +25,10 @@ class Thumbnail:
         """Return two corners of the box around all that differs, or none."""
         if before._grey.shape != self._grey.shape:
             return NOWHERE
-        left, top, width, height = cv2.boundingRect(
-            (cv2.absdiff(self._grey, before._grey) > CHANGE_LEVELS).view(np.uint8)
-        )
-        return (
-            self._scale * (complex(left, top) + np.array([0, complex(width, height)])) if width else NOWHERE
-        )
+        changed = cv2.absdiff(self._grey, before._grey) > CHANGE_LEVELS
+        left, top, width, height = cv2.boundingRect(changed.view(np.uint8))
+        corners = np.array([complex(left, top), complex(left + width, top + height)])
+        return self._scale * corners if width else NOWHERE
 
 
 def square_of_motion(places: np.ndarray, picture: np.ndarray) -> Square | None:

@@ -30,10 +30,8 @@ class Sighting(NamedTuple):
         places = np.r_[neck, points[inside & (confidence >= MIN_CONFIDENCE)]]
         # From the side, the shoulders are one behind the other.
         shoulders = max(abs(points[11] - points[12]), 0.6 * abs(hips - neck))
-        usual, middle = (
-            Square(neck + 0.2 * (hips - neck), SHOULDERS * shoulders),
-            Square.around(places).centre,
-        )
+        usual = Square(neck + 0.2 * (hips - neck), SHOULDERS * shoulders)
+        middle = Square.around(places).centre
         centre, side = Square.around(np.r_[usual.corners, middle + MARGIN * (places - middle)])
         return cls(places, Square(centre, min(side, MAX_SIDE * max(height, width))))
 

@@ -29,21 +29,21 @@ Subject = Literal["person", "hands", "motion"]
 def subject_of(streams: Sequence[Stream]) -> Subject:
     """Search some frames that are spread over the streams, and tell what enough of them show."""
     bodies = hands = 0
-    # A short recording gives the same frame several times, and neither search is repeated on it.
-    glanced, found = set[Stream](), dict[Stream, np.ndarray]()
-    for number, (place, frame) in enumerate(_frames(streams)):
+    # A short recording gives the same frame several times, so each search's result is kept.
+    screened, found = set[Stream](), dict[Stream, np.ndarray]()
+    for number, (key, frame) in enumerate(_frames(streams)):
         closely = number % CLOSE_EVERY == 1 or hands == 1
-        if place not in found and (closely or (place not in glanced and _glance(frame, hands < ENOUGH))):
-            found[place] = Tracker(None, 1.0)(frame)
-        glanced.add(place)
-        if (points := found.get(place)) is not None:
+        if key not in found and (closely or (key not in screened and _detects_any(frame, hands < ENOUGH))):
+            found[key] = Tracker(None, 1.0)(frame)
+        screened.add(key)
+        if (points := found.get(key)) is not None:
             bodies, hands = bodies + bool(points[:33].any()), hands + bool(points.any())
         if bodies == ENOUGH:
             return "person"
     return "hands" if hands >= ENOUGH else "motion"
 
 
-def _glance(frame: np.ndarray, for_hands: bool) -> bool:
+def _detects_any(frame: np.ndarray, for_hands: bool) -> bool:
     """Tell whether the detectors, which run side by side, see a face or a palm."""
     regions = search_regions(frame)
     with ThreadPoolExecutor(1) as pool:
@@ -52,7 +52,7 @@ def _glance(frame: np.ndarray, for_hands: bool) -> bool:
 
 
 def _frames(streams: Sequence[Stream]) -> Iterator[tuple[Stream, np.ndarray]]:
-    """Yield RGB frames, each with its stream as it would be if it started there."""
+    """Yield RGB frames, each after a key that identifies it: its stream, cut to start at that frame."""
     for place in (np.arange(FRAMES) + 0.5) / FRAMES * len(streams):
         stream = streams[int(place)]
         with contextlib.suppress(KinesicError):  # Extraction names what cannot be read.

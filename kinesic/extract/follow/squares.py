@@ -31,11 +31,8 @@ class Square(NamedTuple):
         side, (height, width) = max(1, round(self.side)), picture.shape[:2]
         left, top = round(self.centre.real - side / 2), round(self.centre.imag - side / 2)
         left, top = min(max(left, 1 - side), width - 1), min(max(top, 1 - side), height - 1)
-        part, left, top = (
-            picture[max(top, 0) : top + side, max(left, 0) : left + side],
-            max(-left, 0),
-            max(-top, 0),
-        )
+        part = picture[max(top, 0) : top + side, max(left, 0) : left + side]
+        left, top = max(-left, 0), max(-top, 0)  # From here on, these are the widths of the black border.
         while side >= 4 * size:
             part = cv2.resize(part, [max(1, each // 2) for each in part.shape[1::-1]])
             side, left, top = (side + 1) // 2, left // 2, top // 2

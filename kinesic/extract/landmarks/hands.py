@@ -86,9 +86,8 @@ class LoneHands:
             before = [last.region for last in self._last if last and last.region not in followed]
             found = _with_hands_in(frame, before, found, new=True)
             for closely in False, True:
-                if len(found) < 2 and (
-                    regions := _close_regions(frame, found) if closely else search_regions(frame)
-                ):
+                regions = _close_regions(frame, found) if closely else search_regions(frame)
+                if len(found) < 2 and regions:
                     found = _with_hands_in(frame, detect_hands(frame, regions)[:MAX_PALMS], found, new=True)
         padded: Hands = [*found, None, None][:2]
         self._hands = min(padded, padded[::-1], key=self._cost)

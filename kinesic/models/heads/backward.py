@@ -137,9 +137,8 @@ class _StackFunction(torch.autograd.Function):
             grad_change = grad_rows if kept is None else torch.mul(grad_rows, kept, out=masked)
             grad_change, *grad_norm = norm(grad_change) if norm else [grad_change]
             grad_pointwise = grad_change.sum(0), grad_change.T @ hidden
-            _through_relu(
-                torch.mm(grad_change, pointwise, out=grad_hidden), hidden, 0, grad_input=grad_hidden
-            )
+            torch.mm(grad_change, pointwise, out=grad_hidden)
+            _through_relu(grad_hidden, hidden, 0, grad_input=grad_hidden)
             grad_bias = grad_hidden.sum(0)
             grad_dilated = ctx.convolution.backward(rows, shifts, dilated, grad_hidden, grad_rows)
             found.append([grad_dilated, grad_bias, grad_pointwise[1], grad_pointwise[0], *grad_norm])

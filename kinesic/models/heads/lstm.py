@@ -29,8 +29,7 @@ class LSTM(nn.Module):
         self.dense = nn.Linear(settings.hidden, settings.dense)
         self.classifier = nn.Linear(settings.dense, classes)
 
-    def forward_features(self, inputs: list[Tensor], context: SequenceContext) -> Tensor:
-        """Return the dense layer's output, (T, B, dense)."""
+    def forward(self, inputs: list[Tensor], context: SequenceContext) -> list[Tensor]:
         x = torch.cat(inputs, dim=2) if len(inputs) > 1 else inputs[0]
         gates, state = self.gates(x), None if context.memory is None else context.memory.get(self)
         # cuDNN's autocast is always to fp16, in which small gradients would round to zero.
@@ -38,7 +37,4 @@ class LSTM(nn.Module):
             hidden, state = self.lstm(gates.float() if x.is_cuda else gates, state)
         if context.memory is not None:
             context.memory[self] = state
-        return self.dense(hidden).relu()
-
-    def forward(self, inputs: list[Tensor], context: SequenceContext) -> list[Tensor]:
-        return [self.classifier(context.dropped(self.forward_features(inputs, context), self.dropout))]
+        return [self.classifier(context.dropped(self.dense(hidden).relu(), self.dropout))]

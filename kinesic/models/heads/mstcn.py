@@ -22,12 +22,9 @@ class MSTCN(nn.Module):
         self.stages = nn.ModuleList(DilatedStack(width, settings.layers, settings) for width in entries)
         self.classifiers = nn.ModuleList(nn.Linear(settings.channels, classes) for _ in entries)
 
-    def forward_features(self, inputs: list[Tensor], context: SequenceContext) -> Tensor:
-        """Return the first stage's output, (T, B, channels). Later stages see only class probabilities."""
-        return self.stages[0](torch.cat(inputs, dim=2) if len(inputs) > 1 else inputs[0], context)
-
     def forward(self, inputs: list[Tensor], context: SequenceContext) -> list[Tensor]:
-        scores = [self.classifiers[0](self.forward_features(inputs, context))]  # (T, B, classes)
+        x = torch.cat(inputs, dim=2) if len(inputs) > 1 else inputs[0]
+        scores = [self.classifiers[0](self.stages[0](x, context))]  # (T, B, classes)
         for number in range(1, len(self.stages)):
             scores.append(self.classifiers[number](self.stages[number](scores[-1].softmax(dim=2), context)))
         return scores

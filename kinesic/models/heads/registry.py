@@ -20,8 +20,7 @@ def add_head(name: str, factory: HeadFactory) -> None:
 
     The name is known only in this Python process. The module's `forward(inputs, context)` takes one tensor of
     shape (time, batch, width) for each modality. It returns a list of class scores, whose last item is the
-    answer, of shape (time, batch, classes). If the module has `forward_features`, that returns embeddings of
-    shape (time, batch, channels).
+    answer, of shape (time, batch, classes).
 
     Args:
         name: The name to give as `head`.

@@ -65,22 +65,15 @@ class Skeleton(nn.Module):
         both = found[:, :, first] * found[:, :, second]
         offsets = (points[:, :, first] - points[:, :, second]) * both
         distances = offsets.square().sum(dim=3).sqrt()
-        weights = both[:, :, :bones, 0] * self.rigidity
-        size = ((weights * distances[:, :, :bones] / self.lengths).sum(dim=2) + 1e-3) / (
-            weights.sum(dim=2) + 1e-3
-        )
-        if bones == 1:  # It cannot be its own unit.
-            size = torch.ones_like(size)
-        size = size.clamp(min=1e-3)[..., None, None] * self.lengths.mean()
+        size = self._size(distances[:, :, :bones], both[:, :, :bones, 0])
         anchors = found * self.anchors[:, None]
-        centre = (anchors * points).sum(dim=2, keepdim=True) / anchors.sum(dim=2, keepdim=True).clamp(
-            min=1e-12
-        )
+        total = anchors.sum(dim=2, keepdim=True).clamp(min=1e-12)
+        centre = (anchors * points).sum(dim=2, keepdim=True) / total
+        # A velocity needs one earlier step, and an acceleration needs two.
         history = context.padded(self, torch.cat([points, found], dim=3).flatten(2), 2, 0)
         history = history.reshape(*history.shape[:2], self.points, -1)
-        moves = (
-            (history[1:, ..., :-1] - history[:-1, ..., :-1]) * history[1:, ..., -1:] * history[:-1, ..., -1:]
-        )
+        places, flags = history[..., :-1], history[..., -1:]
+        moves = (places[1:] - places[:-1]) * flags[1:] * flags[:-1]
         velocities, before = moves[1:] / size, moves[:-1] / size
         speeds = velocities.square().sum(dim=3, keepdim=True).sqrt()
         accelerations = (velocities - before).square().sum(dim=3, keepdim=True).sqrt()
@@ -96,3 +89,11 @@ class Skeleton(nn.Module):
             *([found] if self.flagged else []),
         ]
         return torch.cat([each.flatten(2) for each in features], dim=2)
+
+    def _size(self, lengths: Tensor, found: Tensor) -> Tensor:
+        """Return the body's size, (T, B, 1, 1), from the (T, B, bones) lengths of those that are found."""
+        weights = found * self.rigidity
+        scale = ((weights * lengths / self.lengths).sum(dim=2) + 1e-3) / (weights.sum(dim=2) + 1e-3)
+        if self.points == 2:  # A lone bone measured against itself would never change its length.
+            scale = torch.ones_like(scale)
+        return scale.clamp(min=1e-3)[..., None, None] * self.lengths.mean()

@@ -58,15 +58,8 @@ class TMMF(nn.Module):
         voters = len(widths) if settings.branches and len(widths) > 1 else 0
         self.voters = nn.ModuleList(nn.Linear(channels, classes) for _ in range(voters))
 
-    def forward_features(self, inputs: list[Tensor], context: SequenceContext) -> Tensor:
-        """Return the MFM block's output, (T, B, channels)."""
-        return self.mfm(self.fusion(self._branches(inputs, context), context), context)
-
-    def _branches(self, inputs: list[Tensor], context: SequenceContext) -> list[Tensor]:
-        return [context.where_present(at, ufm(inputs[at], context)) for at, ufm in enumerate(self.ufms)]
-
     def forward(self, inputs: list[Tensor], context: SequenceContext) -> list[Tensor]:
-        branches = self._branches(inputs, context)
+        branches = [context.where_present(at, ufm(inputs[at], context)) for at, ufm in enumerate(self.ufms)]
         scores = self.classifier(self.mfm(self.fusion(branches, context), context))  # (T, B, classes)
         votes = [context.where_present(at, voter(branches[at])) for at, voter in enumerate(self.voters)]
         if self.training or not votes:

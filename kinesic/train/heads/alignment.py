@@ -220,10 +220,8 @@ class Alignment:
         points = np.concatenate([np.nan_to_num(points[..., :axes]), flags], axis=2)
         points[..., 0] *= source.extent(id).aspect
         seen = flags.any(axis=(1, 2))
-        recent = (
-            rows.times - np.maximum.accumulate(np.where(seen, rows.times, -np.inf))
-            < HELD_SECONDS + SLACK_SECONDS
-        )
+        last_seen = np.maximum.accumulate(np.where(seen, rows.times, -np.inf))
+        recent = rows.times - last_seen < HELD_SECONDS + SLACK_SECONDS
         kept = seen | ~seen.any()
         steps = points_on_steps(points[kept], rows.times[kept], edges)[..., : len(layout)]
         return steps.reshape(len(steps), -1), on_steps(Features(rows.times, recent[:, None]), edges)[:, 0] > 0

@@ -139,10 +139,8 @@ def _perturbed(
     x: Tensor, present: Tensor, traits: ModalityTraits, settings: TrainSettings, rng: np.random.Generator
 ) -> Tensor:
     """Add a constant to each channel, and blank stretches of steps, which the head must bridge."""
-    offset_std, gaps = (
-        settings.offset * traits.redundancy,
-        0 if traits.gapless else settings.gaps * traits.redundancy,
-    )
+    offset_std = settings.offset * traits.redundancy
+    gaps = 0 if traits.gapless else settings.gaps * traits.redundancy
     if not (offset_std or gaps):
         return x
     offset = torch.from_numpy(offset_std * rng.standard_normal(x.shape[1], np.float32))

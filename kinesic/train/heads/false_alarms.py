@@ -22,11 +22,9 @@ def least_confidence(validation: Iterable[RecordingResult]) -> float:
         confidences += [
             each.confidence or 0 for each, at in pairs if at >= 0 and result.truth[at].label == each.label
         ]
-    return (
-        min(LIMIT, RATIO * float(np.quantile(confidences, QUANTILE)))
-        if len(confidences) >= MIN_GESTURES
-        else 0.0
-    )
+    if len(confidences) < MIN_GESTURES:
+        return 0.0
+    return min(LIMIT, RATIO * float(np.quantile(confidences, QUANTILE)))
 
 
 def without_doubtful(segments: Sequence[Segment], least: float) -> list[Segment]:
@@ -34,11 +32,8 @@ def without_doubtful(segments: Sequence[Segment], least: float) -> list[Segment]
     kept: list[Segment] = []
     for each in segments:
         kept.append(each)
-        if (
-            len(kept) > 2
-            and kept[-3].label == each.label == BACKGROUND
-            and (kept[-2].confidence or 0) < least
-        ):
+        between_pauses = len(kept) > 2 and kept[-3].label == each.label == BACKGROUND
+        if between_pauses and (kept[-2].confidence or 0) < least:
             pauses = kept[-3], each
             seconds = [pause.end - pause.start + 1e-9 for pause in pauses]
             confidence = float(np.average([pause.confidence or 0 for pause in pauses], weights=seconds))

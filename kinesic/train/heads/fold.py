@@ -2,13 +2,12 @@
 
 import functools
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from kinesic.data.runs.records import FoldResult, RecordingResult, Run
 from kinesic.data.runs.run_dir import RunDir
@@ -25,15 +24,17 @@ from kinesic.train.heads.model import Model, ModelConfig, StepScores
 from kinesic.train.heads.pseudo_labels import drawn_from, labelled_seconds
 from kinesic.train.heads.settings import TrainSettings
 from kinesic.train.heads.targets import Targets, prior_of
-from kinesic.train.heads.temperature import fit_temperature
+from kinesic.train.heads.temperature import CalibrationCase, fit_temperature
 from kinesic.train.seeding import seeded
 
 log = logging.getLogger(__name__)
 
-# Statistics are taken from about this many.
+# Calibration and the open set are fitted on about this many recordings, at most.
 SAMPLED_RECORDINGS = 1000
-# Four typical gestures.
+# The scalers' moving average reaches four typical gestures each way.
 BASELINE_RADIUS = 4 * STEPS_PER_GESTURE
+
+Scored = tuple[Example, StepScores]
 
 
 @dataclass(frozen=True)
@@ -63,12 +64,11 @@ class Fold:
             folder = self.run_dir.fold(self.number).name
             log.warning("No training recording of %s has %s, so its model ignores that.", folder, name)
         (train, val, _), jobs = self._sides(), []
+        seconds = labelled_seconds(train + val)
         for member, path in enumerate(self._member_paths()):
             sides = (train, val, []) if member and self._learns_val else (train, [], val)
             job = MemberJob(path, self._config, self.stores, *sides, self.settings, self.seed * 1000 + member)
-            drawn = drawn_from(
-                self.unlabelled, labelled_seconds(train + val), np.random.default_rng(job.seed)
-            )
+            drawn = drawn_from(self.unlabelled, seconds, np.random.default_rng(job.seed))
             jobs.append(replace(job, unlabelled=drawn))
         return [job for job in jobs if not job.path.exists()]
 
@@ -79,13 +79,11 @@ class Fold:
             first, model = self._gathered()
             # The validation recordings are scored by members that have never seen them.
             validated = first if self._learns_val else model
-            first.temperature = model.temperature = self._calibrated(validated, val)
-            if self.settings.open_set and config.decoding == "durations":
-                least = least_confidence(self._results(validated, val[:: 1 + len(val) // SAMPLED_RECORDINGS]))
-                for each in first, model:
-                    each.config = replace(each.config, least_confidence=least)
+            validation = self._calibrate(validated, val)
+            model.temperature = validated.temperature
+            model.config = replace(config, least_confidence=validated.config.least_confidence)
             model.save(self.run_dir.fold(self.number))
-            outcomes, validation = self._results(model, test), self._results(validated, val)
+            outcomes = _results(model, self._scored(model, test))
         note = read_tensors(self._member_paths()[0])[1]
         fitted = build(FoldResult, note | {"seed": self.seed, "outcomes": (), "rate": config.alignment.rate})
         self.run_dir.write_result(self.number, replace(fitted, outcomes=outcomes, validation=validation))
@@ -104,18 +102,17 @@ class Fold:
         if config.decoding == "durations":
             first.prior = model.prior = prior_of(train, self.stores, config)
         if model.open_set:
-            clips = (
-                (each.id, each.sources(self.stores))
-                for each in train[:: 1 + len(train) // SAMPLED_RECORDINGS]
-            )
-            windows = (
-                config.alignment.window(*each, config.alignment.edges(*each)[: config.window + 1])
-                for each in clips
-            )
-            recipes = [self.stores[name].recipe for name in config.alignment.widths]
-            model.open_set.fit(((*model.standardised(each), each.present) for each in windows), recipes)
+            self._fit_open_set(model, train[:: 1 + len(train) // SAMPLED_RECORDINGS])
             first.open_set = model.open_set
         return first, model
+
+    def _fit_open_set(self, model: Model, examples: list[Example]) -> None:
+        assert model.open_set
+        alignment, most = model.alignment, model.config.window
+        clips = ((each.id, each.sources(self.stores)) for each in examples)
+        windows = (alignment.window(*each, alignment.edges(*each)[: most + 1]) for each in clips)
+        recipes = [self.stores[name].recipe for name in alignment.widths]
+        model.open_set.fit(((*model.standardised(each), each.present) for each in windows), recipes)
 
     def _sides(self) -> list[list[Example]]:
         return [[self.examples[id] for id in ids] for ids in self.run.splits[self.number]]
@@ -148,26 +145,38 @@ class Fold:
             balanced=self.settings.balance,
         )
 
-    def _scored(self, model: Model, examples: list[Example]) -> Iterator[tuple[Example, StepScores]]:
-        return zip(
-            examples, model.scores((each.id, each.sources(self.stores)) for each in examples), strict=True
-        )
+    def _scored(self, model: Model, examples: list[Example]) -> Iterator[Scored]:
+        scores = model.scores((each.id, each.sources(self.stores)) for each in examples)
+        return zip(examples, scores, strict=True)
 
-    def _calibrated(self, model: Model, val: list[Example]) -> Tensor:
-        """Calibrate any open set, and return the temperature."""
-        cases = []
-        for example, scored in self._scored(model, val[:: max(1, len(val) // SAMPLED_RECORDINGS)]):
-            scores, labels = scored.scores, Targets.of(example, scored.edges, self._config).labels
-            if self._config.clips:
-                scores, labels = scores.mean(dim=0, keepdim=True), labels[:1]
-            else:
-                labels[~scored.covered] = UNSCORED
-            cases.append((scores, model.path(scores), labels))
+    def _calibrate(self, model: Model, val: list[Example]) -> tuple[RecordingResult, ...]:
+        """Fit a model's temperature and thresholds to the validation recordings, and return their results."""
+        sample = list(self._scored(model, val[:: max(1, len(val) // SAMPLED_RECORDINGS)]))
+        cases = [_calibration_case(model, *each) for each in sample]
         if model.open_set:
             model.open_set.calibrate([model.plain_probability(scores[0]) for scores, *_ in cases])
-        return torch.tensor(fit_temperature(cases))
+        model.temperature = torch.tensor(fit_temperature(cases))
 
-    def _results(self, model: Model, examples: list[Example]) -> tuple[RecordingResult, ...]:
-        return tuple(
-            each.result(model.label(scored, each.extent)) for each, scored in self._scored(model, examples)
-        )
+        def results(examples: list[Example]) -> tuple[RecordingResult, ...]:
+            if not len(examples) == len(sample) == len(val):  # There were too many to keep all scores.
+                return _results(model, self._scored(model, examples))
+            scaled = ((each, replace(own, scores=own.scores / model.temperature)) for each, own in sample)
+            return _results(model, scaled)
+
+        if self.settings.open_set and model.config.decoding == "durations":
+            least = least_confidence(results(val[:: 1 + len(val) // SAMPLED_RECORDINGS]))
+            model.config = replace(model.config, least_confidence=least)
+        return results(val)
+
+
+def _calibration_case(model: Model, example: Example, scored: StepScores) -> CalibrationCase:
+    scores, labels = scored.scores, Targets.of(example, scored.edges, model.config).labels
+    if model.config.clips:
+        scores, labels = scores.mean(dim=0, keepdim=True), labels[:1]
+    else:
+        labels[~scored.covered] = UNSCORED
+    return scores, model.path(scores), labels
+
+
+def _results(model: Model, scored: Iterable[Scored]) -> tuple[RecordingResult, ...]:
+    return tuple(example.result(model.label(scores, example.extent)) for example, scores in scored)

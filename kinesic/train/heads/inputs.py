@@ -1,7 +1,7 @@
 """Turns aligned windows into a head's inputs while it trains, and fits what does so."""
 
 from collections.abc import Callable, Iterable, Mapping
-from typing import cast
+from typing import NamedTuple, cast
 
 import numpy as np
 import torch
@@ -10,6 +10,7 @@ from torch import Tensor
 from kinesic.data.store import Store
 from kinesic.models.heads.context import SequenceContext
 from kinesic.models.heads.scaler import Scaler
+from kinesic.models.heads.skeleton import Skeleton
 from kinesic.train.heads.mirroring import handed_classes, ignores_sides, mirror_of, sweeps_of
 from kinesic.train.heads.model import Model
 from kinesic.train.heads.scaling import LabelledSteps, class_means, fit_scaler
@@ -18,6 +19,19 @@ from kinesic.train.heads.skeletons import fit_skeleton, moved
 from kinesic.train.heads.windows import Window
 
 AUTO_MIRROR = 0.3
+
+
+class _Sample(NamedTuple):
+    """One modality of a training window: (steps, width) values, (steps, 1) presence and (steps,) labels."""
+
+    x: Tensor
+    present: Tensor
+    labels: Tensor
+
+    def covered(self) -> LabelledSteps:
+        """Return the steps that the modality covers. Most often that is all of them, which need no copy."""
+        kept = self.present[:, 0] > 0
+        return (self.x, self.labels) if kept.all() else (self.x[kept], self.labels[kept])
 
 
 class InputTransform:
@@ -68,47 +82,40 @@ class InputTransform:
         Args:
             windows_of: Gives a sample of the training windows that have a modality, with their labels.
         """
-        config, classes, means = self.model.config, len(self.model.config.classes), []
-        sweeps = [torch.empty(classes, 0)]
-        for at, recipe in enumerate(self._recipes):
+        classes, means, sweeps = len(self.model.config.classes), [], []
+        for at in range(len(self._recipes)):
             windows = [
-                (x, window.present[:, [at]], torch.from_numpy(labels))
+                _Sample(x, window.present[:, [at]], torch.from_numpy(labels))
                 for window, labels in windows_of(at)
                 if (x := window.values[at]) is not None and window.present[:, at].any()
             ]
-            count, scaler = len(windows), cast(Scaler, self.model.scalers[at])
-            if (skeleton := self.model.skeleton(at)) and not skeleton.is_fitted:
-                mirror = self._mirrors[at] if self.mirror else None
-                fit_skeleton(skeleton, [x[present[:, 0] > 0] for x, present, _ in windows], mirror)
-            if self.mirror and self._mirrors[at]:
-                windows += [(self._mirrored(at, x), present, labels) for x, present, labels in windows]
-            samples = [
-                _present_steps(self._derived(at, x, present), labels, present)
-                for x, present, labels in windows
-            ]
-            if config.head.standardise:
-                fit_scaler(scaler, samples, classes, shared_unit=not recipe.is_signal)
-                if skeleton:  # Where all stood in one place, another place must not look extreme.
-                    scaler.scale[: skeleton.axes].clamp_(max=1)
-            if len(samples) > count:
-                sides = samples[:count], samples[count:]
-                means.append(
-                    (torch.stack([class_means(side, classes) for side in sides]) - scaler.mean)
-                    * scaler.scale
-                    / len(scaler.mean) ** 0.5
-                )
-                if skeleton:
-                    swept = [
-                        (sweeps_of(*skeleton.split(x[kept[:, 0] > 0])), labels[kept[:, 0] > 0])
-                        for x, kept, labels in windows[:count]
-                    ]
-                    sweeps.append(
-                        class_means(swept, classes)
-                        / torch.cat([x for x, _ in swept]).square().mean(dim=0).sqrt()
-                    )
+            skeleton, mirror = self.model.skeleton(at), self._mirrors[at] if self.mirror else None
+            if skeleton and not skeleton.is_fitted:
+                fit_skeleton(skeleton, [each.covered()[0] for each in windows], mirror)
+            mirrored = [each._replace(x=self._mirrored(at, each.x)) for each in windows] if mirror else []
+            plain_steps, mirrored_steps = self._steps(at, windows), self._steps(at, mirrored)
+            scaler = self._fit_scaler(at, plain_steps + mirrored_steps)
+            if mirrored:
+                sides = torch.stack([class_means(plain_steps, classes), class_means(mirrored_steps, classes)])
+                means.append((sides - scaler.mean) * scaler.scale / len(scaler.mean) ** 0.5)
+                sweeps += [_class_sweeps(skeleton, windows, classes)] if skeleton else []
         if means:
-            both = torch.cat(means, dim=2)
-            self.handed = handed_classes(both[0], both[1], torch.cat(sweeps, dim=1))
+            plain_means, mirrored_means = torch.cat(means, dim=2)
+            all_sweeps = torch.cat([torch.empty(classes, 0), *sweeps], dim=1)
+            self.handed = handed_classes(plain_means, mirrored_means, all_sweeps)
+
+    def _steps(self, modality: int, windows: list[_Sample]) -> list[LabelledSteps]:
+        """Return what a modality's scaler is given, at the steps that the modality covers."""
+        return [each._replace(x=self._derived(modality, each.x, each.present)).covered() for each in windows]
+
+    def _fit_scaler(self, modality: int, steps: list[LabelledSteps]) -> Scaler:
+        scaler, config = cast(Scaler, self.model.scalers[modality]), self.model.config
+        if config.head.standardise:
+            fit_scaler(scaler, steps, len(config.classes), shared_unit=not self._recipes[modality].is_signal)
+            # If everyone stood in one place in training, another place must not look extreme.
+            if skeleton := self.model.skeleton(modality):
+                scaler.scale[: skeleton.axes].clamp_(max=1)
+        return scaler
 
     def _mirrored(self, modality: int, x: Tensor) -> Tensor:
         mirror = self._mirrors[modality]
@@ -120,6 +127,7 @@ class InputTransform:
         return self.model.derived(modality, x[:, None], present[:, None], SequenceContext())[:, 0]
 
 
-def _present_steps(x: Tensor, labels: Tensor, present: Tensor) -> LabelledSteps:
-    """Keep the steps that a modality covers. Most often that is all of them, which need no copy."""
-    return (x, labels) if present.all() else (x[present[:, 0] > 0], labels[present[:, 0] > 0])
+def _class_sweeps(skeleton: Skeleton, windows: list[_Sample], classes: int) -> Tensor:
+    """Return each class's mean `sweeps_of`, in units of their root mean square."""
+    swept = [(sweeps_of(*skeleton.split(x)), labels) for x, labels in map(_Sample.covered, windows)]
+    return class_means(swept, classes) / torch.cat([x for x, _ in swept]).square().mean(dim=0).sqrt()

@@ -1,6 +1,5 @@
 """Trains one member of a fold's ensemble."""
 
-import dataclasses
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -84,7 +83,7 @@ class MemberJob:
         settings, name = self.settings, checkpoint.stem.removeprefix("checkpoint-")
         title = f"{self.path.parent.name} {name}"
         with seeded(self.seed, threads=threads, device=device):
-            model = Model(dataclasses.replace(self.config, members=1))
+            model = Model(replace(self.config, members=1))
             if teacher:
                 _warm_start(model, teacher.state_dict(), 0)
             elif self.start:

@@ -51,20 +51,19 @@ def ignores_sides(recipe: Recipe) -> bool:
 
 
 def _other_sides(names: Sequence[str]) -> list[int] | None:
-    """Return each point's counterpart, by names such as `left_wrist_x`, `wrist_l_x` and `lwrist_x`."""
-    points = [name.lower().removesuffix("x").rstrip("_.") for name in names]
-    others = []
-    for point in points:
-        # Names are kept in lower case, so `earL` is a side only because there is an `earR`.
-        guesses = (re.sub(letter, _swapped, point) for letter in ("^[lr]", "[lr]$"))
-        paired = next((each for each in guesses if each != point and each in points), point)
-        others.append(SIDE.sub(_swapped, point) if SIDE.search(point) else paired)
+    """Return each point's counterpart, by names such as `left_wrist.x`, `wrist_l.x` and `lwrist.x`."""
+    points = [name.lower() for name in names]
+    others = [_counterpart(point, points) for point in points]
     fits = len(set(points)) == len(points) and others != points and {*others} == {*points}
     return list(map(points.index, others)) if fits else None
 
 
-def _swapped(side: re.Match[str]) -> str:
-    return OTHER_SIDE[side[0]]
+def _counterpart(point: str, points: Sequence[str]) -> str:
+    if SIDE.search(point):
+        return SIDE.sub(lambda side: OTHER_SIDE[side[0]], point)
+    # Names are stored in lower case, so the last letter of `earl` is a side only if there is an `earr`.
+    swaps = (point[:at] + OTHER_SIDE[c] + point[at + 1 :] for at, c in enumerate(point) if c in "lr")
+    return next((each for each in swaps if each in points), point)
 
 
 def sweeps_of(points: Tensor, found: Tensor) -> Tensor:
@@ -94,9 +93,8 @@ def handed_classes(means: Tensor, mirrored: Tensor, sweeps: Tensor) -> np.ndarra
     lengths = (of_differences(means, means) * of_differences(mirrored, mirrored)).sqrt()
     opposed = of_differences(means, mirrored) < OPPOSED_COSINE * lengths
     # One hand may make both of a pair, in opposite directions. Sides apart, they are most like each other.
-    symmetric = (
-        of_differences(means + mirrored, means + mirrored).nan_to_num(torch.inf).fill_diagonal_(torch.inf)
-    )
+    symmetric = of_differences(means + mirrored, means + mirrored)
+    symmetric = symmetric.nan_to_num(torch.inf).fill_diagonal_(torch.inf)
     nearest = symmetric == symmetric.amin(dim=1, keepdim=True)
     opposed |= (nearest | nearest.T) & (sweeps[:, None] * sweeps < -(MIN_SWEEP**2)).any(dim=2)
     return opposed.fill_diagonal_(False).any(dim=1).nonzero()[:, 0].numpy()

@@ -11,7 +11,6 @@ import torch
 from torch import Tensor, nn
 
 from kinesic.data.runs.records import MODEL_FILE
-from kinesic.data.store import Features
 from kinesic.data.types import BACKGROUND, Extent, RecordingLabels, Segment, Task, runs_of
 from kinesic.models.heads.context import SequenceContext
 from kinesic.models.heads.registry import head_factory
@@ -127,29 +126,20 @@ class Model(nn.Module):
         self.members: Any = nn.ModuleList(factory(widths, outputs, head) for _ in range(config.members))
         self.open_set = OpenSet(len(widths)) if config.open_set else None
         self.register_buffer("temperature", torch.tensor(1.0))
-        self.register_buffer(
-            "orders", torch.zeros((classes, classes) if config.decoding == "durations" else 0)
-        )
+        has_prior = config.decoding == "durations"
+        self.register_buffer("orders", torch.zeros((classes, classes) if has_prior else 0))
         self.register_buffer("lengths", torch.ones(classes, 2))
         self.register_buffer("repeats", torch.zeros(classes), persistent=config.finds_repeats)
 
     def forward(self, inputs: list[Tensor], context: SequenceContext) -> tuple[Tensor, Tensor]:
         """Map (T, B, width) for each modality to calibrated scores (T, B, classes) and repeats (T, B)."""
-        scaled = self._scaled(inputs, context)
-        outputs = torch.stack([member(scaled, context)[-1] for member in self.members]).mean(dim=0)
-        repeats = outputs[..., -1] if self.config.finds_repeats else torch.full_like(outputs[..., -1], NEVER)
-        return outputs[..., : len(self.config.classes)] / self.temperature, repeats
-
-    def forward_features(self, inputs: list[Tensor], context: SequenceContext) -> tuple[Tensor]:
-        """Map the same inputs to the members' embeddings, side by side: (T, B, members × C)."""
-        scaled = self._scaled(inputs, context)
-        return (torch.cat([member.forward_features(scaled, context) for member in self.members], dim=2),)
-
-    def _scaled(self, inputs: list[Tensor], context: SequenceContext) -> list[Tensor]:
-        return [
+        scaled = [
             scaler(self.derived(at, inputs[at], context.present[at], context), context.present[at])
             for at, scaler in enumerate(self.scalers)
         ]
+        outputs = torch.stack([member(scaled, context)[-1] for member in self.members]).mean(dim=0)
+        repeats = outputs[..., -1] if self.config.finds_repeats else torch.full_like(outputs[..., -1], NEVER)
+        return outputs[..., : len(self.config.classes)] / self.temperature, repeats
 
     def skeleton(self, modality: int) -> Skeleton | None:
         """Return a modality's `Skeleton`, if it is of keypoints."""
@@ -164,9 +154,8 @@ class Model(nn.Module):
         inputs, context = batch_of([window], self.alignment.inputs, "cpu")
         scalers: Any = self.scalers
         derived = (self.derived(at, x, context.present[at], context)[:, 0] for at, x in enumerate(inputs))
-        return [(x - each.mean) * each.scale for x, each in zip(derived, scalers, strict=True)], [
-            x[:, 0] for x in inputs
-        ]
+        standardised = [(x - each.mean) * each.scale for x, each in zip(derived, scalers, strict=True)]
+        return standardised, [x[:, 0] for x in inputs]
 
     def _is_novel(self, window: Window) -> bool:
         if not self.open_set:
@@ -178,11 +167,6 @@ class Model(nn.Module):
     def plain_probability(self, scores: Tensor) -> float:
         """Return the probability of the likeliest of (classes,) scores, before temperature scaling."""
         return float((scores * self.temperature).softmax(dim=0).max())
-
-    def embed(self, id: str, sources: Sources) -> Features:
-        """Return a recording's embedding at the start of each step."""
-        edges = self.alignment.edges(id, sources)
-        return Features(edges[:-1], self._in_windows(self.forward_features, id, sources, edges)[0].numpy())
 
     def scores(self, recordings: Iterable[tuple[str, Sources]]) -> Iterator[StepScores]:
         """Score recordings, given their ids and features. Short ones share a batch."""
@@ -198,30 +182,27 @@ class Model(nn.Module):
             edges = self.alignment.edges(id, sources)
             first = len(waiting[0][0]) if waiting else len(edges)
             long = len(edges) - 1 > self.config.window
-            if (
-                long
-                or len(edges) > 2 * first
-                or max(len(edges), first) * (len(waiting) + 1) > MAX_BATCH_STEPS
-            ):
+            full = max(len(edges), first) * (len(waiting) + 1) > MAX_BATCH_STEPS
+            if long or full or len(edges) > 2 * first:  # The last would leave the batch mostly padding.
                 yield from flush()
             if long:
-                yield StepScores.of(edges, *self._in_windows(self, id, sources, edges))
+                yield self._in_windows(id, sources, edges)
             else:
                 waiting.append((edges, self.alignment.window(id, sources, edges)))
         yield from flush()
 
-    def _in_windows(self, forward: Forward, id: str, sources: Sources, edges: np.ndarray) -> list[Tensor]:
-        """Go through a recording a window at a time: with carried state if causal, or else with margins."""
+    def _in_windows(self, id: str, sources: Sources, edges: np.ndarray) -> StepScores:
+        """Score a long recording a window at a time. Windows overlap, unless a causal head carries state."""
         causal, steps = self.config.head.causal, len(edges) - 1
-        margin = 0 if causal or steps <= self.config.window else self.config.window // 8
+        margin = 0 if causal else self.config.window // 8
         memory: dict[nn.Module, object] | None = {} if causal else None
         pieces = []
         for first, stop in tiles(steps, self.config.window - 2 * margin):
             start = max(0, first - margin)
             window = self.alignment.window(id, sources, edges[start : stop + margin + 1])
-            (outputs,) = self.apply_to([window], forward, memory)
+            (outputs,) = self.apply_to([window], self, memory)
             pieces.append([each[first - start : stop - start] for each in outputs])
-        return [torch.cat(each) for each in zip(*pieces, strict=True)]
+        return StepScores.of(edges, *map(torch.cat, zip(*pieces, strict=True)))
 
     @torch.inference_mode()
     def apply_to(
@@ -257,9 +238,8 @@ class Model(nn.Module):
         classes = self.config.classes
         if self.config.clips:
             mean = scored.scores.mean(dim=0)
-            labels = RecordingLabels.of_clip(
-                extent, zip(classes, mean.softmax(dim=0).tolist(), strict=True), MAX_RANKED
-            )
+            probabilities = zip(classes, mean.softmax(dim=0).tolist(), strict=True)
+            labels = RecordingLabels.of_clip(extent, probabilities, MAX_RANKED)
             probability, seen = self.plain_probability(mean), scored.covered.any()
             if self.open_set and not (seen and self.open_set.accepts(probability, novel=scored.novel)):
                 return labels._replace(segments=(Segment(extent.start, extent.end, BACKGROUND, 0.0),))

@@ -25,9 +25,8 @@ def motion_of(standardised: Sequence[Tensor], stored: Sequence[Tensor]) -> Tenso
     changes = [
         x.diff(dim=0, prepend=x[1:2] if len(x) > 1 else x).square().mean(dim=1).sqrt() for x in standardised
     ]
-    return torch.stack(
-        [torch.stack(changes, dim=1), torch.stack([x.mean(dim=1) for x in stored], dim=1)], dim=2
-    )
+    levels = [x.mean(dim=1) for x in stored]
+    return torch.stack([torch.stack(changes, dim=1), torch.stack(levels, dim=1)], dim=2)
 
 
 def magnitudes_of(standardised: Sequence[Tensor], present: Tensor) -> Tensor:
@@ -62,12 +61,8 @@ class OpenSet(nn.Module):
         magnitudes, motions, lengths = [], [], []
         for standardised, stored, present in clips:
             magnitudes.append(magnitudes_of(standardised, present))
-            motions.append(
-                motion_of(standardised, stored)
-                .where(present[..., None] > 0, torch.nan)
-                .nanmedian(dim=0)
-                .values
-            )
+            motion = motion_of(standardised, stored).where(present[..., None] > 0, torch.nan)
+            motions.append(motion.nanmedian(dim=0).values)
             lengths.append(float(len(present)))
         ceilings = NOVEL_RATIO * torch.stack(magnitudes).quantile(1 - TAIL, dim=0)
         floors = STILL_RATIO * torch.stack(motions).nanquantile(TAIL, dim=0).nan_to_num(-torch.inf)

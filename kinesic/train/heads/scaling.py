@@ -69,5 +69,7 @@ def class_means(samples: Iterable[LabelledSteps], classes: int) -> Tensor:
 
 
 def _scored(samples: Iterable[LabelledSteps], mean: Tensor | float = 0) -> Iterator[LabelledSteps]:
-    """Yield each sample's steps that have a label, less `mean`. Only one sample is copied at a time."""
-    return ((x[labels != UNSCORED] - mean, labels[labels != UNSCORED]) for x, labels in samples)
+    """Yield each sample's labelled steps, if it has any, minus `mean`. Only one is copied at a time."""
+    for x, labels in samples:
+        if (scored := labels != UNSCORED).any():
+            yield x[scored] - mean, labels[scored]

@@ -17,6 +17,8 @@ STRETCH = 0.1
 # The share of windows that is shifted. The rest can still teach that a place matters.
 SHIFTED = 0.3
 
+Pair = tuple[int, int]
+
 
 def fit_skeleton(skeleton: Skeleton, windows: Sequence[Tensor], mirror: Mirror | None = None) -> None:
     """Find the bones and the steady points, given (steps, width) for each training window.
@@ -39,22 +41,11 @@ def fit_skeleton(skeleton: Skeleton, windows: Sequence[Tensor], mirror: Mirror |
     lengths = distances.nanmedian(dim=0).values
     # A bone is short and keeps its length. Points that are never seen together are joined last.
     deviations = (distances - lengths).abs().nanmean(dim=0)
-    known = lengths > 0
-    costs = (deviations + 0.1 * lengths).where(known, torch.inf)
-    bones = _spanning_tree(costs)
-    # Of the other pairs, those are likeliest to be kept that are often seen, and whose distance changes.
-    others = torch.tensor(
-        [*itertools.filterfalse(set(bones).__contains__, itertools.combinations(range(skeleton.points), 2))],
-        dtype=torch.long,
-    ).view(-1, 2)
+    bones = _spanning_tree((deviations + 0.1 * lengths).where(lengths > 0, torch.inf))
     seen = distances.isfinite().double().mean(dim=0)
-    interest = (seen * deviations / lengths).nan_to_num(0, 0)[others[:, 0], others[:, 1]]
-    others = others[
-        (interest / torch.from_numpy(np.random.default_rng(0).exponential(size=len(others)))).argsort(
-            descending=True
-        )
-    ]
-    skeleton.pairs.copy_(torch.cat([torch.tensor(bones), others])[: skeleton.pairs.shape[1]].T)
+    # Prefer the pairs that are often seen, and whose distance changes.
+    others = _further_pairs(bones, (seen * deviations / lengths).nan_to_num(0, 0))
+    skeleton.pairs.copy_(torch.tensor((bones + others)[: skeleton.pairs.shape[1]]).T)
     first, second = skeleton.pairs[:, : len(bones)]
     own = lengths[first, second]
     rigidity = (seen[first, second] * (own / (deviations[first, second] + 0.05 * own)) ** 2).nan_to_num(0)
@@ -65,7 +56,15 @@ def fit_skeleton(skeleton: Skeleton, windows: Sequence[Tensor], mirror: Mirror |
     skeleton.anchors.copy_(anchors / anchors.max().clamp(min=1e-300) + 1e-6)
 
 
-def _spanning_tree(costs: Tensor) -> list[tuple[int, int]]:
+def _further_pairs(bones: list[Pair], weights: Tensor) -> list[Pair]:
+    """Return the pairs that are not bones, in a random order in which heavier ones tend to come first."""
+    pairs = [*itertools.filterfalse(set(bones).__contains__, itertools.combinations(range(len(weights)), 2))]
+    first, second = torch.tensor(pairs, dtype=torch.long).view(-1, 2).T
+    keys = weights[first, second] / torch.from_numpy(np.random.default_rng(0).exponential(size=len(pairs)))
+    return [pairs[at] for at in keys.argsort(descending=True).tolist()]
+
+
+def _spanning_tree(costs: Tensor) -> list[Pair]:
     """Return the edges of a minimum spanning tree, by Prim's algorithm."""
     matrix, edges = costs.nan_to_num(posinf=1e300).numpy(), []
     cheapest, parents = matrix[0].copy(), np.zeros(len(matrix), int)
@@ -84,9 +83,6 @@ def moved(skeleton: Skeleton, x: Tensor, degrees: float, rng: np.random.Generato
     angles = np.triu(rng.normal(0, math.radians(degrees), (skeleton.axes,) * 2), 1)
     stretch = np.diag(rng.normal(0, STRETCH, skeleton.axes))
     transform = torch.linalg.matrix_exp(torch.from_numpy(angles - angles.T + stretch)).float()
-    shift = (
-        torch.from_numpy(rng.normal(0, REACH * (rng.random() < SHIFTED), skeleton.axes)).float()
-        * skeleton.spread
-    )
-    points = (points - skeleton.middle) @ transform + skeleton.middle + shift
+    shift = torch.from_numpy(rng.normal(0, REACH * (rng.random() < SHIFTED), skeleton.axes)).float()
+    points = (points - skeleton.middle) @ transform + skeleton.middle + shift * skeleton.spread
     return skeleton.joined(points, found)

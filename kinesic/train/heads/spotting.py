@@ -53,9 +53,8 @@ class Spotter:
         model, steps = self._model, len(edges) - 1
         whole = model.alignment.window(id, sources, edges)
         standardised, stored = model.standardised(whole)
-        moving = self._open_set.moving(standardised, stored, whole.present) & whole.present.any(
-            dim=1, keepdim=True
-        )
+        covered = whole.present.any(dim=1, keepdim=True)
+        moving = self._open_set.moving(standardised, stored, whole.present) & covered
         stops = np.arange(steps - fresh + 1, steps + 1)
         spans = (
             slice(stop - length, stop)
@@ -67,9 +66,8 @@ class Spotter:
         size = max(1, MAX_BATCH_STEPS // self._reach)
         for batch in (parts[at : at + size] for at in range(0, len(parts), size)):
             windows = [whole.take(torch.arange(part.start, part.stop)) for part, _ in batch]
-            for (part, share), (scores, _, present) in zip(
-                batch, model.apply_to(windows, model), strict=True
-            ):
+            outputs = model.apply_to(windows, model)
+            for (part, share), (scores, _, present) in zip(batch, outputs, strict=True):
                 mean = scores.mean(dim=0)
                 label, probability = model.config.classes[mean.argmax()], model.plain_probability(mean)
                 novel = self._open_set.is_novel([x[part] for x in standardised], present)

@@ -11,13 +11,12 @@ from kinesic.train.heads.viterbi import confidences
 
 TEMPERATURES = 2 ** np.linspace(-3, 3, 37)
 
+# A held-out recording's (steps, classes) scores, its decoded path and its true labels.
+CalibrationCase = tuple[Tensor, np.ndarray, np.ndarray]
 
-def fit_temperature(cases: Sequence[tuple[Tensor, np.ndarray, np.ndarray]]) -> float:
-    """Return the temperature that minimises the negative log-likelihood of each step being right or wrong.
 
-    Args:
-        cases: For each held-out recording, its (steps, classes) scores, decoded path and true labels.
-    """
+def fit_temperature(cases: Sequence[CalibrationCase]) -> float:
+    """Return the temperature that minimises the negative log-likelihood of each step being right or wrong."""
     scored = np.concatenate([np.zeros(0, bool), *(labels != UNSCORED for _, _, labels in cases)])
     if not scored.any():
         return 1.0

@@ -191,6 +191,8 @@ def test_mirrored_flow_is_that_of_the_mirrored_video():
         (["leftEar", "rightEar", "lip"], [1, 0, 2]),
         (["pawR", "rear", "pawL"], [2, 1, 0]),
         (["LEFT_HIP", "nose", "RIGHT_HIP"], [2, 1, 0]),
+        (["pawL_front", "nose", "pawR_front"], [2, 1, 0]),
+        (["hindLPaw", "hindRPaw", "tail"], [1, 0, 2]),
         (["left_paw", "nose", "tail"], None),
         (["snout", "collar", "tail"], None),
     ],

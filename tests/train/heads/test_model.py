@@ -4,9 +4,8 @@ import pytest
 import kinesic
 from kinesic.data.formats.annotations import gather_annotations
 from kinesic.data.store import Features
-from kinesic.data.types import Extent, segment_at
+from kinesic.data.types import Extent
 from kinesic.extract.in_memory import MemoryStore
-from kinesic.models.heads.registry import HEADS
 from kinesic.train.heads.alignment import Alignment
 from tests.signals import QUICK, gestures
 
@@ -33,21 +32,6 @@ def test_a_recording_without_annotations_is_labelled_from_stores_as_from_its_fil
     assert segments == predictor.predict(study).segments["f1"]
     truth = gather_annotations(study.parent / "f1.csv", []).segments
     assert [each.label for each in segments if each.label != "background"] == [each.label for each in truth]
-
-
-@pytest.mark.parametrize("head", HEADS)
-def test_embeddings_lie_nearest_to_those_of_the_same_class(study, head):
-    predictor, stores = trained(study, head, **{"head.name": head, "train.window": 32})
-    points, labels = [], []
-    for id in ("f0", "f1"):
-        embedded = predictor.heads.models[0].embed(id, stores)
-        assert len(embedded.values) == len(stores["hand"][id]) > 32
-        segments = gather_annotations(study.parent / f"{id}.csv", []).segments
-        index = segment_at(segments, embedded.times + 0.05)
-        points.append([embedded.values[index == n].mean(axis=0) for n in range(len(segments))])
-        labels.append([each.label for each in segments])
-    nearest = np.linalg.norm(np.array(points[0])[:, None] - points[1], axis=2).argmin(axis=1)
-    assert [labels[1][n] for n in nearest] == labels[0]
 
 
 def test_absent_rows_are_missing_and_not_zero():
