@@ -52,7 +52,7 @@ def devices(request: str) -> list[str]:
 
 @functools.cache
 def usable_gpus() -> tuple[tuple[str, ...], str]:
-    """Return the GPUs that torch has kernels for; or else, if the driver lists one, why it cannot be used."""
+    """Return the GPUs that torch has kernels for, and a reason if it can use none of the driver's."""
     import torch
 
     with warnings.catch_warnings(record=True, action="always") as complaints:

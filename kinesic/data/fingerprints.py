@@ -1,4 +1,4 @@
-"""Knows a source by its content, so that moving it changes nothing and editing it always does."""
+"""Identifies a source by its content, so that an edited file is extracted again and a moved one is not."""
 
 import contextlib
 import hashlib
@@ -18,10 +18,10 @@ from kinesic.data.video.frames import files_of
 from kinesic.data.video.probe import misread_by_first_release
 from kinesic.progress import progress
 
-# File times are coarse, so a file this fresh could change again and keep its stamp.
+# File times are coarse, so a file this new could change again unnoticed. Its digest is not remembered.
 SETTLING_NS = 2_000_000_000
-# By stamp, so that one command reads a source once, even before it has a features folder.
-_digests_here: dict[str, str] = {}
+# Digests by the files' sizes, inodes and times, so that a command with no features folder reads a file once.
+_process_digests: dict[str, str] = {}
 
 
 def fingerprints(streams: Sequence[Stream], memo: Path | None = None) -> list[str | None]:
@@ -37,9 +37,12 @@ def fingerprints_by_stream(recordings: Iterable[Recording], memo: Path | None) -
 
 
 def fingerprint_of(content: str, stream: Stream) -> str:
-    """Return a stream's fingerprint, given the digest of its bytes. Other streams decide any second part."""
+    """Return a stream's fingerprint, given the digest of its bytes.
+
+    A signal that was lined up with another stream's clock gets a second part, after a hyphen.
+    """
     focus = (stream.crop, stream.person) if stream.crop or stream.person else ()
-    # An offset of 0 changes nothing, unless it overrules a signal's stamps.
+    # An offset of 0 changes nothing, unless it overrides a signal's time stamps.
     stamped = stream.offset == 0 and stream.path.suffix.lower() in STAMPED_SUFFIXES
     offset = (stream.offset,) if stream.offset or stamped else ()
     own = _hash(content, stream.rate, stream.start, stream.end, *focus, *offset)
@@ -52,11 +55,11 @@ def content_digests(sources: Sequence[Path], memo: Path | None = None) -> dict[P
     Args:
         memo: A features folder, in which digests are remembered for files that stay untouched.
     """
-    notes = memo / ".digests.json" if memo else None
+    memo_file = memo / ".digests.json" if memo else None
     known: dict[str, str] = {}
-    if notes:
+    if memo_file:
         with contextlib.suppress(OSError, ValueError, RecursionError):
-            known = json.loads(notes.read_bytes())
+            known = json.loads(memo_file.read_bytes())
     remembered, stopping = len(known), threading.Event()
 
     def digest(path: Path) -> str | None:
@@ -66,20 +69,20 @@ def content_digests(sources: Sequence[Path], memo: Path | None = None) -> dict[P
 
     paths = list(dict.fromkeys(sources))
     step = max(1, len(paths) // 256)
-    shares = [paths[first : first + step] for first in range(0, len(paths), step)]
+    batches = [paths[first : first + step] for first in range(0, len(paths), step)]
     digests: dict[Path, str | None] = {}
     with ThreadPoolExecutor(4) as pool:
         try:
             done = pool.map(
-                lambda share: {path: digest(path) for path in share if not stopping.is_set()}, shares
+                lambda batch: {path: digest(path) for path in batch if not stopping.is_set()}, batches
             )
-            for share in progress(done, "checking sources", total=len(shares)):
-                digests |= share
+            for batch in progress(done, "checking sources", total=len(batches)):
+                digests |= batch
         finally:
             stopping.set()  # Ctrl-C waits only for the files that are open.
-    if notes and len(known) > remembered:
+    if memo_file and len(known) > remembered:
         with contextlib.suppress(OSError):  # A read-only folder only costs the next call its time.
-            write_text(notes, json.dumps(known))
+            write_text(memo_file, json.dumps(known))
     return digests
 
 
@@ -91,11 +94,11 @@ def content_digest(files: Sequence[Path], known: dict[str, str]) -> str:
     versions = [version_of(file) for file in files]
     stamp, first_release_stamp = _hash(versions), _hash(*versions)
     settled = all(time.time_ns() - changed > SETTLING_NS for *_, changed in versions)
-    if not (digest := known.get(stamp) or _digests_here.get(stamp)):
+    if not (digest := known.get(stamp) or _process_digests.get(stamp)):
         digest = known.get(first_release_stamp) or _read_digest(files)
         digest = _hash(digest) if len(files) == 1 and misread_by_first_release(files[0]) else digest
     if settled:
-        known[stamp] = _digests_here[stamp] = digest
+        known[stamp] = _process_digests[stamp] = digest
     return digest
 
 

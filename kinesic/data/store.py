@@ -23,11 +23,11 @@ from kinesic.progress import progress
 from kinesic.schema import FORMAT_VERSION, build, check_version
 
 BLOCK_BYTES = 1 << 23
-# Summing less than this takes less time than handing it to a thread.
+# The checksum of fewer bytes than this is quicker to compute than to hand to a thread.
 THREAD_BYTES = 1 << 19
-# Up to this many times are quicker to read at once than to search in the file.
+# Up to this many rows, reading all of a recording's times is quicker than bisecting them in the file.
 SEARCH_ROWS = 1 << 15
-# Ends the stored fingerprint of a file that may have a clock. Rows without it were read by older rules.
+# Ends the stored fingerprint of a file that may have time stamps. Without it, an older release read the file.
 READER_MARK = "_2"
 
 
@@ -48,7 +48,7 @@ class Features:
 
 
 def rows_covering(times: Any, start: float, end: float, first: int, stop: int) -> slice:
-    """Find, among `times[first:stop]` and without reading them all, those from before `start` until `end`."""
+    """Bisect `times[first:stop]` for the rows from the last one before `start` until `end`."""
     low = bisect.bisect_left(times, start, first + 1, stop) - 1
     return slice(low, bisect.bisect_left(times, end, low + 1, stop))
 
@@ -132,7 +132,7 @@ class Store:
         return Features(self._times[low:high], self._features[low:high])
 
     def covering(self, id: str, start: float, end: float) -> Features:
-        """Return a recording's rows from the last before `start` until `end`: never none."""
+        """Return a recording's rows from the last one before `start` until `end`. There is at least one."""
         first, stop = self.rows(id)
         if stop - first > SEARCH_ROWS:
             rows = rows_covering(self._times, start, end, first, stop)
@@ -167,7 +167,7 @@ class Store:
         return self._features[first:stop]
 
     def all_times(self) -> np.ndarray:
-        """Return the time of every row, each in its own recording."""
+        """Return the time of every row in the store, in seconds of that row's recording."""
         return self._times[:]
 
     def rows(self, id: str) -> tuple[int, int]:
@@ -185,15 +185,15 @@ class Store:
         return self.marked_fingerprint(id).removesuffix(READER_MARK)
 
     def marked_fingerprint(self, id: str) -> str:
-        """Return the same with the mark of the rules by which the source was read."""
+        """Return a recording's fingerprint as it is stored, with any `READER_MARK`."""
         return self.fingerprints[self._position(id)]
 
     def is_left_behind(self, id: str, stream: Stream) -> bool:
-        """Tell whether a recording was read by older rules than others here, and so may not match them."""
+        """Tell whether an older release read this recording than others here, so that they may not match."""
         return self._has_marks and not self.marked_fingerprint(id).endswith(reader_mark(stream))
 
     def content(self, id: str) -> str:
-        """Return the digest of that source's bytes alone, or "" if the store does not have it."""
+        """Return the digest of a source's bytes alone, or "" if the store does not have it."""
         return "" if self._contents is None else str(self._contents[self._position(id)].decode())
 
     def checksum(self, id: str) -> int:
@@ -208,7 +208,7 @@ class Store:
         return self._matches(id, checksum)
 
     def checked_blocks(self, id: str, pool: Executor) -> Iterator[np.ndarray]:
-        """Yield `blocks`, which `pool` sums while the caller uses them. Raise at the end if damaged."""
+        """Yield `blocks` while `pool` computes their checksum, and raise at the end if that is wrong."""
         checksum = 0
         for block in self.blocks(id):
             summing = pool.submit(zlib.crc32, block.data, checksum) if block.nbytes > THREAD_BYTES else None
@@ -224,7 +224,7 @@ class Store:
         return checksum == self.checksum(id)
 
     def damaged(self, ids: Sequence[str]) -> list[str]:
-        """Return those of `ids` that are not `intact`. Long recordings are summed while others are read."""
+        """Return those of `ids` that are not `intact`. Long recordings are checked in several threads."""
         long = self._features.nbytes > len(self) * THREAD_BYTES
         with ThreadPoolExecutor(4) as pool:
             verdicts = progress((pool.map if long else map)(self.intact, ids), "checksums", total=len(ids))
@@ -270,7 +270,7 @@ def _open(path: Path) -> h5py.File:
 
 
 def index_checksum(file: h5py.File) -> int:
-    """Return the CRC-32 of what says whose rows are where, and what time they stand for."""
+    """Return the CRC-32 of a store's index: its ids, offsets and extents."""
     checksum = zlib.crc32(b"\n".join(file["ids"][:]))
     for name in ("offsets", "starts", "durations", "source_rates"):
         checksum = zlib.crc32(file[name][:].data, checksum)

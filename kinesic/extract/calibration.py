@@ -1,4 +1,4 @@
-"""Calibrates int8: on the user's own frames, once for all who write into a folder, or from a table."""
+"""Calibrates int8 quantisation, either on the user's own frames or from a built-in table of ranges."""
 
 import dataclasses
 import json
@@ -22,13 +22,13 @@ RESNET50_RANGES = Path(__file__).with_name("resnet50_ranges.json")
 
 
 def fastest(recipe: Recipe, store: Path, engine: Engine | None) -> Recipe:
-    """Settle `precision: fastest` for a new store. Work that is begun goes on as it is, on any machine.
+    """Resolve `precision: fastest` for a new store. The first choice is saved, so that all shards agree.
 
     The choice is kept in the recipe, since int8's rounding shows in `change` rows of a still scene. Its
     ranges come from a table, so that neither a dark first video nor a test recording decides them.
 
     Args:
-        engine: The one that will do the work, if that is on this machine.
+        engine: The engine that will extract, or None if a cluster will.
     """
     floating, table = dataclasses.replace(recipe, precision="auto"), json.loads(RESNET50_RANGES.read_bytes())
     if recipe.weights != table["weights"] or recipe.view not in ("colour", "depth", "grey"):
@@ -50,7 +50,7 @@ def _int8_gains(engine: Engine | None) -> bool:
 
 
 def calibrated(recipe: Recipe, recordings: tuple[Recording, ...], engine: Engine, folder: Path) -> Recipe:
-    """Add a calibration to a recipe. The first that is saved as `folder` serves every shard."""
+    """Add a calibration to a recipe. The first shard saves it in `folder`, and the others read it there."""
     require("openvino", extra="cpu", purpose="Calibrating int8")
 
     def write(temp: Path) -> None:

@@ -54,7 +54,7 @@ class Engine:
         self._logged = {""}
 
     def runtimes(self, recipe: Recipe) -> list[Runtime]:
-        """Return a recipe's encoder on each device. Recipes that differ only in what it is shown share it."""
+        """Return a recipe's encoder on each device. Recipes with the same network share one copy."""
         if (key := network_of(recipe)) not in self._runtimes:
             self._runtimes[key] = load_runtimes(recipe, self.settings, self.device)
         return self._runtimes[key]
@@ -169,4 +169,4 @@ class StreamEncoder:
         for place in range(stacks.shape[1]):
             changes = self._changes[name, place] if self._recipes[name].pooling == "change" else None
             parts.append(self._runtimes[name].encode(stacks[:, place], changes))
-        return np.hstack(parts) if len(parts) > 1 else parts[0]  # A copy costs time that a GPU waits for.
+        return np.hstack(parts) if len(parts) > 1 else parts[0]  # A needless copy would stall a GPU.

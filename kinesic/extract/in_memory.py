@@ -45,7 +45,7 @@ class MemoryStore:
 
 @dataclass
 class RecordingFeatures:
-    """One recording: its rows by modality, the streams that failed, and oddities of those that did not."""
+    """One recording's rows by modality, the streams that failed, and warnings about the others."""
 
     rows: dict[str, MemoryStore] = field(default_factory=dict)
     failures: list[Failure] = field(default_factory=list)

@@ -15,7 +15,7 @@ class Job:
 
     Attributes:
         section: `(i, n)` to read only the i-th, from 0, of at most n stretches of the stream.
-        views: Filled in, by modality, since the process that does the work has a `VIEWS` of its own.
+        views: Each modality's class of view. It is looked up here, as a worker's `VIEWS` lacks a user's own.
     """
 
     id: str
@@ -55,7 +55,7 @@ class Chunk:
 
 @dataclass(frozen=True, slots=True)
 class Seam:
-    """The first frame of a section. Its own decoder and that of the section before must agree on it."""
+    """The first frame of a section. The previous section's decoder reads it too, and the two must agree."""
 
     index: int
     seconds: float

@@ -1,8 +1,8 @@
 """Merges parts and the published store into a new store, with no lock.
 
 A merge creates its temporary file, deletes every other one, and only then reads the published store. So a
-rival either renamed its file before that, and its work is read here, or finds it gone and starts again.
-A dead writer leaves nothing but a temporary file, and the file system needs no locks.
+rival merge has either renamed its file already, and its work is read here, or finds the file gone and starts
+again. A dead writer leaves nothing but a temporary file, and the file system needs no locks.
 """
 
 import contextlib
@@ -52,9 +52,9 @@ class StoreUpdate:
     """One store, and what it should come to hold.
 
     Attributes:
-        wanted: By id, in order. A source that cannot be read just now is left out, and keeps its rows.
+        wanted: The manifest's sources by id. One that cannot be read now is left out, and keeps its rows.
         damaged: The recordings that failed their checksum.
-        outdated: Whether the published store is other than wanted.
+        outdated: Whether the published store has damage, or lacks a wanted source.
     """
 
     path: Path
@@ -96,7 +96,7 @@ class StoreUpdate:
             fix = "Those in this manifest are extracted again, and any others are dropped"
             log.warning("%s is damaged in: %s. %s.", self.path, listing(sorted(self.damaged)), fix)
 
-    def survey(self) -> list[StreamSource]:
+    def missing_sources(self) -> list[StreamSource]:
         """Note whether the store is outdated, and return the wanted sources that no store or part holds."""
         with self.published() as store:
             pairs = [] if store is None else zip(store.ids, store.fingerprints, strict=True)
@@ -114,7 +114,7 @@ class StoreUpdate:
         return [source for source in self.wanted.values() if source.fingerprint in needed]
 
     def sweep_parts(self) -> None:
-        """Delete the parts, and dead writers' temporary ones, that the published store has taken in."""
+        """Delete the parts that are now in the published store, and any unfinished copies of them."""
         with self.published() as store:
             taken = set() if store is None else set(store.fingerprints)
         for part in self.parts.glob("*"):
@@ -125,10 +125,10 @@ class StoreUpdate:
 def merge(update: StoreUpdate) -> dict[str, str]:
     """Publish the store, and return by fingerprint why any wanted source is not in it.
 
-    Every checksum is verified in one pass: while the store is copied, if it needs to be.
+    Every checksum is verified. If the store is copied, that happens during the copy.
 
     Raises:
-        DamagedRowsError: It met damage that `update.damaged` lacks, and has published nothing.
+        DamagedRowsError: If a recording that is not in `update.damaged` is damaged. Nothing is published.
     """
     if not update.outdated:
         with update.published() as store:
@@ -167,7 +167,7 @@ def _merge_into(temp: Path, update: StoreUpdate) -> dict[str, str]:
     for rival in set(temp_files_of(update.path)) - {temp}:
         rival.unlink(missing_ok=True)
     with update.published() as store, ThreadPoolExecutor(1) as pool:
-        records, misfits = _fitting(list(_records(update, store, pool)), update)
+        records, misfits = _of_usual_width(list(_records(update, store, pool)), update)
         held = {} if store is None else dict(zip(store.ids, store.fingerprints, strict=True))
         changed = bool(update.damaged) or held != {record.id: record.fingerprint for record in records}
         if changed and records:
@@ -229,10 +229,12 @@ def _stored(store: Store, id: str, pool: Executor) -> StoreRecord:
     )
 
 
-def _fitting(records: list[StoreRecord], update: StoreUpdate) -> tuple[list[StoreRecord], dict[str, str]]:
-    """Set apart the signals whose number of channels is not the usual one.
+def _of_usual_width(
+    records: list[StoreRecord], update: StoreUpdate
+) -> tuple[list[StoreRecord], dict[str, str]]:
+    """Return the records with the commonest number of channels, and by fingerprint why others are dropped.
 
-    Recordings that could not be extracted again from this manifest are never outvoted.
+    If the store has recordings that this manifest does not list, they decide, as they cannot be made again.
     """
     voters = [record for record in records if record.id not in update.wanted] or records
     usual = statistics.mode([record.shape[1] for record in voters] or [0])

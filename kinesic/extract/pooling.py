@@ -7,22 +7,23 @@ import numpy as np
 
 
 class ChangePooling:
-    """Follows one stream. A row says what is where things move, and then how much each channel changed.
+    """Pools one stream's feature maps into rows of two halves.
 
-    Both halves are the same wherever in the frame the gesture is made, and a still background adds
-    nothing to either. Where nothing has changed, as in the first frame, the first half is the plain mean.
+    The first half is the mean of the cells, weighted by how much each has changed. The second is the root
+    mean square change of each channel. Neither depends on where in the frame the gesture is made, or on a
+    still background. Where nothing has changed, as in the first frame, the first half is the plain mean.
     """
 
     def __init__(self) -> None:
         self._previous: Any = None
         self.weights: Any = None  # (frames, cells), for the latest frames.
 
-    @np.errstate(all="ignore")  # Rows that are not finite are refused by name, further on.
+    @np.errstate(all="ignore")  # `StreamEncoder` refuses rows that are not finite.
     def __call__(self, maps: Any, count: int | None = None, xp: ModuleType = np) -> Any:
-        """Turn the stream's next (frames, cells, channels) into (frames, 2 × channels), where they lie.
+        """Turn the stream's next (frames, cells, channels) into (frames, 2 × channels), on their device.
 
         Args:
-            count: The frames that are no padding. By default, all.
+            count: The number of frames that are not padding. By default, all.
             xp: The maps' library: numpy or torch.
         """
         before = xp.concatenate([maps[:1] if self._previous is None else self._previous, maps[:-1]])

@@ -26,7 +26,7 @@ def store_update(
     """Complete a recipe from its weights and the published store, and refuse a store of another recipe.
 
     Args:
-        engine: The one that will do the work, if that is on this machine.
+        engine: The engine that will extract, or None if a cluster will.
     """
     stored, held, width = None, set[str](), 0
     if path.exists():
@@ -59,7 +59,13 @@ def store_update(
 def _with_layout(
     recipe: Recipe, manifest: Manifest, stored: Recipe | None, held: set[str], width: int
 ) -> Recipe:
-    """Fill in a signal's channels and keypoints: the store's own, as long as any of its rows are kept."""
+    """Fill in a signal's channels and keypoints. A store keeps its own for as long as it keeps any rows.
+
+    Args:
+        stored: The recipe of the published store, if there is one.
+        held: The ids in that store.
+        width: The number of its channels.
+    """
     column = recipe.stream
     streams = {each.id: each.streams[column] for each in manifest.recordings if column in each.streams}
     if stored and not (stored.is_signal and recipe.options in ({}, stored.options)):

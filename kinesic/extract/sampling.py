@@ -32,7 +32,7 @@ PICKS: dict[str, Callable[[int, Recipe], np.ndarray]] = {"count": _evenly, "pape
 
 
 class RateSampler:
-    """Passes the first frame at or after each multiple of 1 / fps from `origin`, or else the first frame."""
+    """Passes the first frame at or after each multiple of 1 / fps from `origin` (by default, the start)."""
 
     def __init__(self, fps: float | str, origin: float | None = None) -> None:
         self._fps, self._origin, self._next = fps, origin, 0

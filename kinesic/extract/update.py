@@ -115,7 +115,7 @@ def _plan(updates: dict[str, StoreUpdate]) -> dict[tuple[str, str], Job]:
     """Return the jobs by column and fingerprint, so that identical sources are decoded once."""
     jobs: dict[tuple[str, str], Job] = {}
     for name, update in updates.items():
-        for source in update.survey():
+        for source in update.missing_sources():
             key = source.column, source.fingerprint
             job = jobs.get(key) or Job(source.id, source.stream, {}, source.fingerprint)
             jobs[key] = dataclasses.replace(job, recipes=job.recipes | {name: update.recipe})

@@ -42,9 +42,9 @@ class NoSettings:
 
 
 class View:
-    """Is made for one stream, and is shown its sampled frames in order, as `data.video.pictures` has them.
+    """Turns one stream's sampled frames, which it is shown in order, into pictures or rows.
 
-    With an encoder it is called, and gives pictures. Each is encoded and pooled by itself, and their rows
+    With an encoder, it is called and gives pictures. Each is encoded and pooled by itself, and their rows
     are put side by side. With no encoder, `row` is called instead. A view defines either or both, and
     `history`. It runs in a decoding process, which must be able to import its class.
 
@@ -78,7 +78,7 @@ class View:
 
     @classmethod
     def history(cls, recipe: Recipe) -> int | None:
-        """Return how many earlier samples a result depends on. With None, for any, no video is split."""
+        """Return how many earlier samples a result depends on. None means all, so no video is split."""
         return None
 
     def __call__(self, picture: np.ndarray) -> np.ndarray | None:
@@ -86,7 +86,7 @@ class View:
         raise KinesicError(f"the {self.recipe.view} view gives no picture. Use it with no encoder")
 
     def unresized(self, picture: np.ndarray) -> np.ndarray | None:
-        """Return the same, but of any height and width if the last resizing can be left to a GPU."""
+        """Return what a call does, but at any height and width if a GPU can do the last resizing."""
         return self(picture)
 
     def row(self, picture: np.ndarray) -> np.ndarray:

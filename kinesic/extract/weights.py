@@ -20,7 +20,7 @@ WEIGHT_SUFFIXES = (".safetensors", ".pth", ".pt", ".bin")
 
 
 def full_name(encoder: str) -> str:
-    """Spell an encoder as recipes keep it: a short name in full, and a path from the root."""
+    """Spell an encoder as recipes keep it: a short name is expanded, and a path is made absolute."""
     path = Path(encoder).expanduser()
     # A folder that merely shares a timm model's name is not meant.
     if path.is_file() or (path / ENCODER_CARD).is_file() or video_config(path):
@@ -154,7 +154,7 @@ def identified(recipe: Recipe, stored: Recipe | None = None) -> Recipe:
 
 
 def network_of(recipe: Recipe) -> str:
-    """Return a digest of all that decides the function from pictures to rows."""
+    """Return a digest of the settings that decide what the encoder computes from a picture."""
     shape = recipe.weights, recipe.size, recipe.stage, recipe.pooling, recipe.grid, recipe.window
     parts = (*shape, recipe.precision, sorted((recipe.calibration or {}).items()))
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:24]

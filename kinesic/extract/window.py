@@ -15,7 +15,7 @@ class FrameWindow:
     Each is the picture nearest to its time, so the earliest one also stands for all time before it.
 
     Attributes:
-        restarted: Its pictures do not follow on from those that were last taken.
+        restarted: Whether the window was emptied since the last `take`.
     """
 
     def __init__(self, recipe: Recipe, view: View) -> None:
@@ -23,7 +23,7 @@ class FrameWindow:
         assert recipe.window_seconds
         spacing = recipe.window_seconds / recipe.window
         self._offsets = spacing * np.arange(1 - recipe.window, 1)
-        # A view such as flow would look otherwise if it were shown more than the recipe's samples.
+        # A view with history, such as flow, is shown no extra frames, as they would change its results.
         self._rate = RateSampler(1 / spacing) if view.history(recipe) == 0 else None
         self._kept: deque[tuple[float, np.ndarray]] = deque()
         self.restarted = False

@@ -34,7 +34,7 @@ class Example:
     """One labelled recording.
 
     Attributes:
-        extent: That of its first stream, on whose frames it is scored. It is longer if the labels are.
+        extent: That of its first stream, on whose frames it is scored, extended to cover any later labels.
         modalities: The stores that have it.
         media: Its first video, relative to the run.
         video: That video's stream.
@@ -95,7 +95,7 @@ def examples_of(manifest: Manifest, stores: dict[str, Store], run: Path) -> dict
 
 
 def unlabelled_examples(manifest: Manifest, stores: Mapping[str, Store]) -> dict[str, Example]:
-    """Return the rows that have no labels, as far as the stores have them sound and up to date."""
+    """Return the rows that have no labels, and whose features are intact and up to date."""
     rows = [each for each in manifest.recordings if not each.labelled]
     digests = fingerprints_by_stream(rows, next(iter(stores.values())).path.parent)
     faults = (ids for store in stores.values() for ids in store_faults(store, rows, digests).values())
@@ -109,7 +109,7 @@ def unlabelled_examples(manifest: Manifest, stores: Mapping[str, Store]) -> dict
 
 
 def _stores_of(recording: Recording, manifest: Manifest, stores: Mapping[str, Store]) -> dict[str, Store]:
-    """A column that the manifest does not have says nothing against a store."""
+    """Return the stores that hold a recording, except those of a column that its row leaves empty."""
     return {
         name: store
         for name, store in stores.items()
@@ -119,7 +119,7 @@ def _stores_of(recording: Recording, manifest: Manifest, stores: Mapping[str, St
 
 
 def examples_by_tier(examples: dict[str, Example], tiers: Sequence[str]) -> dict[str, dict[str, Example]]:
-    """Return the examples as each tier's head learns them. With no tiers, they are under ""."""
+    """Return the examples with each tier's own labels. With no tiers, the only key is ""."""
 
     def narrowed(each: Example, tier: str) -> Example:
         # Each of several tiers has its run one folder further down.

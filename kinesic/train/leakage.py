@@ -13,7 +13,7 @@ from kinesic.data.types import BACKGROUND, UNLABELLED, background_gaps
 from kinesic.errors import KinesicError, listing, raise_faults
 from kinesic.train.examples import Example
 
-# The sample that is looked at, at most: stretches in all and of a class, and rows of each.
+# Limits on the sample that is examined: stretches in all, stretches of each class, and rows of each stretch.
 MAX_STRETCHES, MAX_PER_CLASS, MAX_ROWS = 2000, 40, 32
 MAX_READ_VALUES = 1 << 15
 # A class has too few stretches to judge by below this number.
@@ -31,10 +31,10 @@ def refuse_label_channels(
     recipes: Mapping[str, Recipe],
     trusted: Collection[str],
 ) -> None:
-    """Refuse channels that stay level through each gesture, at a value that gives a class away."""
+    """Refuse channels that stay constant through each gesture, at a value that gives a class away."""
     faults = []
     for modality, store in stores.items():
-        # A hand that only some gestures show is level too, and is no label.
+        # Keypoints are exempt: a hand that is out of view is constant too, but is not a label.
         if not store.recipe.is_signal or store.recipe.keypoints:
             continue
         names = recipes[modality].channels or [str(number + 1) for number in range(store.width)]

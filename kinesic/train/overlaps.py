@@ -38,7 +38,7 @@ def excerpts_of(recordings: Sequence[Recording], features: Path | None = None) -
                 store = stack.enter_context(Store(path))
                 stores.setdefault(store.recipe.stream, store)
         found = {each.id: list(_excerpts(each, digests, stores)) for each in recordings}
-    # What most rows have in a further column, such as one mask for all, is no one's performance.
+    # A file that most rows share in a later column, such as one mask for all, does not link them.
     uses = Counter(part for parts in found.values() for part in {*parts[1:]} - {*parts[:1]})
     common = {part for part, count in uses.items() if count > max(2, len(recordings) / 2)}
     return {id: parts[:1] + [part for part in parts[1:] if part not in common] for id, parts in found.items()}

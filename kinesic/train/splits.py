@@ -148,7 +148,7 @@ class _Splitter:
         self._excerpts, self._seed, self._rng = excerpts, seed, np.random.default_rng(seed)
 
     def hold_out(self, recordings: Sequence[Recording], share: float, side: str) -> Group:
-        """Take a share of each stratum, sparing the groups without which some class could not be trained."""
+        """Take a share of each stratum, but never the last group that has some class."""
         groups = self.groups(recordings)
         strata = self._strata(groups)
         classes = {id(group): set().union(*map(classes_in, group)) for group in groups}
@@ -184,7 +184,7 @@ class _Splitter:
         return all(len({sides[each.id] for each in group}) == 1 for group in self.groups(recordings))
 
     def folds(self, recordings: Sequence[Recording], folds: int | str, *, reduced: bool) -> list[Group]:
-        """Return the test side of each fold. If the recordings are `reduced`, there may be fewer folds."""
+        """Return each fold's test side. If validation has `reduced` the recordings, allow fewer folds."""
         groups = self.groups(recordings)
         count = folds if isinstance(folds, int) else len(groups)
         count = min(count, len(groups)) if reduced else count

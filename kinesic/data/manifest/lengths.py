@@ -1,4 +1,4 @@
-"""Catches a mistyped rate, which shows only in a stream's length beside those of the others."""
+"""Detects a mistyped rate, by comparing a stream's length with those of the recording's other streams."""
 
 import math
 from collections import defaultdict
@@ -10,7 +10,7 @@ from kinesic.data.video.frames import VIDEO_SUFFIXES
 
 # Streams whose lengths differ by less than this factor, or these seconds, agree.
 AGREEING_RATIO, AGREEING_SECONDS = 1.15, 0.5
-# One wrong rate stretches all its recordings alike: to within this factor.
+# A wrong rate stretches all of its recordings by the same ratio, to within this factor.
 STEADY_RATIO = 1.1
 # A stream this much longer than its video is refused even if its rate fits other recordings.
 SUSPECT_RATIO = 1.75
@@ -18,7 +18,7 @@ SUSPECT_RATIO = 1.75
 
 @dataclass(frozen=True)
 class Length:
-    """How long a stream with a typed rate lasts, beside the `other` stream that is nearest in length."""
+    """The extent of a stream with a typed rate, and the `seconds` of the `other` stream nearest in length."""
 
     recording: Recording
     column: str

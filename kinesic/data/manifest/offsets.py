@@ -1,4 +1,4 @@
-"""Lines up the signals of a recording whose stamps are from one clock."""
+"""Lines up the signals of a recording whose time stamps come from one clock."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -11,9 +11,9 @@ from kinesic.guesses import report_guess
 
 
 def lined_up(streams: dict[str, Stream], clock_of: Callable[[Stream], Clock | None]) -> dict[str, Stream]:
-    """Place each signal that has no offset by the first other whose stamps overlap its own.
+    """Align each signal that has no offset with the first other signal whose time stamps overlap its own.
 
-    Stamps that do not overlap are from clocks that were never set alike.
+    Time stamps that do not overlap are taken to come from clocks that were not synchronised.
     """
     stamped = [name for name, each in streams.items() if each.path.suffix.lower() in STAMPED_SUFFIXES]
     if len(stamped) < 2:
@@ -41,5 +41,5 @@ def lined_up(streams: dict[str, Stream], clock_of: Callable[[Stream], Clock | No
 
 
 def _counts_from_zero(clock: Clock) -> bool:
-    """Tell whether stamps are seconds of the recording as they are."""
+    """Tell whether a signal's time stamps already count seconds from the start of the recording."""
     return abs(clock.first - clock.start) < MIN_HOLE_SECONDS

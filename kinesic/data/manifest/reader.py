@@ -63,7 +63,7 @@ def write_manifest(path: str | Path, recordings: Iterable[Recording]) -> None:
     """Write a manifest with paths relative to it. Segments go to a folder `<name>_annotations` beside it."""
     path, recordings = Path(path), list(recordings)
     folder = path.parent.resolve()
-    # The fullest recordings show the order of the streams, and the first stream sets the clock.
+    # Column order matters, since the first stream sets the clock. Take it from the rows with most streams.
     fullest = sorted(recordings, key=lambda recording: -len(recording.streams))
     streams = list(dict.fromkeys(name for recording in fullest for name in recording.streams))
     own = ["id", *(name + what for name in streams for what in ("", "_rate", "_offset")), *RESERVED[1:]]

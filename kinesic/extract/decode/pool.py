@@ -31,8 +31,8 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 POLL_SECONDS = 0.5
-# glibc is to reuse the memory of frames, and not return it to the system after each. Dask's workers
-# ask for the opposite, which halves a decoder's speed.
+# These make glibc reuse a frame's memory, instead of returning it to the system each time. Dask's workers
+# set the opposite, which halves a decoder's speed.
 WORKER_VARIABLES = {
     "MALLOC_TRIM_THRESHOLD_": str(1 << 28),
     "MALLOC_MMAP_THRESHOLD_": str(1 << 25),
@@ -45,7 +45,7 @@ class Decoder:
 
     Attributes:
         number: Its place among the decoders, from 0.
-        silent_seconds: How long its next message has been waited for; None while it is not.
+        silent_seconds: How long the parent has waited for its next message, or None if it is not waiting.
     """
 
     def __init__(self, number: int, threads: int) -> None:
@@ -91,7 +91,7 @@ class Decoder:
                         return
         except (EOFError, OSError, pickle.UnpicklingError):
             self._reset_clock(waiting=False)
-            self.kill()  # It may be alive, and talking nonsense.
+            self.kill()  # It may still be alive, having written something that is not a message.
             status = self._process.wait()
             yield Failed("it hung the decoder" if self._hung else f"it crashed the decoder (status {status})")
 
@@ -170,7 +170,7 @@ class Decoders:
             while working:
                 if (passed := time.monotonic() - checked) >= POLL_SECONDS / 2:
                     checked += passed
-                    # A long step means that this process was suspended or busy: no decoder's fault.
+                    # A long pause means that this process was suspended or busy, so it counts for little.
                     for decoder in self._decoders:
                         decoder.wait_more(min(passed, 2 * POLL_SECONDS), self._timeout_seconds)
                 try:
@@ -236,7 +236,7 @@ class _Worker:
             self._lent = False
 
     def _alive(self) -> None:
-        """Say that a long stretch of skipped frames is no hang."""
+        """Send a heartbeat, so that a long stretch of skipped frames is not taken for a hang."""
         if time.monotonic() - self._last_sent > 0.25:
             self._send(None)
 

@@ -37,7 +37,7 @@ class FrameProcessor:
         spec: How the modality's encoder wants its pictures. With none, the view gives rows.
         stack: Stacks a chunk's pictures.
         view: By default, the one that the recipe names.
-        follower: Chooses the square that the view is shown. It takes the recipe's crop upon itself.
+        follower: Chooses the square that the view is shown. It also applies the recipe's crop.
     """
 
     def __init__(
@@ -168,11 +168,11 @@ class JobReader:
     """Reads jobs in this process.
 
     Attributes:
-        specs: By modality, for those that have an encoder.
-        threads: Of the codec.
+        specs: The encoder's input, for each modality that has an encoder.
+        threads: The number of the codec's threads.
         gpu: The GPU whose NVDEC may be used.
         stack: Stacks a chunk's pictures, perhaps into shared memory.
-        alive: Is called at every frame.
+        alive: A heartbeat, which is called at every frame.
     """
 
     specs: Mapping[str, InputSpec]
@@ -214,7 +214,7 @@ class JobReader:
             yield SectionFinished(first, count, end, video.decoder_note) if job.section else end
 
     def _lead_in(self, job: Job, bounds: Bounds) -> tuple[VideoReader, Iterable[Frame], list[FrameProcessor]]:
-        """Return the frames from the bounds' start, and processors as the earlier frames would leave them."""
+        """Open the video at the bounds' start, with processors that have seen the samples just before it."""
         times, lead_seconds = [], bounds.lead_seconds
         if any(recipe.sampling in PICKS for recipe in job.recipes.values()):
             times = [seconds for _, seconds, _ in self._frames(self._open(job, job.stream.start))]

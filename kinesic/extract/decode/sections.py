@@ -69,7 +69,7 @@ def section_counts(jobs: Sequence[Job], decoders: int) -> list[tuple[Job, int]]:
 
 
 def _can_split(job: Job) -> bool:
-    """The other samplings depend on every earlier frame, or on the number of all. So does who is who."""
+    """Tell whether each row depends on only a few earlier frames, as a section needs."""
     return all(
         not recipe.is_signal
         and recipe.sampling == "all"
@@ -84,7 +84,7 @@ def section_bounds(job: Job) -> Bounds | None:
     """Return a job's section, or None if the video has too few. Every decoder works out the same cuts."""
     assert job.section
     number, count = job.section
-    start, (points, declared, origin) = job.stream.start, _survey(job.stream)
+    start, (points, declared, origin) = job.stream.start, _probe(job.stream)
     period = 1 / declared.rate
     lead_seconds = period + max(
         lead_samples(job.views[name], recipe) * max(period, 0 if recipe.fps == "native" else 1 / recipe.fps)
@@ -104,7 +104,7 @@ def section_bounds(job: Job) -> Bounds | None:
 
 
 @functools.lru_cache(4)  # A decoding process lasts for one command, and reads several sections of a video.
-def _survey(stream: Stream) -> tuple[np.ndarray, Extent, float]:
+def _probe(stream: Stream) -> tuple[np.ndarray, Extent, float]:
     """Return a stream's seek points, its declared extent, and the time of its first frame."""
     video = open_video(stream, threads=1)
     with contextlib.closing(iter(video)) as frames:

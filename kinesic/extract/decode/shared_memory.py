@@ -22,10 +22,10 @@ class SharedBuffer:
     """Room for one chunk of pictures.
 
     Args:
-        handle: That of the parent's buffer, to open it in a child. By default, a new buffer is made.
+        handle: In a child, the handle of the parent's buffer. By default, a new buffer is made.
 
     Attributes:
-        descriptors: What the child must inherit.
+        descriptors: The file descriptors that the child must inherit.
     """
 
     def __init__(self, handle: str | None = None) -> None:

@@ -25,10 +25,10 @@ LOST_SECONDS = 3.0
 
 
 class Follower:
-    """Is shown every frame of one stream, and serves all of its modalities that follow alike.
+    """Sees every frame of one stream. Modalities with the same crop settings share one follower.
 
     Args:
-        stream: It is first read ahead, so that the crop is right from the first frame. A camera cannot be.
+        stream: A file to read ahead in, so that the crop is right from the first frame. None for a camera.
     """
 
     def __init__(self, recipe: Recipe, stream: Stream | None = None) -> None:
@@ -58,7 +58,7 @@ class Follower:
         return cropped(picture, self._recipe.crop, self._recipe.depth_range)
 
     def square(self, frame: np.ndarray, before: np.ndarray | None) -> Square | None:
-        """Return a sample's crop, or None for the whole frame. With no person, it holds all that moves."""
+        """Return a sample's crop: around the person, or else around all motion. None is the whole frame."""
         if self._person:
             return self._person
         usual = square_of_motion(self._motion, frame)
@@ -74,7 +74,7 @@ class Follower:
 
     def _sighting(self, frame: np.ndarray) -> Sighting | None:
         assert self._tracker
-        # Count again, as the others may have left.
+        # After a while among several people, start a new tracker, as the others may have left.
         if self._crowded_looks >= LOST_SECONDS * LOOKS_PER_SECOND:
             self._tracker, self._crowded_looks = BodyTracker(None, LOOKS_PER_SECOND), 0
         body = self._tracker(cv2.cvtColor(frame, cv2.COLOR_BGR2RGB))
@@ -110,7 +110,7 @@ def _opening(stream: Stream) -> Iterator[tuple[float, np.ndarray]]:
 
 
 def _keyframes(stream: Stream) -> Iterator[tuple[float, np.ndarray]]:
-    """Yield some later frames, of those that can be decoded with no others."""
+    """Yield some of the keyframes after the opening seconds, which are quick to decode."""
     points = (video := open_video(stream, threads=1)).seek_points()
     points = points[(points >= stream.start + OPENING_SECONDS) & (points < (stream.end or np.inf))]
     times = points[:: len(points) // KEYFRAMES + 1].tolist()

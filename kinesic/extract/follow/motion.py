@@ -6,7 +6,7 @@ import numpy as np
 from kinesic.extract.follow.squares import Square
 
 THUMBNAIL_SIDE, CHANGE_LEVELS = 80, 12
-# As shares of the frame's longer side. A crop of more than the most would gain too little to be worth it.
+# A crop's side, as a share of the frame's longer side. Above `MAX_SIDE`, cropping gains too little.
 MIN_SIDE, MAX_SIDE = 0.4, 0.75
 MARGIN = 1.15
 NOWHERE = np.empty(0, complex)
@@ -32,7 +32,7 @@ class Thumbnail:
 
 
 def square_of_motion(places: np.ndarray, picture: np.ndarray) -> Square | None:
-    """Return the crop for the places where things move. With none, or with many, there is none."""
+    """Return a crop around the places where things move, or None if there are none or they lie far apart."""
     height, width = picture.shape[:2]
     if not len(places) or (around := Square.around(places, MARGIN)).side > MAX_SIDE * max(height, width):
         return None

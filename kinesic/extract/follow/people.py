@@ -10,7 +10,7 @@ from kinesic.extract.follow.squares import Square
 MIN_CONFIDENCE, MARGIN = 0.5, 1.25
 # A crop's side in shoulder widths, which leaves room for outstretched arms.
 SHOULDERS = 4.0
-# In the frame's longer sides. A larger crop would be mostly black.
+# As a multiple of the frame's longer side. A larger crop would be mostly black.
 MAX_SIDE = 1.25
 # How far a crop may be from the ideal one, as a share of its side, and as the logarithm of their ratio.
 MAX_SHIFT, MAX_ZOOM = 0.15, 0.3

@@ -27,7 +27,7 @@ Subject = Literal["person", "hands", "motion"]
 
 
 def subject_of(streams: Sequence[Stream]) -> Subject:
-    """Search some frames that are spread over the streams, and tell what enough of them show."""
+    """Search frames that are spread over the streams, and return what at least `ENOUGH` of them show."""
     bodies = hands = 0
     # A short recording gives the same frame several times, so each search's result is kept.
     screened, found = set[Stream](), dict[Stream, np.ndarray]()

@@ -14,7 +14,7 @@ class Square(NamedTuple):
 
     @classmethod
     def around(cls, places: np.ndarray, margin: float = 1.0) -> "Square":
-        """Return the least square that holds some places, times `margin`."""
+        """Return the smallest square that holds some places, with its side multiplied by `margin`."""
         low, high = (complex(end(places.real), end(places.imag)) for end in (np.min, np.max))
         return cls((low + high) / 2, margin * max((high - low).real, (high - low).imag))
 
@@ -27,7 +27,7 @@ class Square(NamedTuple):
         return bool((np.maximum(abs(offsets.real), abs(offsets.imag)) <= self.side / 2).all())
 
     def cut(self, picture: np.ndarray, size: int) -> np.ndarray:
-        """Return what it holds, black beyond the frame, and halved until it is under four times `size`."""
+        """Crop a picture, padding with black, and halve the crop until it is under four times `size`."""
         side, (height, width) = max(1, round(self.side)), picture.shape[:2]
         left, top = round(self.centre.real - side / 2), round(self.centre.imag - side / 2)
         left, top = min(max(left, 1 - side), width - 1), min(max(top, 1 - side), height - 1)

@@ -16,10 +16,10 @@ from kinesic.extract.landmarks.search import Backoff, close_regions, search_regi
 MIN_WRIST_CONFIDENCE = 0.1
 # At a wrist, a doubtful hand is still likely to be one. Its confidence shows the doubt.
 MIN_ATTACHED_SCORE = 0.2
-# A new hand with no body must be this sure at a second look, since tools and folds of cloth pass the first.
+# A new hand with no body needs this score in a second pass, since tools and folds of cloth pass the first.
 MIN_NEW_SCORE = 0.85
 MAX_PALMS = 3
-# The square in which a second hand is sought, in the first one's regions.
+# The side of the square in which a second hand is sought, as a multiple of the first hand's region.
 PAIR_SIDE = 3.0
 # The wrist, and the knuckles of the little and index fingers, which the body has too.
 PALM = [0, 17, 5]
@@ -59,7 +59,9 @@ class AttachedHand:
             region, settled = rough_hand_region(*palm), False
             if _in_view(region, frame):
                 region = sharpened_hand_region(frame, region)
-        self._hand = find_hand(frame, region, least=MIN_ATTACHED_SCORE) if _in_view(region, frame) else None
+        self._hand = (
+            find_hand(frame, region, min_score=MIN_ATTACHED_SCORE) if _in_view(region, frame) else None
+        )
         self._keyframe = Keyframe(frame, region, TOLERANCE, self._fps) if settled or not self._hand else None
         return self._hand
 
@@ -100,7 +102,7 @@ class LoneHands:
         for side, (hand, last) in enumerate(zip(hands, self._last, strict=True)):
             if hand:
                 leap = abs(hand.points.mean() - last.points.mean()) / abs(hand.region.up) if last else None
-                cost += 0.25 * abs(hand.rightness - side) + (2 if leap is None else min(1.5, leap))
+                cost += 0.25 * abs(hand.handedness - side) + (2 if leap is None else min(1.5, leap))
         return cost
 
 
@@ -120,7 +122,7 @@ def _with_hands_in(
         if len(found) < 2 and not any(_same_place(region, each.region) for each in found):
             hand = find_hand(frame, region)
             if hand and new:
-                hand = find_hand(frame, hand.region, least=MIN_NEW_SCORE)
+                hand = find_hand(frame, hand.region, min_score=MIN_NEW_SCORE)
             if hand and not any(_same_hand(hand, each) for each in found):
                 found = [*found, hand]
     return found

@@ -1,4 +1,4 @@
-"""Spares a network its work while little changes in its region."""
+"""Moves points by optical flow while little changes, so that the network need not run on every frame."""
 
 from typing import NamedTuple
 
@@ -45,7 +45,7 @@ class Keyframe:
         return bool(self._samples_left >= 1 and (change > CHANGE_LEVELS).mean() < CHANGE_SHARE)
 
     def carry(self, found: BodyPart, frame: np.ndarray) -> BodyPart | None:
-        """Move what was found here into the next frame by Lucas-Kanade flow. None asks for the network."""
+        """Move points into the next frame by Lucas-Kanade flow, or return None if the network must run."""
         self._samples_left -= 1
         size, max_shift, max_error = self._tolerance
         x, y = found.points.real, found.points.imag

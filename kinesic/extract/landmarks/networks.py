@@ -58,13 +58,13 @@ class BodyPart(NamedTuple):
     """The places and confidences of a body's or a hand's points, and where to look for it next.
 
     Attributes:
-        rightness: For a hand, the probability that it is a right hand.
+        handedness: For a hand, the probability that it is a right hand.
     """
 
     points: np.ndarray
     confidence: np.ndarray
     region: Region
-    rightness: float = 0.5
+    handedness: float = 0.5
 
 
 class Network:
@@ -129,7 +129,7 @@ def face_score(frame: np.ndarray, face: Detection) -> float:
 def detect_hands(frame: np.ndarray, regions: list[Region]) -> list[Region]:
     """Find hands by their palms, likeliest first."""
     palms = _detect(
-        "palm_detection_full", frame, regions, anchors={8: 2, 16: 6}, low=0.0, least=MIN_PALM_SCORE
+        "palm_detection_full", frame, regions, anchors={8: 2, 16: 6}, low=0.0, min_score=MIN_PALM_SCORE
     )
     ups = [each.side * np.sign(each.points[2] - each.points[0]) for each in palms]
     return [Region(each.centre, up).moved(scale=2.6, rise=0.5) for each, up in zip(palms, ups, strict=True)]
@@ -141,7 +141,7 @@ def _detect(
     regions: list[Region],
     anchors: dict[int, int],
     low: float,
-    least: float = MIN_SCORE,
+    min_score: float = MIN_SCORE,
 ) -> list[Detection]:
     """Run a single-shot detector in upright regions, with `anchors` to a cell at each stride."""
     net, found = network(name), []
@@ -151,7 +151,7 @@ def _detect(
     for region in regions:
         values, logits = net(region.cut(frame, net.size, cv2.BORDER_CONSTANT), low)
         scores = _sigmoid(logits[:, 0])
-        kept = (scores > least) & (values[:, 2] > 0)
+        kept = (scores > min_score) & (values[:, 2] > 0)
         places = region.to_frame((_places(values[kept], 2) + centres[kept, None]) / net.size)
         places[:, 1] = values[kept, 2:4].max(axis=1) * abs(region.up) / net.size
         found.append(np.column_stack([scores[kept], places]))
@@ -214,11 +214,11 @@ def sharpened_hand_region(frame: np.ndarray, rough: Region) -> Region:
     return Region(centre, 2 * (centre - bottom)).moved(rise=0.1)
 
 
-def find_hand(frame: np.ndarray, region: Region, *, least: float = MIN_SCORE) -> BodyPart | None:
-    """Return the 21 points of the hand in a region, if the probability of one is at least `least`."""
+def find_hand(frame: np.ndarray, region: Region, *, min_score: float = MIN_SCORE) -> BodyPart | None:
+    """Return the 21 points of the hand in a region, if the probability of one is at least `min_score`."""
     net = network("hand_landmark_full")
-    values, presence, rightness = net(region.cut(frame, net.size))
-    if presence[0] < least:
+    values, presence, handedness = net(region.cut(frame, net.size))
+    if presence[0] < min_score:
         return None
     points = region.to_frame(_places(values, 3) / net.size)
     # The next region is twice the box around all but the fingers' ends, with the knuckles upwards.
@@ -227,7 +227,7 @@ def find_hand(frame: np.ndarray, region: Region, *, least: float = MIN_SCORE) ->
     low, high = (complex(end(turned.real), end(turned.imag)) for end in (np.min, np.max))
     size = high - low
     following = Region(((low + high) / 2 + 0.1 * size.real) * up, 2 * max(size.real, size.imag) * up)
-    return BodyPart(points, presence.repeat(21), following, float(rightness[0]))
+    return BodyPart(points, presence.repeat(21), following, float(handedness[0]))
 
 
 def _places(values: np.ndarray, step: int) -> np.ndarray:

@@ -13,7 +13,7 @@ CLOSE_SHARE = 0.6
 
 
 class Backoff:
-    """Spaces out a search that keeps failing: each wait is a share of the time that it has failed for."""
+    """Exponential backoff for a search that keeps failing: each wait is `share` times the time so far."""
 
     def __init__(self, fps: float, share: float) -> None:
         self._longest, self._share = MAX_WAIT_SECONDS * fps, share

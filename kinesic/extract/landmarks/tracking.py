@@ -1,4 +1,4 @@
-"""Follows one person, or else hands alone, through a stream's frames. Detectors run only to find the lost."""
+"""Tracks one person, or else hands alone, through a stream. Detectors run only when tracking is lost."""
 
 import itertools
 import math
@@ -26,7 +26,7 @@ MIN_FACE_SCORE = 0.45
 TOLERANCE = Tolerance(size=128, shift=4, error=18)
 # As shares of a body's region: how far its face can move in one sample, and how much the region jitters.
 MAX_LEAP, JITTER = 0.2, 0.016
-# Where nobody is named, another is followed once the first has been gone for this long.
+# Unless the manifest names a person, someone else is followed once the first has been gone for this long.
 LEFT_SECONDS = 3.0
 
 Person = tuple[Detection, BodyPart]
@@ -64,7 +64,7 @@ class BodyTracker:
         return body
 
     def _everybody(self, frame: np.ndarray, closely: bool) -> list[Person]:
-        """Find people, from left to right. A close look is only taken to count them, or if none is seen."""
+        """Find people, from left to right. `closely` adds small tiles, if one is named or none is found."""
         people: list[Person] = []
         for regions in search_regions(frame), close_regions(frame):
             for face in detect_faces(frame, regions):
@@ -79,7 +79,7 @@ class BodyTracker:
         return sorted(people, key=lambda each: each[0].centre.real)
 
     def _identify(self, people: list[Person], reach: float) -> BodyPart | None:
-        """Tell who is who by where they were, and return our person, who moved by less than `reach`."""
+        """Match people to their last places, and return the followed one if they moved less than `reach`."""
         noses = [body.points[NOSE] for _, body in people]
         pairs = itertools.product(enumerate(self.faces), enumerate(noses))
         numbered: dict[int, int] = {}

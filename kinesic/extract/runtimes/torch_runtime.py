@@ -119,7 +119,7 @@ def _graphed(forward: Callable[[], Tensor]) -> Callable[[], Tensor]:
     """Capture a call as a CUDA graph, whose hundreds of kernels are then launched as one."""
     graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
     try:
-        # A network that reads a value back cannot be captured, and is better found out beforehand.
+        # A network that waits for the GPU cannot be captured, so a trial run checks for that first.
         with warnings.catch_warnings(action="ignore"), contextlib.ExitStack() as stack:
             stack.callback(torch.cuda.set_sync_debug_mode, torch.cuda.get_sync_debug_mode())
             torch.cuda.set_sync_debug_mode("error")
@@ -149,7 +149,7 @@ def _without_tf32() -> Iterator[None]:
 
 
 def torch_runtime(encoder: Encoder, device: str, precision: str, batch_size: int | None) -> TorchRuntime:
-    """Put a copy of the encoder on a device. In `auto`, an encoder that the faster format fails gets fp32."""
+    """Put a copy of the encoder on a device. `auto` falls back to fp32 if half precision fails."""
     faster = "fp16" if device != "cpu" else "bf16" if has_bf16() else "fp32"
     chosen = precision if precision in DTYPES else faster
     batch_size = batch_size or math.ceil((CPU_BATCH if device == "cpu" else GPU_BATCH) / encoder.window)

@@ -54,7 +54,7 @@ class SlicedConvolution:
 
 @functools.lru_cache(1024)
 def _overlaps(length: int, batch: int, shifts: Shifts) -> list[tuple[int, int, int, int]]:
-    """Return each shifted tap that reads any step: its number, first source and target rows, and rows."""
+    """For each shifted tap in reach, return its number, first source row, first target row and row count."""
     return [
         (tap, max(shift, 0) * batch, max(-shift, 0) * batch, (length - abs(shift)) * batch)
         for tap, shift in enumerate(shifts)
@@ -100,7 +100,7 @@ def convolution_for(x: Tensor) -> type[SlicedConvolution | StackedConvolution]:
 
 
 class _StackFunction(torch.autograd.Function):
-    """Parameters come in the order that they are applied."""
+    """The forward and backward pass of a stack. Its parameters come in the order that they are applied."""
 
     @staticmethod
     def forward(
@@ -121,7 +121,7 @@ class _StackFunction(torch.autograd.Function):
                 norm = functools.partial(torch.autograd.grad, change, leaves)
             kept = context.kept(x, layer.dropout)
             ctx.saved.append((shifts, dilated, pointwise, rows, hidden, norm, kept))
-            into = None if norm else change  # It is still in the cache.
+            into = None if norm else change  # Reuse memory that is still in the processor's cache.
             if kept is None:
                 rows = torch.add(rows, change, out=into)
             else:
@@ -147,7 +147,7 @@ class _StackFunction(torch.autograd.Function):
 
 
 def _cast(tensors: Sequence[Tensor], dtype: torch.dtype) -> Sequence[Tensor]:
-    """Give like tensors a dtype and a plain layout, in one operation for all."""
+    """Give tensors of one shape a dtype and a contiguous layout, in one operation for all."""
     if tensors[0].dtype == dtype and tensors[0].is_contiguous():
         return tensors
     return torch.stack(list(tensors)).to(dtype).unbind()

@@ -82,7 +82,7 @@ class SequenceContext:
 
     @functools.cached_property
     def real(self) -> Tensor | None:
-        """The numbers of the T × B rows that are no padding. None if all are real."""
+        """The numbers of the T × B rows that are not padding. None if all are real."""
         if self.valid is None:
             return None
         flags = self.valid if self.valid_on_host is None else self.valid_on_host

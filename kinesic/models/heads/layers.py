@@ -22,7 +22,7 @@ class DilatedConv(nn.Module):
 
     def forward(self, x: Tensor, context: SequenceContext) -> Tensor:
         shifts, length = self.shifts, x.shape[0]
-        # A tap that reaches past a whole short clip reads zeros from any distance. An export has no length.
+        # Past the ends of a clip, every shift reads zeros, so less padding will do. ONNX has no fixed length.
         if context.memory is None and type(length) is int and not torch.compiler.is_compiling():
             shifts = tuple(max(-length, min(shift, length)) for shift in shifts)
         first, last = shifts[0], shifts[-1]

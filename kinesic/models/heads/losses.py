@@ -15,7 +15,7 @@ MIDPOINT_WINDOW, MIDPOINT_STRIDE = 16, 8
 
 
 def log_probabilities(scores: Tensor) -> Tensor:
-    """Return `scores.log_softmax(dim=2)`, laid out class by class: a few classes do not fill a vector."""
+    """Return `scores.log_softmax(dim=2)`, computed class by class, which is faster for few classes."""
     return scores.permute(2, 0, 1).log_softmax(dim=0).permute(1, 2, 0)
 
 
@@ -41,7 +41,7 @@ def repeat(logits: Tensor, repeats: Tensor, labels: Tensor) -> Tensor:
 
 
 def smoothing(log_probs: Tensor, labels: Tensor) -> Tensor:
-    """Eq. 7–9: the mean capped squared change from one step to the next, with the earlier one held."""
+    """Eq. 7–9: the mean capped squared change from one step to the next, with the earlier one detached."""
     scored = (labels[1:] != UNSCORED) & (labels[:-1] != UNSCORED)
     changes = (log_probs[1:] - log_probs[:-1].detach()).square().clamp(max=SMOOTHING_CAP).mean(dim=2)
     return (changes * scored).sum() / scored.sum().clamp(min=1)

@@ -10,7 +10,7 @@ SPARE_CHANNELS = 16
 
 
 class Scaler(nn.Module):
-    """Standardises one modality, and subtracts part of its baseline, which is mostly who and where.
+    """Standardises one modality, and subtracts part of its baseline, which reflects the person and the room.
 
     Args:
         centre: The share of each recording's own mean that is subtracted.

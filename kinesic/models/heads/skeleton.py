@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from kinesic.models.heads.context import SequenceContext
 
 MAX_PAIRS = 200
-# In spreads of the training points. Places that are further off all look alike.
+# The body's position is clipped at this many `spread`s from the middle of the training points.
 REACH = 2.0
 
 

@@ -61,7 +61,7 @@ def on_steps(features: Features, edges: np.ndarray, *, with_std: bool = False) -
     sums, squares = np.zeros_like(base), np.zeros_like(base) if with_std else None
     for offset in range(1, int(counts.max())):
         live = np.flatnonzero(counts > offset)
-        # Differences from the step's first row keep their digits under a large offset.
+        # Summing differences from the step's first row keeps precision when values are large.
         change = features.values[firsts[live] + offset] - base[live]
         sums[live] += change
         if squares is not None:
@@ -100,7 +100,7 @@ class Alignment:
     """How a model aligns its modalities in time.
 
     Attributes:
-        widths: Of each modality's rows, as stored.
+        widths: The width of each modality's stored rows.
         rate: Steps per second.
         by_rows: Step through the first modality's own rows, which a sampling has picked.
         with_std: The signals that are fast enough for each step to have a standard deviation too.
@@ -136,7 +136,7 @@ class Alignment:
             typical = float(np.median(np.concatenate([*durations.values()])))
             briefest = min(float(np.median(each)) for each in durations.values())
             wanted = max(STEPS_PER_GESTURE / typical, 0 if clips else STEPS_PER_BRIEFEST / briefest)
-            # Whole rows of the slowest store that is fast enough make a step.
+            # A step is a whole number of rows of the slowest store that is fast enough.
             rate = min((each for each in rates.values() if each >= wanted), default=rate)
             rate /= max(1, round(rate / wanted))
         layouts = {name: each.recipe.keypoints for name, each in stores.items() if settings.keypoints}

@@ -29,8 +29,8 @@ class ModalityTraits:
 
     Attributes:
         filmed: It comes from a camera.
-        redundancy: The share of the offsets, gaps and input dropout that it can bear. A few channels have
-            nothing to fall back on. And over one clip, a signal's level is the gesture's own.
+        redundancy: A factor from 0 to 1 on its offsets, gaps and input dropout. It is low for a modality of
+            few channels, and 0 for a signal in clips, where the level itself may tell the gesture.
         gapless: It gets no gaps. Keypoints tell exactly when a gesture starts, and gaps would blur that.
     """
 
@@ -84,7 +84,7 @@ def with_excerpt(
 ) -> tuple[Window, Targets]:
     """Add, before or after a window, one segment that was scaled as a recording of its own.
 
-    That is how long idle time, a held pose and a tight cut look. A gesture may come twice, in a row or
+    This imitates long idle time, a held pose and a tight cut. A gesture may come twice, in a row or
     with a brief pause between.
     """
     if truth.labels[0] == targets.background:

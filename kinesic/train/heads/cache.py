@@ -5,10 +5,10 @@ from torch import Tensor
 
 from kinesic.train.heads.windows import Window
 
-# The C library gives a block of this size pages of its own. Windows that lay among training's temporary
-# arrays would pin the free space between them, which can double the memory that they take.
+# Windows are packed into blocks of this size, which `malloc` maps apart from its heap. In the heap, among
+# training's temporary arrays, they would fragment it and take up to twice the memory.
 BLOCK_BYTES = 1 << 26
-# What the object of a tensor takes, and the multiple of bytes at which its values start.
+# The overhead of one tensor object, and the alignment of its values, in bytes.
 TENSOR_BYTES, ALIGNMENT = 1000, 64
 
 
@@ -27,7 +27,7 @@ class WindowCache:
         return self.copy(window)
 
     def copy(self, window: Window) -> Window:
-        """Copy a window whatever the limit. The system gets the memory back when all copies are gone."""
+        """Copy a window into a block, ignoring the limit. A block is freed when its last copy is."""
         return Window([x if x is None else self._copy(x) for x in window.values], self._copy(window.present))
 
     def _copy(self, x: Tensor) -> Tensor:

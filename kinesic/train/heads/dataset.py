@@ -29,7 +29,7 @@ from kinesic.transfers import upload
 
 # The scalers are fitted on about this many values of each modality, at most.
 SCALING_VALUES = 1 << 26
-# In bfloat16 each new shape is compiled, and torch keeps the products for about this many lengths.
+# In bfloat16, torch compiles a kernel for each new shape, and caches those of about this many lengths.
 FEW_LENGTHS = 48
 
 # The inputs, their context, and (T, B, 2): the class at each step, and 1 where a repeat starts.
@@ -128,7 +128,7 @@ class WindowDataset(Dataset[tuple[Window, Targets]]):
         name, width = list(self._alignment.widths)[modality], self._model.widths[modality]
         having = [index for index, (example, _) in enumerate(self._places) if name in example.modalities]
         stride = max(1, len(having) // 4000, math.ceil(self.lengths[having].sum() * width / SCALING_VALUES))
-        memory = WindowCache(0)
+        memory = WindowCache(0)  # Only for its blocks, which go back to the system after the fit.
         for index in having[::stride]:
             example, edges = self._places[index]
             window = self._alignment.window(example.id, {name: self._stores[name]}, edges)

@@ -37,7 +37,7 @@ def _pooled_scores(scored: Sequence[StepScores], *, clips: bool) -> StepScores:
     else:
         log_probs = [each.scores.log_softmax(dim=1)[own] for each, own in zip(scored, steps, strict=True)]
     repeats = np.mean([each.repeats[own] for each, own in zip(scored, steps, strict=True)], axis=0)
-    # Scores count only up to a constant, so a sum will do.
+    # Softmax ignores a constant, so the log of the sum serves as well as the log of the mean.
     return dataclasses.replace(scored[0], scores=torch.stack(log_probs).logsumexp(dim=0), repeats=repeats)
 
 

@@ -1,4 +1,4 @@
-"""Drops lone gestures that are far less sure than the true ones of the validation recordings were."""
+"""Drops isolated gestures whose confidence is far below that of the correct ones in validation."""
 
 from collections.abc import Iterable, Sequence
 
@@ -13,7 +13,7 @@ MIN_GESTURES = 10
 
 
 def least_confidence(validation: Iterable[RecordingResult]) -> float:
-    """Return the threshold. It is low for a model that is seldom sure, and 0 with too few gestures."""
+    """Return the confidence below which a gesture is dropped, or 0 if too few gestures were correct."""
     confidences = []
     for result in validation:
         gestures = [each for each in result.predicted if each.label != BACKGROUND]
@@ -28,7 +28,7 @@ def least_confidence(validation: Iterable[RecordingResult]) -> float:
 
 
 def without_doubtful(segments: Sequence[Segment], least: float) -> list[Segment]:
-    """Join two pauses across a gesture whose confidence is under `least`."""
+    """Drop each gesture between two pauses whose confidence is under `least`, and join the pauses."""
     kept: list[Segment] = []
     for each in segments:
         kept.append(each)

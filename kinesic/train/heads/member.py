@@ -30,7 +30,7 @@ from kinesic.train.heads.workload import Schedule
 from kinesic.train.seeding import seed_device, seeded
 from kinesic.train.trainer import MixedPrecision, Trainer, TrainingModule
 
-# Repeats are so few of the steps that they would hardly be learnt at the weight of the classes.
+# The weight of the loss for repeats. They mark so few steps that a weight of 1 would hardly teach them.
 REPEAT_LOSS = 4.0
 
 
@@ -39,9 +39,9 @@ class MemberJob:
     """All that a worker process needs to train one network, and to write it to `path`.
 
     Attributes:
-        train: The recordings that the scalers are fitted on.
-        extra: More recordings to learn from.
-        start: A model's file and one of its members, which is trained further, for `refit` of the epochs.
+        train: The recordings to learn from, and to fit the scalers on.
+        extra: More recordings to learn from, which the scalers do not see.
+        start: For a refit, the model's file and the number of the member whose weights to start from.
         max_updates: Train for no more epochs than it takes to make this many updates.
         unlabelled: Recordings for self-training.
     """
@@ -79,7 +79,7 @@ class MemberJob:
     def _fit(
         self, checkpoint: Path, device: str, threads: int, teacher: Model | None = None
     ) -> tuple[Model, FoldResult, int]:
-        """Train a network, from any teacher's weights. Also return the updates of its whole schedule."""
+        """Train a network, and return it with its result and the updates in its full schedule."""
         settings, name = self.settings, checkpoint.stem.removeprefix("checkpoint-")
         title = f"{self.path.parent.name} {name}"
         with seeded(self.seed, threads=threads, device=device):
@@ -101,7 +101,7 @@ def _warm_start(model: Model, saved: Mapping[str, Tensor], member: int) -> None:
     """Copy a member's weights. A layer stays fresh if a new class or another rate has changed its shape."""
     network = model.members[0]
     for name, own in model.skeletons.state_dict(prefix="skeletons.").items():
-        own.copy_(saved[name])  # Other bones would be other channels.
+        own.copy_(saved[name])  # The bones decide what the network's input channels mean.
     pairs = ((name, own, saved.get(f"members.{member}.{name}")) for name, own in network.state_dict().items())
     network.load_state_dict(
         {name: own if old is None or old.shape != own.shape else old for name, own, old in pairs}
@@ -134,7 +134,7 @@ class HeadModule(TrainingModule):
         if settings.l2:
             self.optimisers[0].register_step_pre_hook(self._add_l2_gradient)
         self._class_weights = dataset.class_weights().to(device) if settings.balance else None
-        # Without one of a few channels, a step of a gesture looks like a pause. A clip is averaged.
+        # With few channels, dropout makes a gesture's step look like a pause. A clip's mean hides that.
         shares = (1 if self._clips else each.redundancy for each in dataset.traits)
         self._input_dropouts = [head.input_dropout * share for share in shares]
         self._masks = DropoutMasks(np.random.default_rng(job.seed))

@@ -11,7 +11,7 @@ from torch import Tensor
 from kinesic.data.recipe import Recipe
 from kinesic.data.skeleton import MIRRORED
 
-# Two classes are each other's mirror images if mirroring turns their difference this far round.
+# Two classes are mirror images if their difference and its mirror image have a cosine below this.
 OPPOSED_COSINE = -0.5
 MIN_SWEEP = 0.3
 SIDE = re.compile(r"left|right|(?<![a-z])[lr](?![a-z])")
@@ -78,7 +78,7 @@ def sweeps_of(points: Tensor, found: Tensor) -> Tensor:
 
 
 def handed_classes(means: Tensor, mirrored: Tensor, sweeps: Tensor) -> np.ndarray:
-    """Return the classes that only their side tells from another, such as swipes to the left and right.
+    """Return the classes that differ from another only by side, such as swipes to the left and right.
 
     Args:
         means: (classes, width): each class's standardised mean, or NaN if it has no steps.
@@ -87,12 +87,14 @@ def handed_classes(means: Tensor, mirrored: Tensor, sweeps: Tensor) -> np.ndarra
     """
 
     def of_differences(x: Tensor, y: Tensor) -> Tensor:
+        """Return the dot product of `x[i] - x[j]` and `y[i] - y[j]`, for every pair of classes."""
         products = x @ y.T
         return products.diag()[:, None] + products.diag() - products - products.T
 
     lengths = (of_differences(means, means) * of_differences(mirrored, mirrored)).sqrt()
     opposed = of_differences(means, mirrored) < OPPOSED_COSINE * lengths
-    # One hand may make both of a pair, in opposite directions. Sides apart, they are most like each other.
+    # One hand may make both gestures of a pair. With sides ignored, those are then nearest neighbours,
+    # and they sweep in opposite directions.
     symmetric = of_differences(means + mirrored, means + mirrored)
     symmetric = symmetric.nan_to_num(torch.inf).fill_diagonal_(torch.inf)
     nearest = symmetric == symmetric.amin(dim=1, keepdim=True)

@@ -47,8 +47,8 @@ class ModelConfig:
         finds_repeats: The head has one output after its classes: the log-odds that a gesture starts again.
         balanced: It was trained with class weights.
         baseline_radius: How many steps the scalers' moving average reaches each way. 0 if they have none.
-        open_set: It knows the limits of its training clips.
-        least_confidence: A gesture between two pauses that has less is background.
+        open_set: It has an `OpenSet`, and so can reject clips that are unlike those of training.
+        least_confidence: A gesture between two pauses becomes background if its confidence is lower.
     """
 
     task: Task
@@ -109,7 +109,7 @@ class Model(nn.Module):
         super().__init__()
         self.config, self.alignment = config, config.alignment
         head, classes, widths = config.head, len(config.classes), config.alignment.inputs
-        # By the modality's place, since a name may hold what a module's may not.
+        # Keyed by the modality's index, since its name may not be a valid name for a module.
         self.skeletons: Any = nn.ModuleDict()
         for at, name in enumerate(self.alignment.widths):
             if layout := self.alignment.keypoints.get(name):
@@ -117,7 +117,7 @@ class Model(nn.Module):
                 widths[at] = skeleton.width
         self.widths = widths
         centre, radius = head.mean_share(clips=config.clips), config.baseline_radius
-        # A pose that a clip holds is the gesture's own, since its place and size are already taken out.
+        # Keypoints are not centred: position and size are already removed, so a mean pose tells the gesture.
         self.scalers = nn.ModuleList(
             Scaler(width, centre=0.0 if self.skeleton(at) else centre, radius=radius, clamps=head.standardise)
             for at, width in enumerate(widths)
@@ -146,11 +146,11 @@ class Model(nn.Module):
         return getattr(self.skeletons, str(modality), None)
 
     def derived(self, modality: int, x: Tensor, present: Tensor | None, context: SequenceContext) -> Tensor:
-        """Return what a modality's `Skeleton` makes of (T, B, width), or that itself if it has none."""
+        """Pass (T, B, width) through a modality's `Skeleton`, if it has one."""
         return skeleton(x, present, context) if (skeleton := self.skeleton(modality)) else x
 
     def standardised(self, window: Window) -> tuple[list[Tensor], list[Tensor]]:
-        """Return (steps, width) for each modality: standardised with its baseline left in, and as stored."""
+        """Return each modality's (steps, width) twice: standardised with its baseline left in, and raw."""
         inputs, context = batch_of([window], self.alignment.inputs, "cpu")
         scalers: Any = self.scalers
         derived = (self.derived(at, x, context.present[at], context)[:, 0] for at, x in enumerate(inputs))

@@ -1,4 +1,4 @@
-"""Open-set recognition for clips: what the training clips are like, so that others can get no class."""
+"""Open-set recognition for clips: rejects those that are unlike the training clips."""
 
 from collections.abc import Iterable, Sequence
 
@@ -7,15 +7,15 @@ from torch import Tensor, nn
 
 from kinesic.data.recipe import Recipe
 
-# A clip is of another scene if an encoder's features are this many times as extreme as 99% in training.
+# A clip is of another scene if an encoder's features exceed this multiple of their 99th percentile.
 NOVEL_RATIO = 1.5
-# Such a clip, or a still one, keeps its class only with this probability, as a gesture in a new room does.
+# Such a clip, or a still one, is rejected unless its class has at least this probability.
 NOVEL_PROBABILITY = 0.8
 # A stretch is still if it has less than this share of the motion of the calmest training clips.
 STILL_RATIO = 0.8
 # At least this share of a gesture's steps are not still.
 MIN_MOVING = 0.5
-# No clip keeps a class with under this share of the probability that 95% of validation clips reach.
+# Any clip is rejected if its class has under this share of the probability that 95% reach in validation.
 UNSURE_RATIO, UNSURE_QUANTILE, MIN_VALIDATION = 0.5, 0.05, 10
 TAIL, LENGTH_QUANTILES = 0.01, (0.1, 0.5, 0.9)
 

@@ -16,7 +16,7 @@ from kinesic.train.heads.model import Model
 
 # The share of each class's segments that each round keeps, and its share of the first network's updates.
 KEPT_SHARES, UPDATES_SHARE = (0.6, 1.0), 2 / 3
-# Unlabelled time, in units of the labelled time: with less it is not used, and no more is.
+# The least and the most unlabelled time that is used, as multiples of the labelled time.
 LEAST_RATIO, MOST_RATIO = 1, 8
 
 
@@ -29,8 +29,8 @@ def labelled_seconds(examples: Iterable[Example]) -> float:
 
 
 def drawn_from(unlabelled: Sequence[Example], seconds: float, rng: np.random.Generator) -> list[Example]:
-    """Draw as much as so many labelled seconds can teach. Each one's `extent` is the part to use."""
-    # No recording gives more than all the labels, unless there are too few recordings for that.
+    """Sample unlabelled recordings, given the labelled `seconds`. Each one's `extent` is the part to use."""
+    # No part is longer than the labelled time, unless there are too few recordings to fill the quota.
     room, drawn = MOST_RATIO * seconds, list[Example]()
     longest = max(seconds, room / max(1, len(unlabelled)))
     for index in rng.permutation(len(unlabelled)):

@@ -21,7 +21,7 @@ def fit_scaler(scaler: Scaler, samples: Sequence[LabelledSteps], classes: int, *
     """Set a scaler's means, shares and scales. With no samples, it switches the modality off.
 
     Args:
-        shared_unit: The channels are an encoder's, so one that is nearly silent need not be blown up.
+        shared_unit: The channels have one unit, as an encoder's do, so a near-silent one is scaled up less.
     """
     if not samples:
         scaler.scale.zero_()
@@ -46,7 +46,7 @@ def _baseline_shares(scaler: Scaler, samples: Sequence[LabelledSteps], classes: 
     """Return the share of each channel's moving average to subtract.
 
     Where a class has the same level in every recording, as a held pose can, the level is evidence, and all
-    of it is kept. Where levels drift within a class, they are mostly who and where.
+    of it is kept. Where levels drift within a class, they mostly reflect the person and the room.
     """
     means = class_means(_scored(samples, scaler.mean), classes)
     if not len(seen := means[~means[:, 0].isnan()].double()):

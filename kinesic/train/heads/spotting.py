@@ -21,7 +21,7 @@ BLOCK_STEPS = 1024
 
 
 class Spotter:
-    """Is fed one recording's steps in order, in pieces of any size, which make no difference to the result.
+    """Takes one recording's steps in order, a piece at a time. The pieces' sizes do not change the result.
 
     Attributes:
         history: How many earlier steps a piece needs: the longest window, and two for accelerations.
@@ -33,7 +33,7 @@ class Spotter:
         self._lengths = sorted(set(self._open_set.lengths.tolist()))
         self._reach: int = self._lengths[-1]
         self.history = self._reach + 2
-        # Each window's score and segment, until it is clear whether it beats its rivals; and the winners.
+        # The windows that may yet be suppressed, with their scores; and those that have been accepted.
         self._waiting: list[tuple[float, Segment]] = []
         self._found: list[Segment] = []
 
@@ -41,8 +41,8 @@ class Spotter:
         """Score the windows that end in the last `fresh` steps, and return the gestures that are now certain.
 
         Args:
-            edges: Those of the new steps, and of `history` before them where there are so many.
-            first: The number in the recording of the first of these steps.
+            edges: The edges of the new steps, and of up to `history` steps before them.
+            first: The index in the recording of the step that starts at `edges[0]`.
         """
         self._waiting += self._scored(id, sources, edges, first, fresh)
         return self.settle(edges[-1] - self._reach / self._model.alignment.rate)
@@ -94,7 +94,7 @@ class Spotter:
 
 
 def _rivals(one: Segment, other: Segment) -> bool:
-    """Tell whether two windows are of one gesture. Those of one class need only touch."""
+    """Tell whether two windows show the same gesture: they overlap much, or touch and have one class."""
     overlap = min(one.end, other.end) - max(one.start, other.start)
     shorter = min(one.end - one.start, other.end - other.start)
     return overlap > (-SLACK_SECONDS if one.label == other.label else MAX_OVERLAP * shorter + SLACK_SECONDS)

@@ -32,9 +32,9 @@ class Window:
         return Window(values, self.present[steps])
 
 
-def tiles(steps: int, most: int) -> Iterator[tuple[int, int]]:
-    """Cut `steps` into the fewest equal parts of at most `most`."""
-    count = -(-steps // most)
+def tiles(steps: int, max_steps: int) -> Iterator[tuple[int, int]]:
+    """Cut `steps` into the fewest equal parts of at most `max_steps`."""
+    count = -(-steps // max_steps)
     return ((part * steps // count, (part + 1) * steps // count) for part in range(count))
 
 

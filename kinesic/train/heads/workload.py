@@ -41,7 +41,7 @@ class Schedule:
 
 @dataclass(frozen=True)
 class Workload:
-    """A rough cost of training, which decides only where it runs. `updates` counts those of each tensor."""
+    """A rough cost of training, used only to choose where it runs. `updates` counts each tensor's apart."""
 
     updates: int
     flops: float
