@@ -55,12 +55,11 @@ def extract(video, out, modalities, *, decoders=1, runtime="torch", **options):
 
 
 def test_a_split_video_keeps_the_aspect_ratio_of_its_keypoints(tmp_path, joins):
-    frames = list(numbered(120))
-    video = write_video(tmp_path / "a.mp4", frames, rate=10)
+    video = write_video(tmp_path / "a.mp4", (np.hstack([each, each]) for each in numbered(120)), rate=10)
     extract(video, tmp_path / "out", {"m": {"view": "keypoints"}}, decoders=2)
     assert joins[0] > 1
     with kinesic.open_store(tmp_path / "out" / "m.h5") as store:
-        assert store.extent(store.ids[0]).aspect == frames[0].shape[1] / frames[0].shape[0] != 1
+        assert store.extent(store.ids[0]).aspect == 2
 
 
 def test_points_have_their_own_settings_and_absent_rows(tmp_path):

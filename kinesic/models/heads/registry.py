@@ -13,6 +13,8 @@ from kinesic.models.heads.tmmf import TMMF
 HeadFactory = Callable[[Sequence[int], int, HeadSettings], nn.Module]
 
 HEADS: dict[str, HeadFactory] = {"tmmf": TMMF, "mstcn": MSTCN, "lstm": LSTM}
+# Padding never changes these heads' scores. It may change those of a head from `add_head`.
+BUILT_IN_HEADS = frozenset(HEADS)
 
 
 def add_head(name: str, factory: HeadFactory) -> None:

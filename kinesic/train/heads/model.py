@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from kinesic.data.runs.records import MODEL_FILE
 from kinesic.data.types import BACKGROUND, Extent, RecordingLabels, Segment, Task, runs_of
 from kinesic.models.heads.context import SequenceContext
-from kinesic.models.heads.registry import head_factory
+from kinesic.models.heads.registry import BUILT_IN_HEADS, head_factory
 from kinesic.models.heads.scaler import Scaler
 from kinesic.models.heads.settings import HeadSettings
 from kinesic.models.heads.skeleton import Skeleton
@@ -169,7 +169,7 @@ class Model(nn.Module):
         return float((scores * self.temperature).softmax(dim=0).max())
 
     def scores(self, recordings: Iterable[tuple[str, Sources]]) -> Iterator[StepScores]:
-        """Score recordings, given their ids and features. Short ones share a batch."""
+        """Score recordings, given their ids and features. Short ones of similar length share a batch."""
         waiting: list[tuple[np.ndarray, Window]] = []
 
         def flush() -> Iterator[StepScores]:
@@ -183,7 +183,8 @@ class Model(nn.Module):
             first = len(waiting[0][0]) if waiting else len(edges)
             long = len(edges) - 1 > self.config.window
             full = max(len(edges), first) * (len(waiting) + 1) > MAX_BATCH_STEPS
-            if long or full or len(edges) > 2 * first:  # The last would leave the batch mostly padding.
+            fits = len(edges) <= 2 * first if self.config.head.name in BUILT_IN_HEADS else len(edges) == first
+            if long or full or not fits:
                 yield from flush()
             if long:
                 yield self._in_windows(id, sources, edges)

@@ -1,12 +1,17 @@
 import numpy as np
 import pytest
+import torch
 
 import kinesic
 from kinesic.data.formats.annotations import gather_annotations
 from kinesic.data.store import Features
 from kinesic.data.types import Extent
 from kinesic.extract.in_memory import MemoryStore
+from kinesic.models.heads.registry import HEADS
+from kinesic.models.heads.settings import HeadSettings
 from kinesic.train.heads.alignment import Alignment
+from kinesic.train.heads.model import Model, ModelConfig
+from kinesic.train.seeding import seeded
 from tests.signals import QUICK, gestures
 
 
@@ -32,6 +37,31 @@ def test_a_recording_without_annotations_is_labelled_from_stores_as_from_its_fil
     assert segments == predictor.predict(study).segments["f1"]
     truth = gather_annotations(study.parent / "f1.csv", []).segments
     assert [each.label for each in segments if each.label != "background"] == [each.label for each in truth]
+
+
+class Centring(torch.nn.Module):
+    """A user's head that knows nothing of padding."""
+
+    def __init__(self, widths, classes, settings):
+        super().__init__()
+
+    def forward(self, inputs, context):
+        return [inputs[0] - inputs[0].mean(dim=0)]
+
+
+@pytest.mark.parametrize("head", [*HEADS, "centring"])
+def test_scores_do_not_depend_on_the_other_recordings_of_a_batch(head, monkeypatch):
+    monkeypatch.setitem(HEADS, "centring", Centring)
+    alignment, rng = Alignment({"m": 2}, 1.0, False, ()), np.random.default_rng(0)
+    with seeded(0):
+        config = ModelConfig("segment", ("a", "b"), alignment, HeadSettings(head), 1, 64, "argmax")
+        model = Model(config).eval()
+    recordings = [
+        ("", {"m": MemoryStore(Features(np.arange(n * 1.0), rng.random((n, 2))), Extent(0, n, 1))})
+        for n in (12, 20, 7, 7)
+    ]
+    for recording, batched in zip(recordings, model.scores(recordings), strict=True):
+        assert torch.allclose(batched.scores, next(model.scores([recording])).scores, atol=1e-5)
 
 
 def test_absent_rows_are_missing_and_not_zero():
