@@ -10,7 +10,7 @@ from kinesic.extract.follow.squares import Square
 MIN_CONFIDENCE, MARGIN = 0.5, 1.25
 # A crop's side in shoulder widths, which leaves room for outstretched arms.
 SHOULDERS = 4.0
-# In the frame's longer sides. A larger crop would be mostly black.
+# As a multiple of the frame's longer side. A larger crop would be mostly black.
 MAX_SIDE = 1.25
 # How far a crop may be from the ideal one, as a share of its side, and as the logarithm of their ratio.
 MAX_SHIFT, MAX_ZOOM = 0.15, 0.3
@@ -30,10 +30,8 @@ class Sighting(NamedTuple):
         places = np.r_[neck, points[inside & (confidence >= MIN_CONFIDENCE)]]
         # From the side, the shoulders are one behind the other.
         shoulders = max(abs(points[11] - points[12]), 0.6 * abs(hips - neck))
-        usual, middle = (
-            Square(neck + 0.2 * (hips - neck), SHOULDERS * shoulders),
-            Square.around(places).centre,
-        )
+        usual = Square(neck + 0.2 * (hips - neck), SHOULDERS * shoulders)
+        middle = Square.around(places).centre
         centre, side = Square.around(np.r_[usual.corners, middle + MARGIN * (places - middle)])
         return cls(places, Square(centre, min(side, MAX_SIDE * max(height, width))))
 

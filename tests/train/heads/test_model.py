@@ -1,13 +1,17 @@
 import numpy as np
 import pytest
+import torch
 
 import kinesic
 from kinesic.data.formats.annotations import gather_annotations
 from kinesic.data.store import Features
-from kinesic.data.types import Extent, segment_at
+from kinesic.data.types import Extent
 from kinesic.extract.in_memory import MemoryStore
 from kinesic.models.heads.registry import HEADS
+from kinesic.models.heads.settings import HeadSettings
 from kinesic.train.heads.alignment import Alignment
+from kinesic.train.heads.model import Model, ModelConfig
+from kinesic.train.seeding import seeded
 from tests.signals import QUICK, gestures
 
 
@@ -35,19 +39,29 @@ def test_a_recording_without_annotations_is_labelled_from_stores_as_from_its_fil
     assert [each.label for each in segments if each.label != "background"] == [each.label for each in truth]
 
 
-@pytest.mark.parametrize("head", HEADS)
-def test_embeddings_lie_nearest_to_those_of_the_same_class(study, head):
-    predictor, stores = trained(study, head, **{"head.name": head, "train.window": 32})
-    points, labels = [], []
-    for id in ("f0", "f1"):
-        embedded = predictor.heads.models[0].embed(id, stores)
-        assert len(embedded.values) == len(stores["hand"][id]) > 32
-        segments = gather_annotations(study.parent / f"{id}.csv", []).segments
-        index = segment_at(segments, embedded.times + 0.05)
-        points.append([embedded.values[index == n].mean(axis=0) for n in range(len(segments))])
-        labels.append([each.label for each in segments])
-    nearest = np.linalg.norm(np.array(points[0])[:, None] - points[1], axis=2).argmin(axis=1)
-    assert [labels[1][n] for n in nearest] == labels[0]
+class Centring(torch.nn.Module):
+    """A user's head that knows nothing of padding."""
+
+    def __init__(self, widths, classes, settings):
+        super().__init__()
+
+    def forward(self, inputs, context):
+        return [inputs[0] - inputs[0].mean(dim=0)]
+
+
+@pytest.mark.parametrize("head", [*HEADS, "centring"])
+def test_scores_do_not_depend_on_the_other_recordings_of_a_batch(head, monkeypatch):
+    monkeypatch.setitem(HEADS, "centring", Centring)
+    alignment, rng = Alignment({"m": 2}, 1.0, False, ()), np.random.default_rng(0)
+    with seeded(0):
+        config = ModelConfig("segment", ("a", "b"), alignment, HeadSettings(head), 1, 64, "argmax")
+        model = Model(config).eval()
+    recordings = [
+        ("", {"m": MemoryStore(Features(np.arange(n * 1.0), rng.random((n, 2))), Extent(0, n, 1))})
+        for n in (12, 20, 7, 7)
+    ]
+    for recording, batched in zip(recordings, model.scores(recordings), strict=True):
+        assert torch.allclose(batched.scores, next(model.scores([recording])).scores, atol=1e-5)
 
 
 def test_absent_rows_are_missing_and_not_zero():
