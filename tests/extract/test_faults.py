@@ -123,7 +123,7 @@ def test_a_disk_with_no_room_for_a_temporary_file_is_not_taken_for_a_rival(tmp_p
 
     monkeypatch.setattr(Path, "touch", full)
     with pytest.raises(OSError, match="No space"):
-        merge(StoreUpdate(tmp_path / "a.h5", Recipe(), False))
+        merge(StoreUpdate(tmp_path / "a.h5", Recipe(), False, outdated=True))
 
 
 def test_two_merges_that_overlap_both_get_in_and_a_dead_writer_blocks_neither(tmp_path, monkeypatch):
