@@ -111,7 +111,16 @@ class StoreUpdate:
                 part.unlink(missing_ok=True)
         if needed:
             parts.mkdir(parents=True, exist_ok=True)
+            self._warn_of_other_parts(needed)
         return [source for source in self.wanted.values() if source.fingerprint in needed]
+
+    def _warn_of_other_parts(self, needed: set[str]) -> None:
+        folders = (
+            each for each in self.parts.parent.iterdir() if each.name.rpartition("-")[0] == self.path.stem
+        )
+        if any(part.name in needed for folder in folders for part in folder.glob("*")):
+            fix = "To use it, stop this command and repeat it with the options that the shards had"
+            log.warning("There is unmerged work for %s that was done with other options. %s.", self.path, fix)
 
     def sweep_parts(self) -> None:
         """Delete the parts that are now in the published store, and any unfinished copies of them."""

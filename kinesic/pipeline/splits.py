@@ -24,7 +24,10 @@ def plan_splits(
     """Split a manifest's labelled recordings, after checking that the request can be trained at all."""
     head_factory(config.head.name)
     if manifest.task is None:
-        raise KinesicError(f"{manifest.path} has no labels to learn. Give it a label or annotations column.")
+        fix = "Give it a label or annotations column"
+        if manifest.path.is_dir():
+            fix = "Make a manifest from its ELAN or BORIS files with `kinesic import`, or use `kinesic label`"
+        raise KinesicError(f"{manifest.path} has no labels to learn. {fix}.")
     labelled = [recording for recording in manifest.recordings if recording.labelled]
     if config.classes:
         raise_faults("Some labels are not among `classes`", [*undeclared_labels(labelled, config.classes)])

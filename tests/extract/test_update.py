@@ -160,6 +160,16 @@ def test_a_store_that_cannot_be_opened_says_how_to_rebuild_it(clips, out, damage
     assert contents(out) == clean
 
 
+def test_shards_that_await_a_merge_are_named_when_it_would_not_use_them(clips, out, caplog):
+    extract(clips, out, shard="0/2", fps=10)
+    with pytest.raises(KinesicError, match=r"no store yet.*without --shard"):
+        kinesic.inspect(out)
+    extract(clips, out, shard="1/2", fps=10)
+    assert "other options" not in caplog.text
+    assert extract(clips, out).extracted == 3
+    assert "other options" in caplog.text
+
+
 def test_a_torn_part_is_never_published(clips, out):
     extract(clips, out, shard="0/1")
     torn = leftovers(out)[0]

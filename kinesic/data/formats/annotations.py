@@ -98,6 +98,8 @@ def undeclared_labels(recordings: Sequence[Recording], classes: Sequence[str]) -
 
 def read_predictions(path: str | Path) -> dict[str, list[Segment]]:
     """Read `id,start,end,label[,confidence,tier]` from any tool. An untimed clip spans 0 to infinity."""
+    if Path(path).suffix.lower() == ".eaf":
+        raise KinesicError(f"{path} is an ELAN file. Write the predictions with `predict -o NAME.csv`.")
     table = read_table(path, expect=PREDICTIONS_HEADER)
     timed = any(name.startswith(("start", "end")) for name in table.header)
     if missing := [name for name in ("id", "label", *["start", "end"] * timed) if name not in table.header]:

@@ -48,6 +48,9 @@ def read(
             for name, each in tiers.items():
                 known.setdefault(name, set()).update(_keys(each))
             chosen = {name: new for name, new in _wanted(asked, tiers).items() if name in tiers}
+            for name in _wanted(asked, tiers).keys() - tiers.keys():
+                for alike in (each for each in tiers if each.casefold() == name.casefold()):
+                    log.warning("%s has the tier %r, and not %r. Rename it in ELAN.", file, alike, name)
             rows += _rows(file, id, root, chosen if asked else None, places)
         except KinesicError as error:
             faults.append(str(error))
@@ -105,7 +108,7 @@ def _rows(
 ) -> Iterator[TieredRow]:
     tiers = elan.tiers_of(root)
     chosen = elan.default_tiers(file, root) if chosen is None else chosen
-    participants = {elan.participant(tiers[name]) for name in chosen} - {""}
+    participants = {elan.participant(tiers[name]) for name in chosen or tiers} - {""}
     only = next(iter(participants)) if len(participants) == 1 else ""
     people: dict[TierOwner, list[str]] = defaultdict(list)
     for name in chosen:
@@ -133,7 +136,7 @@ def _rows(
         recording = Recording(
             f"{id}#{who[1] or who[0] or own[0]}" if len(located) > 1 else id,
             {"video": replace(stream, path=found)} if found else {},
-            subject=who[0] or None,
+            subject=who[0] or only or None,
             where=str(file),
             eaf=file.absolute() if file.suffix.lower() == ".eaf" else None,
             proposed=any(map(elan.holds_proposals, own)),

@@ -3,6 +3,7 @@
 import logging
 import re
 from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path
 
 from kinesic.data.kinds import OTHER_KINDS, UNREAD
 from kinesic.data.manifest.cells import person_in
@@ -15,6 +16,8 @@ from kinesic.errors import KinesicError, listing
 
 log = logging.getLogger(__name__)
 
+# Files that were copied together may differ by this much in age.
+COPYING_SECONDS = 10
 # For each reserved column, the names that people often give it by mistake.
 LOOKALIKES = {
     "subject": ("subjects", "subject_id", "signer", "participant", "person", "user"),
@@ -75,3 +78,16 @@ def warn_of_unread_files(table: Table, notes: Sequence[str]) -> None:
         kind, fix = OTHER_KINDS.get(suffix(next(filter(None, table.column(name)), "")), ("", ""))
         if kind == UNREAD:
             log.warning("%s: the column %r is only a note, as it is %s. %s", table.path, name, kind, fix)
+
+
+def warn_of_later_edits(manifest: Path, recordings: list[Recording]) -> None:
+    """Name the ELAN files that were saved after `import` took their annotations."""
+    saved = [
+        each.eaf.name
+        for each in recordings
+        if each.eaf and each.annotations and each.annotations.parent.name == f"{manifest.stem}_annotations"
+        if each.eaf.stat().st_mtime > each.annotations.stat().st_mtime + COPYING_SECONDS
+    ]
+    if saved:
+        fix = "Any edits count only after you repeat `kinesic import elan`"
+        log.warning("%s is older than %s. %s.", manifest, listing(dict.fromkeys(saved), limit=3), fix)

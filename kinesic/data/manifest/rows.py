@@ -19,6 +19,7 @@ from kinesic.data.manifest.columns import KINDS, RESERVED, URL, manifest_table, 
 from kinesic.data.manifest.header import (
     column_faults,
     require_manifest,
+    warn_of_later_edits,
     warn_of_lookalikes,
     warn_of_unread_files,
 )
@@ -92,6 +93,7 @@ class RowReader:
         ]
         if self.labels:
             warn_of_lookalikes(table, self.notes, recordings)
+            warn_of_later_edits(path, recordings)
         warn_of_unread_files(table, self.notes)
         recordings = self._with_distinct_ids(recordings)
         clip = next((each for each in recordings if each.label is not None), None)

@@ -16,7 +16,7 @@ from kinesic.data.runs.records import FINAL, Run
 from kinesic.data.runs.run_dir import RunDir
 from kinesic.data.signals.probe import fitted_to
 from kinesic.data.types import Recording, RecordingLabels
-from kinesic.errors import Failure, KinesicError
+from kinesic.errors import Failure, KinesicError, listing
 from kinesic.extract.engine import Engine
 from kinesic.extract.in_memory import gather
 from kinesic.extract.jobs import Job
@@ -30,6 +30,8 @@ log = logging.getLogger(__name__)
 MISREAD_RATE = 2.1
 # So many recordings are labelled at a time, so that short ones share a batch.
 BATCH_RECORDINGS = 64
+# A recording this many times as long as a long training clip probably holds several gestures.
+LONG_CLIP = 3
 
 
 class HeadBackend:
@@ -66,7 +68,17 @@ class HeadBackend:
         """Label recordings, given by id, from their features by modality."""
         from kinesic.train.heads.ensemble import ensemble_labels
 
-        return ensemble_labels([self.models[fold] for fold in folds], recordings)
+        models = [self.models[fold] for fold in folds]
+        if limits := models[0].open_set:
+            steps = {id: len(models[0].alignment.edges(id, own)) - 1 for id, own in recordings.items()}
+            if long := [id for id in steps if steps[id] > LONG_CLIP * int(limits.lengths[-1])]:
+                fix = "To find several gestures in it, add --spot"
+                log.warning(
+                    "Far longer than the training clips, but given one label: %s. %s.",
+                    listing(long, limit=3),
+                    fix,
+                )
+        return ensemble_labels(models, recordings)
 
     def label(
         self, recordings: Sequence[Recording], folds: Mapping[str, list[int]]

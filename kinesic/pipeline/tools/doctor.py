@@ -28,6 +28,7 @@ EXTRAS = {
     "dask": ("distributed", "--scheduler"),
     "onnx": ("onnx", "export"),
     "mars": ("scipy", "importing MARS"),
+    "tables": ("pyarrow", "DataFrames and Parquet"),
     "video": ("transformers", "VideoMAE and V-JEPA 2"),
 }
 # One black frame in each codec, in base 64. A decoder can be listed and still not work, so each is tried.

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from kinesic.data.datasets.readers import READERS
 from kinesic.data.formats.overlaps import without_overlaps
-from kinesic.data.manifest.reader import write_manifest
+from kinesic.data.manifest.reader import read_manifest, write_manifest
 from kinesic.data.outputs import Outputs, refuse_inputs
 from kinesic.data.types import BACKGROUND, UNLABELLED, Recording
 from kinesic.errors import KinesicError, listing, raise_faults, unknown
@@ -60,7 +60,7 @@ def import_(
     path: str | Path,
     output: str | Path,
     *,
-    classes: Collection[str] | None = None,
+    classes: str | Collection[str] | None = None,
     rate: float | None = None,
     split: int | None = None,
     tier: str | Sequence[str] | None = None,
@@ -98,6 +98,7 @@ def import_(
         KinesicError: If no recording is found, or the format does not take one of the options.
     """
     path, output = Path(path), Path(output)
+    classes = [classes] if isinstance(classes, str) else classes
     if format not in READERS:
         raise unknown("format", format, READERS)
     if output.suffix.lower() != ".csv" or output.is_dir():
@@ -131,6 +132,7 @@ def import_(
         raise_faults(f"{path} cannot be imported", [] if recordings else unfit)
         recordings = with_subjects(path, recordings, unnamed)
         recordings = recordings if format == "folders" else _with_test_split(recordings)
+        recordings = _with_added_columns(recordings, output)
         write_manifest(output, recordings)
         read_back(output, path, recordings)
     counts = Counter(each.split for each in recordings)
@@ -141,6 +143,23 @@ def import_(
     return Imported(
         output, len(recordings), names, len(subjects), splits, missing, tuple(tiers), tuple(unfit)
     )
+
+
+def _with_added_columns(recordings: list[Recording], manifest: Path) -> list[Recording]:
+    """Keep the notes, subjects and splits that were typed into an earlier import, where this one has none."""
+    try:
+        rows = read_manifest(manifest, sources=False, labels=False).recordings
+    except KinesicError:
+        return recordings
+    earlier = {each.id: each for each in rows}
+    pairs = [(each, earlier.get(each.id, each)) for each in recordings]
+    # A subject in some rows only would be refused, so that column is kept only if it is full.
+    lacking = [name for name in ("subject", "split") if not any(getattr(each, name) for each in recordings)]
+    kept = [name for name in lacking if name == "split" or all(getattr(old, name) for _, old in pairs)]
+    return [
+        replace(new, notes=old.notes | new.notes, **{name: getattr(old, name) for name in kept})
+        for new, old in pairs
+    ]
 
 
 def _classes(recordings: list[Recording]) -> set[str]:

@@ -132,6 +132,8 @@ def _kind(path: Path) -> str:
         return "run"
     if store_paths(path):
         return "features"
+    if (path / ".parts").is_dir():
+        raise KinesicError(f"{path} has no store yet. Finish it with `kinesic extract`, without --shard.")
     # A run has only these until its training starts.
     names = {entry.name for entry in path.iterdir() if not entry.name.startswith(".")}
     return "run" if names and names <= {"config.yaml", "features"} else "manifest"

@@ -1,4 +1,5 @@
 import json
+import os
 from xml.etree import ElementTree
 
 import pytest
@@ -179,3 +180,20 @@ def test_the_videos_of_one_row_are_synchronised_as_in_elan(tmp_path, cell, offse
     )
     assert [each.offset for each in labelled.streams.values()] == offsets
     assert (labelled.streams, labelled.segments[-1].start) == (bare.streams, start)
+
+
+def test_importing_again_takes_later_edits_and_keeps_added_columns(tmp_path, caplog):
+    source, manifest = tmp_path / "a.eaf", tmp_path / "out" / "m.csv"
+    write_elan(source, {("hands", "Ann"): HOUSE}, {"a.mp4": 0})
+    write_elan(tmp_path / "b.eaf", {("hands", "Bo"): []}, {"b.mp4": 0})
+    assert [row.subject for row in imported(tmp_path)] == ["Ann", "Bo"]
+    assert "older" not in caplog.text
+    lines = zip(manifest.read_text().splitlines(), ["age,split", "7,test", "9,train"], strict=True)
+    manifest.write_text("\n".join(map(",".join, lines)))
+    write_elan(source, {("hands", "Ann"): TREE}, {"a.mp4": 0})
+    os.utime(source, (later := source.stat().st_mtime + 60, later))
+    read_manifest(manifest)
+    assert "is older than a.eaf" in caplog.text
+    rows = imported(tmp_path, overwrite=True, classes="tree")
+    assert [(row.notes, row.split) for row in rows] == [({"age": "7"}, "test"), ({"age": "9"}, "train")]
+    assert rows[0].segments == (Segment(*TREE[0]),)

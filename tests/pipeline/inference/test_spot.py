@@ -70,6 +70,13 @@ def test_every_gesture_is_spotted_once_and_the_rest_is_background(long):
     )
 
 
+def test_a_long_video_without_spot_gets_advice(run, long, caplog):
+    kinesic.predict(run, run.parent / "0.mp4")
+    assert "--spot" not in caplog.text
+    kinesic.predict(run, long[0])
+    assert "add --spot" in caplog.text
+
+
 def test_live_gives_one_event_for_each_gesture(run, long):
     video, truth, found = long
     events = list(kinesic.live(run, video, every_frame=True))
