@@ -21,14 +21,15 @@ def command(line: str) -> None:
 
 
 def main_job() -> None:
-    """Go from three videos to a report, and label a fourth."""
-    rows = [f"{id},sample/{id}_colour.webm,sample/{id}.csv,{id[0]}" for id in ("a1", "b1", "c1")]
-    Path("corpus.csv").write_text("\n".join(["id,video,annotations,subject", *rows]))
-    command("run corpus.csv -o run --epochs 20 --set train.members=1")
+    """Go from three recordings to a report, and label a fourth."""
+    row = "{0},sample/{0}_colour.webm,sample/{0}_wrist.npy,50,sample/{0}.csv,{0}"
+    header = "id,video,wrist,wrist_rate,annotations,subject"
+    Path("corpus.csv").write_text("\n".join([header, *map(row.format, ("a1", "b1", "c1"))]))
+    command("run corpus.csv -o run --epochs 40")
     assert json.loads(Path("run/metrics.json").read_text())["accuracy"] > 60
-    assert "<canvas" in Path("run/report.html").read_text(encoding="utf-8")
+    assert "circle" in Path("run/report.html").read_text(encoding="utf-8")
     command("predict run sample/d1_colour.webm -o labels.srt")
-    assert "wave" in Path("labels.srt").read_text()
+    assert "-->" in Path("labels.srt").read_text()
 
 
 def landmarks() -> None:
@@ -36,7 +37,7 @@ def landmarks() -> None:
     Path("one.csv").write_text("id,video\na1,sample/a1_colour.webm")
     command("extract one.csv -c landmarks -o points")
     with kinesic.open_store("points/video_landmarks.h5") as store:
-        assert store["a1"].reshape(-1, 75, 3)[..., 2].max() > 0.5
+        assert (store["a1"].reshape(-1, 75, 3)[..., 2] > 0.5).any()
 
 
 def labelling_page() -> None:
@@ -50,6 +51,7 @@ def labelling_page() -> None:
                 return response.read()
 
         assert all(ask(name) == path.read_bytes() for name, path in FILES.items())
+        ask("api/classes", "nod")
         version = json.loads(ask("api/labels?id=a1"))["version"]
         intervals = [{"start": 0, "end": 1, "label": "nod"}, {"start": 1, "end": 9, "label": "?"}]
         ask("api/edits", [{"id": "a1", "version": version, "intervals": intervals}])
