@@ -65,7 +65,7 @@ class StreamingPredictor:
         for name, spec in specs.items():
             runtimes[name].encode(np.zeros((1, *spec.shape), np.uint8))
         with seeded(0, threads=1):
-            model.apply_to([model.alignment.window("", {}, np.arange(2.0))], model)
+            model.apply_to([model.alignment.window("", {}, np.arange(2.0))])
 
     def see(self, index: int, seconds: float, load: Callable[[], np.ndarray]) -> Iterator[Step]:
         """Yield the steps that end by this frame, and then encode it for the next."""
@@ -110,7 +110,7 @@ class StreamingPredictor:
     def _decoded(self, sources: Sources, edges: np.ndarray) -> Iterator[Step]:
         model = self._model
         ((scores, repeats, present),) = model.apply_to(
-            [model.alignment.window("", sources, edges)], model, self._memory
+            [model.alignment.window("", sources, edges)], self._memory
         )
         confidences, numbers = scores.softmax(dim=1).max(dim=1)
         for at, (start, end) in enumerate(itertools.pairwise(edges.tolist())):

@@ -1,7 +1,7 @@
 """A trained model: all that lies between stored features and labelled segments."""
 
 import functools
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -31,7 +31,6 @@ MAX_RANKED = 10
 NEVER = -100.0
 
 Sources = Mapping[str, FeatureSource]
-Forward = Callable[[list[Tensor], SequenceContext], tuple[Tensor, ...]]
 
 
 @file_format(
@@ -173,7 +172,7 @@ class Model(nn.Module):
         waiting: list[tuple[np.ndarray, Window]] = []
 
         def flush() -> Iterator[StepScores]:
-            outputs = self.apply_to([window for _, window in waiting], self) if waiting else []
+            outputs = self.apply_to([window for _, window in waiting]) if waiting else []
             for (edges, window), own in zip(waiting, outputs, strict=True):
                 yield replace(StepScores.of(edges, *own), novel=self._is_novel(window))
             waiting.clear()
@@ -201,18 +200,18 @@ class Model(nn.Module):
         for first, stop in tiles(steps, self.config.window - 2 * margin):
             start = max(0, first - margin)
             window = self.alignment.window(id, sources, edges[start : stop + margin + 1])
-            (outputs,) = self.apply_to([window], self, memory)
+            (outputs,) = self.apply_to([window], memory)
             pieces.append([each[first - start : stop - start] for each in outputs])
         return StepScores.of(edges, *map(torch.cat, zip(*pieces, strict=True)))
 
     @torch.inference_mode()
     def apply_to(
-        self, windows: list[Window], forward: Forward, memory: dict[nn.Module, object] | None = None
+        self, windows: list[Window], memory: dict[nn.Module, object] | None = None
     ) -> list[list[Tensor]]:
         """Return each window's outputs, and then its `present`. `memory` carries a causal head's state."""
         inputs, context = batch_of(windows, self.alignment.inputs, "cpu")
         context.memory = memory
-        outputs = forward(inputs, context)
+        outputs = self(inputs, context)
         return [[*(x[: len(each), at] for x in outputs), each.present] for at, each in enumerate(windows)]
 
     @property

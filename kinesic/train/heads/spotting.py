@@ -66,7 +66,7 @@ class Spotter:
         size = max(1, MAX_BATCH_STEPS // self._reach)
         for batch in (parts[at : at + size] for at in range(0, len(parts), size)):
             windows = [whole.take(torch.arange(part.start, part.stop)) for part, _ in batch]
-            outputs = model.apply_to(windows, model)
+            outputs = model.apply_to(windows)
             for (part, share), (scores, _, present) in zip(batch, outputs, strict=True):
                 mean = scores.mean(dim=0)
                 label, probability = model.config.classes[mean.argmax()], model.plain_probability(mean)
