@@ -6,7 +6,7 @@ import numpy as np
 from kinesic.extract.follow.squares import Square
 
 THUMBNAIL_SIDE, CHANGE_LEVELS = 80, 12
-# As shares of the frame's longer side. A crop of more than the most would gain too little to be worth it.
+# A crop's side, as a share of the frame's longer side. Above `MAX_SIDE`, cropping gains too little.
 MIN_SIDE, MAX_SIDE = 0.4, 0.75
 MARGIN = 1.15
 NOWHERE = np.empty(0, complex)
@@ -25,16 +25,14 @@ class Thumbnail:
         """Return two corners of the box around all that differs, or none."""
         if before._grey.shape != self._grey.shape:
             return NOWHERE
-        left, top, width, height = cv2.boundingRect(
-            (cv2.absdiff(self._grey, before._grey) > CHANGE_LEVELS).view(np.uint8)
-        )
-        return (
-            self._scale * (complex(left, top) + np.array([0, complex(width, height)])) if width else NOWHERE
-        )
+        changed = cv2.absdiff(self._grey, before._grey) > CHANGE_LEVELS
+        left, top, width, height = cv2.boundingRect(changed.view(np.uint8))
+        corners = np.array([complex(left, top), complex(left + width, top + height)])
+        return self._scale * corners if width else NOWHERE
 
 
 def square_of_motion(places: np.ndarray, picture: np.ndarray) -> Square | None:
-    """Return the crop for the places where things move. With none, or with many, there is none."""
+    """Return a crop around the places where things move, or None if there are none or they lie far apart."""
     height, width = picture.shape[:2]
     if not len(places) or (around := Square.around(places, MARGIN)).side > MAX_SIDE * max(height, width):
         return None

@@ -13,6 +13,8 @@ from kinesic.models.heads.tmmf import TMMF
 HeadFactory = Callable[[Sequence[int], int, HeadSettings], nn.Module]
 
 HEADS: dict[str, HeadFactory] = {"tmmf": TMMF, "mstcn": MSTCN, "lstm": LSTM}
+# Padding never changes these heads' scores. It may change those of a head from `add_head`.
+BUILT_IN_HEADS = frozenset(HEADS)
 
 
 def add_head(name: str, factory: HeadFactory) -> None:
@@ -20,8 +22,7 @@ def add_head(name: str, factory: HeadFactory) -> None:
 
     The name is known only in this Python process. The module's `forward(inputs, context)` takes one tensor of
     shape (time, batch, width) for each modality. It returns a list of class scores, whose last item is the
-    answer, of shape (time, batch, classes). If the module has `forward_features`, that returns embeddings of
-    shape (time, batch, channels).
+    answer, of shape (time, batch, classes).
 
     Args:
         name: The name to give as `head`.
