@@ -93,7 +93,7 @@ def main() -> None:
         signal.signal(each, _stop)
     # Python's last garbage collection takes a quarter of a second once torch is loaded, and frees nothing
     # that the system would not. But without it, the triton that torch 2.16 loads prints a list of leaks.
-    atexit.register(lambda: "triton" in sys.modules or gc.freeze())
+    atexit.register(lambda: None if "triton" in sys.modules else gc.freeze())
     SHOW_PROGRESS.set(True)
     log = logging.getLogger("kinesic")
     log.addHandler(logging.StreamHandler())
