@@ -81,7 +81,12 @@ def command(*words: object) -> str:
 def require(module: str, *, extra: str, purpose: str) -> None:
     """Refuse, with the install command, unless an optional dependency is there."""
     if importlib.util.find_spec(module) is None:
-        raise KinesicError(f"{purpose} needs {module}. In kinesic's folder, run: pip install '.[{extra}]'")
+        raise KinesicError(f"{purpose} needs {module}. {install_hint(extra)}")
+
+
+def install_hint(extra: str) -> str:
+    """Say how to install an extra."""
+    return f"Install kinesic again with the extra {extra}, as in a clone with: pip install '.[{extra}]'"
 
 
 def file_line(path: Path | str, line: int) -> str:

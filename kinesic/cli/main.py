@@ -1,7 +1,5 @@
 """The `kinesic` command: gathers the subcommands, and turns errors into messages and exit statuses."""
 
-import atexit
-import gc
 import logging
 import os
 import signal
@@ -91,9 +89,6 @@ def main() -> None:
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     for each in STOPS:
         signal.signal(each, _stop)
-    # Python's last garbage collection takes a quarter of a second once torch is loaded, and frees nothing
-    # that the system would not. But without it, the triton that torch 2.16 loads prints a list of leaks.
-    atexit.register(lambda: None if "triton" in sys.modules else gc.freeze())
     SHOW_PROGRESS.set(True)
     log = logging.getLogger("kinesic")
     log.addHandler(logging.StreamHandler())

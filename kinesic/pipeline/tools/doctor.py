@@ -15,7 +15,7 @@ import numpy as np
 import kinesic
 from kinesic.data.types import Stream
 from kinesic.data.video.reader import open_video
-from kinesic.errors import KinesicError
+from kinesic.errors import KinesicError, install_hint
 from kinesic.extract.landmarks.weights import lacking_networks, network_files
 from kinesic.extract.weights import local_weights, weights_folder
 from kinesic.machine import cache_folder, cores, has_bf16, has_nvidia_driver, usable_gpus
@@ -120,7 +120,7 @@ def doctor() -> DoctorReport:
     fixes = [gpu_fault] if gpu_fault else []
     if not extras["cpu"]:
         faster = "" if gpus else ", and extraction on a CPU is faster with it"
-        fixes.append(f"Landmarks need OpenVINO{faster}. In kinesic's folder, run: pip install '.[cpu]'")
+        fixes.append(f"Landmarks need OpenVINO{faster}. {install_hint('cpu')}")
     if not all(codecs.values()):
         fixes.append("PyAV lacks a codec. Run: pip install --force-reinstall --only-binary av av")
     if not all(map(local_weights, encoders_of(None))):
