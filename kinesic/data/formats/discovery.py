@@ -9,6 +9,7 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
+from kinesic.data.names import suffix
 from kinesic.data.text import open_text
 from kinesic.data.types import Stream
 from kinesic.data.video.frames import PICTURE_SUFFIXES, RARE_SUFFIXES, VIDEO_SUFFIXES, natural_key
@@ -41,7 +42,7 @@ class FileTree:
             pictures = others = 0
             for entry in entries:
                 name = entry.name.lower()
-                if name[name.rfind(".") :] in PICTURE_SUFFIXES:
+                if suffix(name) in PICTURE_SUFFIXES:
                     pictures += 1
                     if pictures == FRAMES_SEEN and not others and folder != str(self.root.absolute()):
                         break
@@ -67,7 +68,7 @@ class FileTree:
         """Like `find`, for a file that must be there."""
         if path := self.find(*tails):
             return path
-        raise KinesicError(f"There is no {' or '.join(tails)} under {self.root}. See docs/formats.md.")
+        raise KinesicError(f"There is no {' or '.join(tails)} under {self.root}. See docs/datasets.md.")
 
     def video(self, *stems: str) -> Path | None:
         """Return the video that has one of these names, with any suffix."""

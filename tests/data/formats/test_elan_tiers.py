@@ -1,4 +1,5 @@
 import json
+import os
 from xml.etree import ElementTree
 
 import pytest
@@ -131,6 +132,17 @@ def test_a_second_round_leaves_the_first_as_it_is(tmp_path):
     ]
 
 
+def test_proposals_in_a_copy_are_labels_only_if_chosen_and_then_say_so(tmp_path):
+    write_elan(tmp_path / "a.eaf", {("hands", ""): []}, {"a.mp4": 0})
+    rows = imported(tmp_path)
+    (folder := tmp_path / "copies").mkdir()
+    write_labels(folder / "a.eaf", {rows[0].id: [Segment(1, 2, "wave", 0.5)]}, {}, recordings=rows)
+    assert read_eaf(folder / "a.eaf") == []
+    assert not imported(folder)[0].labelled
+    (chosen,) = imported(folder, tier="gestures (kinesic)")
+    assert (chosen.segments, chosen.proposed) == ((Segment(1, 2, "wave"),), True)
+
+
 def test_every_format_carries_tiers(tmp_path):
     both = [Segment(0, 2, "wave", 0.5, "left"), Segment(1, 3, "wave", 0.75, "right")]
     (tmp_path / "a.mp4").touch()
@@ -168,3 +180,20 @@ def test_the_videos_of_one_row_are_synchronised_as_in_elan(tmp_path, cell, offse
     )
     assert [each.offset for each in labelled.streams.values()] == offsets
     assert (labelled.streams, labelled.segments[-1].start) == (bare.streams, start)
+
+
+def test_importing_again_takes_later_edits_and_keeps_added_columns(tmp_path, caplog):
+    source, manifest = tmp_path / "a.eaf", tmp_path / "out" / "m.csv"
+    write_elan(source, {("hands", "Ann"): HOUSE}, {"a.mp4": 0})
+    write_elan(tmp_path / "b.eaf", {("hands", "Bo"): []}, {"b.mp4": 0})
+    assert [row.subject for row in imported(tmp_path)] == ["Ann", "Bo"]
+    assert "older" not in caplog.text
+    lines = zip(manifest.read_text().splitlines(), ["age,split", "7,test", "9,train"], strict=True)
+    manifest.write_text("\n".join(map(",".join, lines)))
+    write_elan(source, {("hands", "Ann"): TREE}, {"a.mp4": 0})
+    os.utime(source, (later := source.stat().st_mtime + 60, later))
+    read_manifest(manifest)
+    assert "is older than a.eaf" in caplog.text
+    rows = imported(tmp_path, overwrite=True, classes="tree")
+    assert [(row.notes, row.split) for row in rows] == [({"age": "7"}, "test"), ({"age": "9"}, "train")]
+    assert rows[0].segments == (Segment(*TREE[0]),)
