@@ -12,7 +12,7 @@ from kinesic.data.tables.table import Table
 
 
 @dataclass(slots=True)
-class Row:
+class ManifestRow:
     """One row of a table. A cell that cannot be read adds to `faults`, and gives an empty value.
 
     Attributes:

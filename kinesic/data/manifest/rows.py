@@ -14,7 +14,7 @@ from kinesic.data.formats import elan
 from kinesic.data.formats.annotations import Annotations, gather_annotations
 from kinesic.data.gaps import with_gaps
 from kinesic.data.keypoints.reader import is_openpose
-from kinesic.data.manifest.cells import Row, person_in
+from kinesic.data.manifest.cells import ManifestRow, person_in
 from kinesic.data.manifest.columns import KINDS, RESERVED, URL, manifest_table, stream_columns
 from kinesic.data.manifest.header import (
     column_faults,
@@ -88,7 +88,9 @@ class RowReader:
         require_manifest(table, self.kinds, sources=self.sources)
         self.faults += (f"{path}: {fault}" for fault in column_faults(table, self.kinds, self.notes))
         recordings = [
-            self._recording(Row(table, cells, file_line(path, line), self.faults, self.folder, self.drafts))
+            self._recording(
+                ManifestRow(table, cells, file_line(path, line), self.faults, self.folder, self.drafts)
+            )
             for line, cells in table.records()
         ]
         if self.labels:
@@ -109,7 +111,7 @@ class RowReader:
         tiers = tuple(sorted(filter(None, self.tiers)))
         return Manifest(path, tuple(with_gaps(recordings, tiers)), self.kinds, task, tiers)
 
-    def _recording(self, row: Row) -> Recording:
+    def _recording(self, row: ManifestRow) -> Recording:
         cells, start, end = row.cells, row.seconds("start") or 0.0, row.seconds("end")
         if start < 0:
             row.fault(f"start is {start:g}, before the recording begins")
@@ -142,7 +144,7 @@ class RowReader:
         )
         return self._annotated(recording, row) if self.labels and cells.get("annotations") else recording
 
-    def _streams(self, row: Row, start: float, end: float | None) -> dict[str, Stream]:
+    def _streams(self, row: ManifestRow, start: float, end: float | None) -> dict[str, Stream]:
         """Return a row's streams, lined up by the offsets in its ELAN file and then by their time stamps."""
         streams = {name: self._stream(row, name, start, end) for name in self.kinds if row.cells[name]}
         if len(streams) < 2:
@@ -153,7 +155,7 @@ class RowReader:
                     streams[name] = replace(streams[name], start=max(start, lag), offset=lag)
         return lined_up(streams, lambda stream: self._clock_of(stream.path, stream.rate))
 
-    def _stream(self, row: Row, name: str, start: float, end: float | None) -> Stream:
+    def _stream(self, row: ManifestRow, name: str, start: float, end: float | None) -> Stream:
         cell, rate, column_kind = row.cells[name], row.rate(name), self.kinds[name]
         if rate is not None and not RATE_RANGE[0] <= rate <= RATE_RANGE[1]:
             row.fault(f"{name}_rate is {rate:g}. Give the samples per second")
@@ -182,7 +184,7 @@ class RowReader:
             row.fault(f"{cell!r} carries no times. Give its samples per second in a column {name}_rate")
         return stream
 
-    def _person_number(self, row: Row) -> str | None:
+    def _person_number(self, row: ManifestRow) -> str | None:
         """Return a person's number from the left. A name means nothing in a video."""
         typed = row.cells.get("person", "")
         if re.fullmatch(r"[1-9][0-9]{0,8}", person := person_in(row.cells).lstrip("0") or typed):
@@ -191,7 +193,7 @@ class RowReader:
             row.fault(f"person is {typed!r}. Count from the left from 1, or rename the column")
         return None
 
-    def _annotated(self, recording: Recording, row: Row) -> Recording:
+    def _annotated(self, recording: Recording, row: ManifestRow) -> Recording:
         path = row.path("annotations")
         if not path or not row.mode("annotations", path):
             return recording
@@ -242,7 +244,7 @@ class RowReader:
         return distinct
 
 
-def _elan_file(row: Row, suffixes: Collection[str] = (".eaf",)) -> Path | None:
+def _elan_file(row: ManifestRow, suffixes: Collection[str] = (".eaf",)) -> Path | None:
     """Return the row's ELAN file if it is on this machine. A table's suffixes find an ELAN export."""
     for column in "eaf", "annotations":
         cell = row.cells.get(column, "")

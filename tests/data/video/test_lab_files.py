@@ -35,7 +35,7 @@ def test_rows_that_the_first_release_misread_are_extracted_again(tmp_path, monke
     write_video(tmp_path / "clips/plain.mp4", numbered(4))
     write_video(tmp_path / "clips/mirrored.mp4", numbered(4), mirror=True)
     write_video(tmp_path / "clips/pi.h264", numbered(60))
-    monkeypatch.setattr(fingerprints, "_digests_here", {})
+    monkeypatch.setattr(fingerprints, "_process_digests", {})
     with monkeypatch.context() as then:
         then.setattr(fingerprints, "misread_by_first_release", lambda _: False)
         then.setattr(fingerprints, "SETTLING_NS", 10**18)

@@ -87,7 +87,7 @@ def test_a_moved_run_keeps_its_frames_and_says_so(tmp_path, caplog):
         (after,) = data_of(evaluate(moved, output=output).report_path)["recordings"]
         assert (after["frames"], "video" in after) == (before["frames"], False)
     assert len(before["frames"]) == 3
-    assert "for 1 recording, as at ../a.mp4. The earlier report's frames are kept for 1." in caplog.text
+    assert "not found, such as ../a.mp4. The earlier report's frames are kept for 1." in caplog.text
 
     make_run(moved, fold(outcome("AB", "AA", media="../another.mp4")))
     assert data_of(evaluate(moved).report_path)["recordings"][0]["frames"] == []
