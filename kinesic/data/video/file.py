@@ -44,7 +44,7 @@ class VideoFile:
 
     Attributes:
         rate: The frames per second that the header declares, or 0.
-        declared_frames: The header's count, or what its duration implies. It can be wrong.
+        declared_frames: The header's count of shown frames, or what its duration implies. It can be wrong.
         read_error: Why the file could not be read to its end, or "".
         corrupt: A packet or a frame that was read had pieces missing.
         last_packet: The timestamp and the position in the file of the packet that was read last.
@@ -77,7 +77,14 @@ class VideoFile:
             # These headers count the ticks of a clock, and a frame may last for many of them.
             rate, count = track.guessed_rate, math.ceil(count * track.guessed_rate / rate)
         seconds = (track.duration or 0) * self.tick_seconds or (self.container.duration or 0) / av.time_base
+        if self.format == "mov" and count > seconds * rate + 0.25 > 0.25:
+            # A trimmed file keeps frames that it never shows. The count and the mean rate include them.
+            count = self._shown_frames() or count
+            rate = count / seconds if count < track.frames and abs(count - seconds * rate) > 1 else rate
         return float(rate), count or round(seconds * rate)
+
+    def _shown_frames(self) -> int:
+        return sum(not entry.is_discard for entry in self.track.index_entries)
 
     def _open(self) -> None:
         # Frames stay on the GPU, so that only those that are sampled are copied back.
@@ -199,7 +206,7 @@ class VideoFile:
     def promises_more_than(self, count: int) -> bool:
         """Tell whether decoding only `count` frames means a loss, and not a trim or a longer sound track."""
         if self.format == "mov":
-            return sum(not entry.is_discard for entry in self.track.index_entries) > count
+            return self._shown_frames() > count
         return self.format != "matroska"
 
     def has_lost_frames(self) -> bool:

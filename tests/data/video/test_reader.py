@@ -457,3 +457,33 @@ def test_thumbnails_are_near_their_times(tmp_path):
 def test_writing_av1_leaves_the_tests_priority_alone(tmp_path):
     write_video(tmp_path / "a.mp4", numbered(3), codec="libsvtav1")
     assert os.sched_getscheduler(0) not in (os.SCHED_FIFO, os.SCHED_RR)
+
+
+def trim(path, start, end):
+    """Show only part of an MP4 by its edit list, as a phone's editor does. The other frames stay in it."""
+    data = bytearray(path.read_bytes())
+    movie_ticks, track_ticks = (
+        struct.unpack_from(">I", data, data.rindex(box) + 16)[0] for box in (b"mvhd", b"mdhd")
+    )
+    entry = data.rindex(b"elst") + 12
+    first = struct.unpack_from(">I", data, entry + 4)[0] + round(start * track_ticks)
+    struct.pack_into(">II", data, entry, round((end - start) * movie_ticks), first)
+    path.write_bytes(data)
+    return path
+
+
+@pytest.mark.parametrize(("start", "end"), [(0.5, 2), (0, 1), (0.5, 1.5)])
+def test_a_trimmed_video_declares_only_the_frames_that_it_shows(tmp_path, start, end):
+    stream = Stream(trim(write_video(tmp_path / "a.mp4", numbered(60)), start, end))
+    video = open_video(stream)
+    assert [number_in(load()) for _, _, load in video] == list(range(round(30 * start), round(30 * end)))
+    declared = video.declared()
+    assert (declared.end, declared.rate) == pytest.approx((end - start, 30))
+    assert not video.remarks
+
+
+def test_a_trimmed_video_declares_the_rate_of_the_frames_that_it_shows(tmp_path):
+    times = np.r_[0:30:3, 30:60] / 30
+    path = trim(write_video(tmp_path / "a.mp4", numbered(len(times)), times=times, tuning={"bf": "0"}), 1, 2)
+    declared = open_video(Stream(path)).declared()
+    assert (declared.end, declared.rate) == pytest.approx((1, 30))
