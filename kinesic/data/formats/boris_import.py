@@ -119,6 +119,9 @@ def _recordings(
         for link, _ in observation.files
     ]
     if not any(videos):
+        links = listing([link for link, _ in observation.files], limit=3)
+        cause = f"its video, {links}, is not in {folders[0]}" if links else "it was coded without a video"
+        log.warning("%s, observation %r: %s.", file, id, cause)
         yield Recording(id, {})
         return
     events = [each for each in observation.events if point_seconds or each.stop is not None]

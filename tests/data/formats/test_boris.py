@@ -180,3 +180,13 @@ def test_point_events_hide_no_overlap_of_states(load):
     text = project((0, "wave"), (0.2, "nod"), (0.8, "nod"), (1, "wave"), (1.5, "clap"))
     with pytest.raises(KinesicError, match="overlap nod, wave for half"):
         load("p.boris", {"p.boris": text}, point_seconds=0.2)
+
+
+@pytest.mark.parametrize(
+    ("files", "cause"),
+    [(("C:/lab/gone.mp4",), "its video, C:/lab/gone.mp4, is not in"), ((), "without a video")],
+)
+def test_an_observation_with_no_video_says_which_it_lacks(load, caplog, files, cause):
+    with pytest.raises(KinesicError, match="No media was found"):
+        load("p.boris", {"p.boris": project(files=files)})
+    assert cause in caplog.text
