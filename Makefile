@@ -33,6 +33,7 @@ bench: .venv/installed-dev
 	$(BIN)/python benchmarks/heads.py
 	$(BIN)/python benchmarks/backward.py
 	$(BIN)/python benchmarks/finetune.py
+	$(BIN)/python benchmarks/commands.py clip sample --python
 
 # This installs nothing, so it works offline: in .venv if that is there, or else in $(PYTHON) as it is.
 DEVICE ?= cuda

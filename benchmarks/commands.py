@@ -70,17 +70,17 @@ def as_function(each):
     return time.perf_counter() - began
 
 
-def in_python(calls, folder):
+def in_python(calls):
     """Return the seconds of calls in a process that has imported torch, as a notebook would have."""
     script = (
         "import pickle, sys, kinesic, torch, commands; "
         "print(*map(commands.as_function, pickle.load(sys.stdin.buffer)))"
     )
     variables = os.environ | {"PYTHONPATH": os.pathsep.join([str(ROOT), str(ROOT / "benchmarks")])}
-    options = {"cwd": folder, "env": variables, "input": pickle.dumps(calls), "stdout": subprocess.PIPE}
-    return list(
-        map(float, subprocess.run([sys.executable, "-c", script], check=True, **options).stdout.split())
-    )
+    options = {"env": variables, "input": pickle.dumps(calls), "stdout": subprocess.PIPE, "check": True}
+    with tempfile.TemporaryDirectory() as folder:
+        output = subprocess.run([sys.executable, "-c", script], cwd=folder, **options).stdout
+    return [float(word) for word in output.split()]
 
 
 @click.command()
@@ -103,9 +103,9 @@ def main(names, against, python, scale, rounds):
                         for column, checkout in checkouts.items():
                             (folder := Path(outputs, column)).mkdir(exist_ok=True)
                             figures[column, at].append(as_command(each, checkout, folder))
-                with tempfile.TemporaryDirectory() as outputs:
-                    own = [at for at, each in enumerate(calls) if python and each.function != "--help"]
-                    for at, seconds in zip(own, in_python([calls[at] for at in own], outputs), strict=True):
+                            print(f"{name}, {column}: {each}: {cell(figures[column, at])}", file=sys.stderr)
+                if own := [at for at, each in enumerate(calls) if python and each.function != "--help"]:
+                    for at, seconds in zip(own, in_python([calls[at] for at in own]), strict=True):
                         figures["Python", at].append((seconds, 0))
         columns = [*checkouts, *["Python"] * python]
         print(f"\n| {name} | {' | '.join(columns)} |\n|{'---|' * (len(columns) + 1)}")
