@@ -57,7 +57,10 @@ def on_steps(features: Features, edges: np.ndarray, *, with_std: bool = False) -
             zero, and says everything in how much it varies.
     """
     firsts, counts = rows_for(features.times, edges)
-    base = features.values[firsts].astype(np.float32)
+    # torch converts from half precision several times as fast as numpy does.
+    base = torch.from_numpy(features.values[firsts]).float().numpy()
+    if counts.max() == 1 and not with_std:
+        return base
     sums, squares = np.zeros_like(base), np.zeros_like(base) if with_std else None
     for offset in range(1, int(counts.max())):
         live = np.flatnonzero(counts > offset)
