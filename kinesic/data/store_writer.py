@@ -2,6 +2,7 @@
 
 import io
 import json
+import os
 import zlib
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -14,6 +15,8 @@ from kinesic.data.recipe import Recipe
 from kinesic.data.store import index_checksum
 from kinesic.data.types import Extent
 from kinesic.schema import FORMAT_VERSION, to_plain
+
+WRITE_BACK_BYTES = 1 << 27
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,14 +48,17 @@ def write_store(target: BinaryIO, recipe: Recipe, entries: Sequence[StoreRecord]
     dtype = np.result_type(np.float16, *{entry.dtype for entry in entries})
     offsets, width = np.cumsum([0, *(entry.shape[0] for entry in entries)]), entries[0].shape[1]
     checksums_at, frames_at, times_at, features_at = _write_layout(target, recipe, entries, offsets, dtype)
-    checksums = np.zeros(len(entries), np.uint32)
+    checksums, waiting = np.zeros(len(entries), np.uint32), 0
     for index, (entry, row) in enumerate(zip(entries, offsets.tolist(), strict=False)):
         checksum, known = 0, entry.checksum if entry.dtype == dtype else None
         target.seek(features_at + row * width * dtype.itemsize)
         for block in entry.blocks():
             data = np.ascontiguousarray(block, dtype).data
             checksum = zlib.crc32(data, checksum) if known is None else 0
-            target.write(data)
+            waiting += target.write(data)
+            if waiting > WRITE_BACK_BYTES:
+                _write_back(target)
+                waiting = 0
         times, frames = entry.clock()
         for column, kind, place in (times, np.float64, times_at), (frames, np.int64, frames_at):
             data = np.ascontiguousarray(column, kind).data
@@ -62,6 +68,15 @@ def write_store(target: BinaryIO, recipe: Recipe, entries: Sequence[StoreRecord]
         checksums[index] = checksum if known is None else known
     target.seek(checksums_at)
     target.write(checksums.data)
+
+
+def _write_back(target: BinaryIO) -> None:
+    """Have Linux start writing to the disk, and free the pages that it has written.
+
+    The disk then works while the rest is copied, and a large store does not fill the page cache.
+    """
+    if hasattr(os, "posix_fadvise"):
+        os.posix_fadvise(target.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 def _write_layout(

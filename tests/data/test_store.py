@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import kinesic
+from kinesic.data import store_writer
 from kinesic.data.files import atomic_write
 from kinesic.data.store import DamagedStoreError
 from tests.stores import make_store
@@ -30,6 +31,14 @@ def test_plain_h5py_reads_a_store_while_kinesic_does(path):
 def test_rows_are_read_by_half_open_time(path):
     with pickle.loads(pickle.dumps(kinesic.open_store(path))) as store:
         assert store.read("a/b", start=0.1, end=0.2).values.tolist() == [[3, 4]]
+
+
+def test_a_store_that_goes_to_the_disk_in_parts_is_whole(tmp_path, monkeypatch):
+    monkeypatch.setattr(store_writer, "WRITE_BACK_BYTES", 5000)
+    arrays = {str(at): np.random.default_rng(at).random((90, 16), np.float32) for at in range(9)}
+    with kinesic.open_store(make_store(tmp_path / "x.h5", arrays)) as store:
+        assert not store.damaged(store.ids)
+        assert all(np.array_equal(store[id], rows) for id, rows in arrays.items())
 
 
 def test_a_file_system_without_locks_works(path, monkeypatch):
