@@ -123,7 +123,7 @@ def many_clips(folder, scale):
     return [
         call("extract", manifest, output="features"),
         call("extract", manifest, output="features", remark="with nothing to do"),
-        *_from_stores(manifest, like="0"),
+        *_from_stores(manifest, like="0.npy"),
     ]
 
 
