@@ -28,9 +28,11 @@ class WindowCache:
 
     def copy(self, window: Window) -> Window:
         """Copy a window into a block, ignoring the limit. A block is freed when its last copy is."""
-        return Window([x if x is None else self._copy(x) for x in window.values], self._copy(window.present))
+        values = [x if x is None else self.packed(x) for x in window.values]
+        return Window(values, self.packed(window.present))
 
-    def _copy(self, x: Tensor) -> Tensor:
+    def packed(self, x: Tensor) -> Tensor:
+        """Copy one tensor into a block."""
         if x.nbytes > len(self._free):
             self._free = torch.empty(max(x.nbytes, BLOCK_BYTES), dtype=torch.uint8)
         place, self._free = self._free[: x.nbytes], self._free[x.nbytes + -x.nbytes % ALIGNMENT :]

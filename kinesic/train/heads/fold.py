@@ -18,6 +18,7 @@ from kinesic.schema import build
 from kinesic.train.checkpoints import read_tensors
 from kinesic.train.examples import Example
 from kinesic.train.heads.alignment import STEPS_PER_GESTURE, Alignment
+from kinesic.train.heads.cache import WindowCache
 from kinesic.train.heads.false_alarms import least_confidence
 from kinesic.train.heads.member import MemberJob
 from kinesic.train.heads.model import Model, ModelConfig, StepScores
@@ -151,7 +152,7 @@ class Fold:
 
     def _calibrate(self, model: Model, val: list[Example]) -> tuple[RecordingResult, ...]:
         """Fit a model's temperature and thresholds to the validation recordings, and return their results."""
-        sample = list(self._scored(model, val[:: max(1, len(val) // SAMPLED_RECORDINGS)]))
+        sample = _packed(self._scored(model, val[:: max(1, len(val) // SAMPLED_RECORDINGS)]))
         cases = [_calibration_case(model, *each) for each in sample]
         if model.open_set:
             model.open_set.calibrate([model.plain_probability(scores[0]) for scores, *_ in cases])
@@ -167,6 +168,16 @@ class Fold:
             least = least_confidence(results(val[:: 1 + len(val) // SAMPLED_RECORDINGS]))
             model.config = replace(model.config, least_confidence=least)
         return results(val)
+
+
+def _packed(scored: Iterable[Scored]) -> list[Scored]:
+    """List scores outside the heap, where each would split a gap that the next recording's inputs need."""
+    memory, kept = WindowCache(0), []
+    for example, own in scored:
+        arrays = (own.edges, own.repeats, own.covered)
+        edges, repeats, covered = (memory.packed(torch.from_numpy(each)).numpy() for each in arrays)
+        kept.append((example, StepScores(edges, memory.packed(own.scores), repeats, covered, own.novel)))
+    return kept
 
 
 def _calibration_case(model: Model, example: Example, scored: StepScores) -> CalibrationCase:
