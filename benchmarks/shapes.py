@@ -61,10 +61,9 @@ def main(video, scale):
     runtime = Engine(ExtractSettings()).runtimes(identified(Recipe(encoder=ENCODER)))[0]
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        # Each clip is a little wider than others of the same frames: identical files are extracted once.
-        clips = [
-            write_h264(folder / f"clip{n}.mp4", take(24), (176 + n // 600 * 2, 100), 12) for n in range(count)
-        ]
+        # Each clip has a size of its own, because identical files are extracted once.
+        sizes = [(150 + n % 50 * 2, 80 + n // 50 * 2) for n in range(count)]
+        clips = [write_h264(folder / f"clip{n}.mp4", take(24), size, 12) for n, size in enumerate(sizes)]
         large = [write_h264(folder / f"large{n}.mp4", take(count), (1920, 1080)) for n in range(2)]
         usual = [write_h264(folder / f"usual{n}.mp4", take(count), (640, 480)) for n in range(2)]
         long = [write_h264(folder / "long.mp4", take(90 * count), (640, 480))]
