@@ -2,16 +2,21 @@ import os
 import signal
 from types import SimpleNamespace
 
+import numpy as np
 import psutil
 import pytest
 import torch
 
 import kinesic
+from kinesic.data.store import Store
+from kinesic.models.heads.settings import HeadSettings
 from kinesic.pipeline import parallel as workers
 from kinesic.pipeline.parallel import Placement, parallel_map, place, train_all
+from kinesic.train.heads.settings import TrainSettings
 from kinesic.train.heads.workload import Workload
 from tests.extract.common import MAIN, finished, is_gone, settings, started, wait_for
 from tests.signals import QUICK, gestures
+from tests.stores import make_store
 
 
 def models(folder):
@@ -80,6 +85,15 @@ def test_small_heads_stay_on_the_cores_and_large_ones_share_the_gpus(monkeypatch
     assert place("auto", LARGE, 16) == place("cuda", SMALL, 16) == Placement(gpus, 8, 1)
     monkeypatch.setattr(workers, "ask_driver", lambda _: ["Exclusive_Process"] * 2)
     assert place("auto", LARGE, 16) == Placement(gpus[:1], 1, 1)
+
+
+@pytest.mark.usefixtures("node")
+@pytest.mark.parametrize(("precision", "threads"), [("fp32", 4), ("bf16", 1)])
+def test_a_large_network_takes_spare_cores_except_in_bf16(tmp_path, precision, threads):
+    rows = np.zeros((1500, 2048), np.float16)
+    with Store(make_store(tmp_path / "rgb.h5", dict.fromkeys("abcdefgh", rows))) as store:
+        workload = Workload.of([store], HeadSettings(channels=256), TrainSettings(precision=precision))
+    assert place("cpu", workload, 2) == Placement(("cpu",), 2, threads)
 
 
 def whereabouts():

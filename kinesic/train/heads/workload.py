@@ -6,6 +6,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 
 from kinesic.data.store import Store
 from kinesic.models.heads.registry import head_factory
@@ -13,6 +14,7 @@ from kinesic.models.heads.settings import HeadSettings
 from kinesic.train.heads.settings import TrainSettings
 from kinesic.train.heads.windows import MAX_BATCH_STEPS
 from kinesic.train.seeding import seeded
+from kinesic.train.trainer import MixedPrecision
 
 # What `batch_size` and `epochs` aim for when they are left open.
 UPDATES_PER_EPOCH, MIN_BATCH_STEPS = 13, 64
@@ -45,6 +47,7 @@ class Workload:
 
     updates: int
     flops: float
+    bf16: bool = False
 
     @classmethod
     def of(cls, stores: Collection[Store], head: HeadSettings, settings: TrainSettings) -> "Workload":
@@ -56,7 +59,8 @@ class Workload:
         # A weight takes a multiplication and an addition going forward, and twice that going back.
         flops = 6.0 * sum(weight.numel() for weight in network.parameters()) * int(lengths.sum())
         updates = schedule.updates * len(list(network.parameters()))
-        return cls(updates * schedule.epochs, flops * schedule.epochs)
+        bf16 = MixedPrecision(settings.precision, "cpu").dtype == torch.bfloat16
+        return cls(updates * schedule.epochs, flops * schedule.epochs, bf16)
 
     def times(self, networks: int) -> "Workload":
         return dataclasses.replace(self, updates=self.updates * networks, flops=self.flops * networks)
@@ -66,5 +70,5 @@ class Workload:
 
     @property
     def gains_from_threads(self) -> bool:
-        """Whether the products are large enough to repay waking threads for each."""
-        return self.flops / CORE_FLOPS > 2 * self.updates * UPDATE_SECONDS
+        """Whether the products are slow enough to repay waking threads for each. In bf16 they are not."""
+        return not self.bf16 and self.flops / CORE_FLOPS > 2 * self.updates * UPDATE_SECONDS
