@@ -27,8 +27,9 @@ from kinesic.models.encoders.sources import IMAGENET_MEAN, IMAGENET_STD
 from kinesic.pipeline.finetune.frame_cache import cache_frames
 from kinesic.pipeline.finetune.runner import completed
 from kinesic.train.distributed import ProcessGroup
+from kinesic.train.pixels.augment import Transform
 from kinesic.train.pixels.classifier import Classifier, ClassifierModule
-from kinesic.train.pixels.dataset import Augmentation, FrameDataset, Sample
+from kinesic.train.pixels.dataset import FrameDataset, Sample
 from kinesic.train.pixels.settings import FinetuneSettings
 
 FRAMES, BATCH, STEPS, ROUNDS = 120, 12, 2, 3
@@ -78,8 +79,8 @@ def ours(source, frames, jitter):
     samples = [Sample(((frames, index),), index % 2) for index in PICKS.tolist()]
 
     def steps():
-        augmentations = [Augmentation.draw(frames.size, settings, slice(0), rng) for _ in samples]
-        for batch in FrameDataset(samples, augmentations).batches(BATCH, "cpu"):
+        transforms = [Transform.draw(frames.size, settings, slice(None), rng) for _ in samples]
+        for batch in FrameDataset(samples, transforms).batches(BATCH, "cpu"):
             module.training_step(batch)
 
     return steps

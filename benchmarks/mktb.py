@@ -25,7 +25,7 @@ VARIANTS = {
 }
 SEEDS = range(3)
 # The task of order has twice the clips, and is scaled down.
-ORDER_SIZE, ORDER_EPOCHS = 64, 4
+ORDER_SIZE, ORDER_EPOCHS = 80, 4
 
 
 def both_ways(manifest, folder):

@@ -91,7 +91,8 @@ class Classifier:
 
     def _outputs(self, samples: Sequence[Sample]) -> Iterator[tuple[Tensor, Tensor]]:
         """Yield each sample's log-probabilities and embedding."""
-        for _, pictures in FrameDataset(samples).batches(self.settings.batch_size or 1, self.device):
+        dataset = FrameDataset.centred(samples, self.settings.test_crop)
+        for _, pictures in dataset.batches(self.settings.batch_size or 1, self.device):
             with torch.no_grad(), self.precision.autocast():
                 embeddings = self.network.forward_features(self.inputs(pictures.flatten(0, 1)))
                 log_probs = self.network.classifier(embeddings).float().log_softmax(dim=1)
@@ -102,7 +103,7 @@ class Classifier:
         """Draw a few clips, each above the strength of its res3 maps."""
         rows = []
         chosen = [self.samples(frames)[0] for frames in clips[:: -(-len(clips) // MAPPED_CLIPS)]]
-        for _, (frames,) in FrameDataset(chosen).batches(1, self.device):
+        for _, (frames,) in FrameDataset.centred(chosen, self.settings.test_crop).batches(1, self.device):
             maps = nn.Sequential(*self.network.layers(3))(self.inputs(frames)).norm(dim=1, keepdim=True)
             maps = F.interpolate(maps - maps.min(), frames.shape[1:3], mode="bilinear")[:, 0].cpu()
             shades = (255 * maps / maps.max().clamp(min=1e-6)).byte().numpy()
@@ -125,7 +126,7 @@ class ClassifierModule(PixelModule):
 
     def __init__(self, classifier: Classifier, group: ProcessGroup, seed: int) -> None:
         super().__init__(settings := classifier.settings, group, seed)
-        self.classifier, network = classifier, classifier.network
+        self.classifier, network, self.test_crop = classifier, classifier.network, settings.test_crop
         self.network, self._frozen = network, _frozen_layers(network, settings.frozen or 0)
         for layer in self._frozen:
             layer.requires_grad_(False)
@@ -162,7 +163,7 @@ class ClassifierModule(PixelModule):
     def training_step(self, batch: FrameBatch) -> Tensor:
         for layer in self._frozen:
             layer.eval()
-        loss, totals = self._loss(self._ddp, *batch, cached=not (self.settings.jitter or self.settings.flip))
+        loss, totals = self._loss(self._ddp, *batch, cached=not self.settings.augments)
         self.precision.step(self.optimisers[0], loss)
         return totals
 
@@ -179,7 +180,8 @@ class ClassifierModule(PixelModule):
             else:
                 maps = self._prefix(self.classifier.inputs(pictures.flatten(0, 1)))
             scores = network(maps, skip).float()
-        losses, right = F.cross_entropy(scores, labels, reduction="none"), scores.argmax(dim=1) == labels
+        smoothing, right = self.settings.label_smoothing, scores.argmax(dim=1) == labels
+        losses = F.cross_entropy(scores, labels, reduction="none", label_smoothing=smoothing)
         return losses.mean(), torch.stack([losses.detach(), right, torch.ones_like(right)]).sum(dim=1)
 
     def _cached(self, refs: list[FrameRef], frames: Tensor) -> Tensor:

@@ -17,7 +17,7 @@ from kinesic.data.files import write_bytes
 from kinesic.data.outputs import Outputs
 from kinesic.data.types import Extent
 from kinesic.machine import cores
-from kinesic.train.pixels.settings import FinetuneSettings
+from kinesic.train.pixels.augment import Transform
 from kinesic.transfers import upload
 
 MAX_WORKERS = 4
@@ -60,54 +60,33 @@ class Sample:
     frames: tuple[FrameRef, ...]
     label: int = 0
 
+    @property
+    def size(self) -> int:
+        return self.frames[0][0].size
+
 
 # Samples, and their (B, T, size, size, 3) uint8 pictures on the device.
 FrameBatch = tuple[list[Sample], Tensor]
 
 
-@dataclass(frozen=True, slots=True)
-class Augmentation:
-    """One sample's random resized crop, if it has a `box`, and its mirroring.
-
-    Attributes:
-        flow: The pictures of the sample that are optical flow, in which mirroring also inverts red.
-    """
-
-    box: tuple[slice, slice] | None
-    mirrored: bool
-    flow: slice
-
-    @classmethod
-    def draw(cls, size: int, settings: FinetuneSettings, flow: slice, rng: np.random.Generator) -> Self:
-        box = None
-        if settings.jitter:
-            height, width = np.ceil(size * (1 - settings.jitter * rng.random(2))).astype(int)
-            top, left = rng.integers([size - height + 1, size - width + 1])
-            box = slice(top, top + height), slice(left, left + width)
-        return cls(box, settings.flip and rng.random() < 0.5, flow)
-
-    def __call__(self, pictures: np.ndarray) -> np.ndarray:
-        if self.box:
-            pictures = np.array([cv2.resize(each[self.box], each.shape[:2]) for each in pictures])
-        if self.mirrored:
-            pictures = pictures[:, :, ::-1].copy()
-            pictures[self.flow, ..., 0] = 255 - pictures[self.flow, ..., 0]
-        return pictures
-
-
 @dataclass(frozen=True)
 class FrameDataset(Dataset[np.ndarray]):
-    """Reads each sample as (T, size, size, 3) uint8. Its augmentation, if any, was drawn beforehand."""
+    """Reads each sample as (T, size, size, 3) uint8. Its transform was drawn beforehand."""
 
     samples: Sequence[Sample]
-    augmentations: Sequence[Augmentation] = ()
+    transforms: Sequence[Transform] = ()
+
+    @classmethod
+    def centred(cls, samples: Sequence[Sample], share: float) -> Self:
+        """Return the samples' centre crops, which keep this share of each side."""
+        return cls(samples, [Transform.centre_crop(each.size, share) for each in samples])
 
     def __len__(self) -> int:
         return len(self.samples)
 
     def __getitem__(self, index: int) -> np.ndarray:
         pictures = np.array([stream.picture(place) for stream, place in self.samples[index].frames])
-        return self.augmentations[index](pictures) if self.augmentations else pictures
+        return self.transforms[index](pictures) if self.transforms else pictures
 
     def batches(self, sizes: int | Sequence[int], device: str) -> Iterator[FrameBatch]:
         """Yield batches in order, of one size or of these sizes.

@@ -11,7 +11,8 @@ import torch
 from kinesic.data.runs.records import FoldResult
 from kinesic.progress import progress
 from kinesic.train.distributed import ProcessGroup
-from kinesic.train.pixels.dataset import Augmentation, FrameBatch, FrameDataset, Sample
+from kinesic.train.pixels.augment import Transform
+from kinesic.train.pixels.dataset import FrameBatch, FrameDataset, Sample
 from kinesic.train.pixels.settings import FinetuneSettings
 from kinesic.train.seeding import seed_device
 from kinesic.train.trainer import MixedPrecision, Trainer, TrainingModule
@@ -24,6 +25,7 @@ class PixelModule(TrainingModule):
 
     # The pictures of a sample that are in the configured view.
     viewed = slice(None)
+    test_crop = 1.0
 
     def __init__(self, settings: FinetuneSettings, group: ProcessGroup, seed: int) -> None:
         self.settings, self.group, self.seed, self.device = settings, group, seed, group.device
@@ -47,12 +49,13 @@ class PixelModule(TrainingModule):
         batches = np.array_split(shared_rng.permutation(len(samples)), count)
         shares = [np.resize(batch, max(len(batch), 2 * processes))[rank::processes] for batch in batches]
         own = [samples[index] for share in shares for index in share]
-        size, flow = own[0].frames[0][0].size, self.viewed if settings.view == "flow" else slice(0)
-        dataset = FrameDataset(own, [Augmentation.draw(size, settings, flow, own_rng) for _ in own])
+        dataset = FrameDataset(
+            own, [Transform.draw(each.size, settings, self.viewed, own_rng) for each in own]
+        )
         return count, progress(dataset.batches([*map(len, shares)], self.device), "batches", total=count)
 
     def val_batches(self) -> Iterable[FrameBatch] | None:
-        own = FrameDataset(self._val[self.group.rank :: self.group.size])
+        own = FrameDataset.centred(self._val[self.group.rank :: self.group.size], self.test_crop)
         return own.batches(self.settings.batch_size or 1, self.device) if self._val else None
 
 

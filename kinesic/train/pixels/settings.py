@@ -8,6 +8,7 @@ from kinesic.schema import Count, Fraction, Positive, Weight, Whole
 
 Stage = Annotated[int, "a stage from 2 to 5", lambda value: 2 <= value <= 5]
 Odd = Annotated[int, "an odd number from 1 to 99", lambda value: 0 < value < 100 and value % 2]
+Kept = Annotated[float, "a number from 0.25 to 1", lambda value: 0.25 <= value <= 1]
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,10 @@ class FinetuneSettings:
         schedule: `cycle` warms up and then falls along a cosine; `steps` divides by 10 after each third.
         jitter: The most of each side that a training crop cuts away.
         flip: Mirror half the training pictures. Left and right can be different gestures.
+        rotation: The most degrees by which a training picture is turned, either way.
+        brightness: A training picture's gain and gamma are each up to e to this power, or its inverse.
+        test_crop: The share of each side that a classifier is shown outside training, from the centre.
+        label_smoothing: The share of each label that a classifier spreads over all classes.
         select: Keep the epoch that is `best` on validation data, or the `last`.
         precision: `auto` is bf16 where hardware has it, fp16 on other GPUs, and otherwise fp32.
         cache_mb: Disk for decoded frames. Recordings that would overfill their share are thinned evenly.
@@ -60,6 +65,10 @@ class FinetuneSettings:
     dropout: Fraction = 0.2
     jitter: Fraction = 0.25
     flip: bool = False
+    rotation: Weight = 0.0
+    brightness: Fraction = 0.0
+    test_crop: Kept = 1.0
+    label_smoothing: Fraction = 0.0
     select: Literal["best", "last"] = "last"
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
     cache_mb: Count = 20_000
@@ -76,3 +85,7 @@ class FinetuneSettings:
     filters: Count = 8
     l1: Weight = 100.0
     skip_dropout: Fraction = 0.5
+
+    @property
+    def augments(self) -> bool:
+        return bool(self.jitter or self.flip or self.rotation or self.brightness)

@@ -92,6 +92,17 @@ def test_mktb_tells_a_dot_from_its_reverse_and_tsn_cannot(tmp_path):
     assert float(row[4]) == pytest.approx(mean, abs=1e-3)
 
 
+def test_a_classifier_validates_tests_and_predicts_on_its_centre_crop(clips, tmp_path):
+    whole, cropped = (tuned(clips, tmp_path / str(share), test_crop=share).folder for share in (1, 0.5))
+    (first,), (second,) = results(whole), results(cropped)
+    assert first.history[0]["loss"] == second.history[0]["loss"]
+    assert first.history[0]["val_loss"] != second.history[0]["val_loss"]
+    tested = second.outcomes[0]
+    (labelled,) = kinesic.predict(cropped, clips.parent / tested.id).probabilities.values()
+    assert labelled == pytest.approx(tested.probabilities, abs=1e-3)
+    assert labelled != pytest.approx(first.outcomes[0].probabilities, abs=1e-3)
+
+
 def test_early_layers_stay_and_extraction_shows_the_trained_view(clips, flow, tmp_path):
     before, after = load_file(locate(TINY).file), load_file(flow / "encoder.safetensors")
     same = {

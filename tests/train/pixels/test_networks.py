@@ -11,7 +11,7 @@ from kinesic.models.encoders.backbones import LastMap
 from kinesic.models.encoders.mktb import GRB, MKTB, TSN, TSNConfig
 from kinesic.pipeline.finetune.frame_cache import FrameCacheWriter
 from kinesic.train.pixels.classifier import _frozen_layers
-from kinesic.train.pixels.dataset import Augmentation, segment_frames
+from kinesic.train.pixels.dataset import segment_frames
 
 KERNELS, DILATIONS = ((1, 1), (3, 1), (5, 1), (7, 1)), ((3, 1), (3, 2), (3, 3), (3, 4))
 
@@ -105,10 +105,3 @@ def test_the_cache_keeps_evenly_spread_frames_within_its_room(tmp_path_factory, 
     assert np.fromfile(path, np.uint8)[slots].tolist() == frames
     assert frames == list(range(0, count, frames[1] if count > 1 else 1))
     assert len(frames) >= min(count, limit // 2)
-
-
-def test_a_mirror_turns_flow_around():
-    pictures = np.arange(24, dtype=np.uint8).reshape(2, 2, 2, 3)
-    mirrored = Augmentation(None, True, slice(1))(pictures)
-    assert (mirrored[1] == pictures[1, :, ::-1]).all()
-    assert (mirrored[0, ..., 0] == 255 - pictures[0, :, ::-1, 0]).all()
