@@ -84,6 +84,11 @@ def test_links_lead_somewhere(page):
             ]
 
 
+def test_no_page_holds_a_merge_conflict():
+    pages = [*PAGES, ROOT / "CHANGELOG.md"]
+    assert not [page for page in pages if re.search(r"^[<>]{7} ", page.read_text(encoding="utf-8"), re.M)]
+
+
 def test_the_readme_links_every_page():
     linked = {ROOT / path for path in re.findall(r"\]\(([^)#]+)", PAGES[0].read_text(encoding="utf-8"))}
     assert set(PAGES[1:]) <= linked
