@@ -38,4 +38,5 @@ train:
   select: best
   members: 1
   refit: 0
+  self_training: false
   decoding: argmax
