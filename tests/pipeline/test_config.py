@@ -1,15 +1,23 @@
+import re
+
 import pytest
 
 from kinesic import KinesicError
 from kinesic.pipeline.config import PRESETS, resolve
 from kinesic.pipeline.sweep.variants import PLANS, read_plan, variants_of
-from kinesic.schema import to_plain
+from kinesic.schema import flattened, to_plain
 
 
 @pytest.mark.parametrize("name", PRESETS)
 def test_a_saved_configuration_resolves_to_itself(name):
     config = resolve({"config": name})
     assert resolve({"config": to_plain(config)}) == config
+
+
+def test_the_small_tmmf_keeps_the_papers_layers_and_losses():
+    small, paper = (flattened(to_plain(resolve({"config": name}))) for name in ("tmmf-small", "tmmf-paper"))
+    differing = {key for key in paper if re.match(r"head\.|train\..*_loss", key) and small[key] != paper[key]}
+    assert differing == {"head.standardise", "head.centre", "head.dropout", "head.input_dropout"}
 
 
 def test_set_beats_options_which_beat_files(tmp_path):

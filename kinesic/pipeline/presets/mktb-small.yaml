@@ -15,4 +15,4 @@ finetune:
   brightness: 0.35
   label_smoothing: 0.1
   boost: 3
-  epochs: 10
+  epochs: 30

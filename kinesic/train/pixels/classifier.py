@@ -100,11 +100,11 @@ class Classifier:
 
     @torch.no_grad()
     def write_activations(self, path: Path, clips: Sequence[CachedFrames]) -> None:
-        """Draw a few clips, each above the strength of its res3 maps."""
-        rows = []
+        """Draw a few clips, each above the strength of its maps after the first block from res3 on."""
+        rows, stage = [], min((each for each in self.network.config.blocks if each >= 3), default=3)
         chosen = [self.samples(frames)[0] for frames in clips[:: -(-len(clips) // MAPPED_CLIPS)]]
         for _, (frames,) in FrameDataset.centred(chosen, self.settings.test_crop).batches(1, self.device):
-            maps = nn.Sequential(*self.network.layers(3))(self.inputs(frames)).norm(dim=1, keepdim=True)
+            maps = nn.Sequential(*self.network.layers(stage))(self.inputs(frames)).norm(dim=1, keepdim=True)
             maps = F.interpolate(maps - maps.min(), frames.shape[1:3], mode="bilinear")[:, 0].cpu()
             shades = (255 * maps / maps.max().clamp(min=1e-6)).byte().numpy()
             heat = [cv2.applyColorMap(each, cv2.COLORMAP_INFERNO)[..., ::-1] for each in shades]

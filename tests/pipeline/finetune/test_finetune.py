@@ -92,6 +92,13 @@ def test_mktb_tells_a_dot_from_its_reverse_and_tsn_cannot(tmp_path):
     assert float(row[4]) == pytest.approx(mean, abs=1e-3)
 
 
+def test_the_sheet_of_activations_shows_a_block_that_follows_frozen_stages(clips, tmp_path):
+    settings = {"encoder": BACKBONE, "frozen": 5, "blocks": [4]}
+    runs = (tuned(clips, tmp_path / str(n), "mktb", epochs=n, **settings) for n in (1, 2))
+    shorter, longer = ((run.folder / "activations.png").read_bytes() for run in runs)
+    assert shorter != longer
+
+
 def test_a_classifier_validates_tests_and_predicts_on_its_centre_crop(clips, tmp_path):
     whole, cropped = (tuned(clips, tmp_path / str(share), test_crop=share).folder for share in (1, 0.5))
     (first,), (second,) = results(whole), results(cropped)
