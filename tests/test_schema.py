@@ -56,12 +56,6 @@ def test_a_new_setting_renames_no_run_of_a_sweep(monkeypatch):
     assert variants.settings_digest(later(**vars(config), new=4)) != before
 
 
-def test_a_new_default_renames_no_run_of_a_sweep():
-    older, newer = (resolve({"set": {"defaults": revision}}) for revision in (3, REVISION))
-    assert variants.settings_digest(older) == "410086513c05b20b"
-    assert variants.settings_digest(newer) != variants.settings_digest(older)
-
-
 @pytest.mark.parametrize("revision", range(1, REVISION + 1))
 def test_every_revision_keeps_its_defaults(revision):
     """If this fails, a default has changed. `pipeline/defaults.py` says what to do."""

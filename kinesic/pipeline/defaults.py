@@ -17,7 +17,7 @@ from kinesic.errors import KinesicError
 
 log = logging.getLogger(__name__)
 
-REVISION = 4
+REVISION = 3
 # Each revision's defaults that differ from the next revision's. Revision 1 is kinesic 1.0.
 FORMER_DEFAULTS: dict[int, dict[str, Any]] = {
     1: {
@@ -36,7 +36,6 @@ FORMER_DEFAULTS: dict[int, dict[str, Any]] = {
         "modalities.flow.follow": "none",
         "modalities.landmarks": None,
     },
-    3: {"train.self_training": False},
 }
 
 DEFAULT_MODALITIES: dict[str, dict[str, Any]] = {

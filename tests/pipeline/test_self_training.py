@@ -9,7 +9,7 @@ from kinesic.data.types import Extent
 from kinesic.train.examples import Example
 from kinesic.train.heads import member
 from kinesic.train.heads.pseudo_labels import drawn_from
-from tests.signals import QUICK, clips, gestures, read_csv, write_csv
+from tests.signals import QUICK, gestures, read_csv, write_csv
 
 SETTINGS = QUICK | {"train.members": 1, "train.self_training": True}
 
@@ -44,42 +44,6 @@ def test_it_labels_and_learns_only_rows_that_are_apart_from_all_who_are_held_out
         wanted = [row["label"] for row in read_csv(study / f"{id}.csv")]
         assert [each.label for each in truth if each.label != "background"] == wanted
     assert not list(study.glob("run/*/checkpoint*"))
-
-
-def self_trains(manifest, features, folder, caplog, **settings):
-    caplog.clear()
-    with caplog.at_level(logging.INFO):
-        kinesic.train(manifest, features, folder, epochs=1, set=QUICK | {"train.members": 1} | settings)
-    return "Self-training" in caplog.text
-
-
-@pytest.mark.parametrize(
-    ("segments", "wanted"),
-    [
-        ([(0, 2, "up"), (2, 4, "down")], True),
-        ([(0, 1, "up"), (2, 3, "down")], False),
-        ([(0, 1, "up"), (1, 2, "down"), (2.5, 5, "?")], True),
-        ([(n / 25, (n + 1) / 25, ("up", "down")[n % 2]) for n in range(100)], True),
-        ([(n / 25, (n + 1) / 25, ("up", "down")[n % 2]) for n in range(101)], False),
-    ],
-    ids=["dense", "mostly idle", "dense where it is annotated", "few", "many"],
-)
-def test_by_default_it_is_for_few_gestures_that_fill_most_of_the_time(
-    study, tmp_path, caplog, segments, wanted
-):
-    write_csv(tmp_path / "own.csv", [("start", "end", "label"), *segments])
-    manifest = study / f"{tmp_path.name}.csv"
-    manifest.write_text((study / "few.csv").read_text().replace("a0.csv", str(tmp_path / "own.csv")))
-    assert self_trains(manifest, study / "features", tmp_path / "run", caplog) == wanted
-    assert not self_trains(manifest, study / "features", tmp_path / "older", caplog, defaults=3)
-
-
-def test_clips_are_self_trained_only_on_request(tmp_path, caplog):
-    rows = read_csv(manifest := clips(tmp_path, ["up", "down"] * 10))
-    write_csv(manifest, [("hand", "label"), *((r["hand"], r["label"] * (n < 8)) for n, r in enumerate(rows))])
-    kinesic.extract(manifest, features := tmp_path / "features")
-    assert not self_trains(manifest, features, tmp_path / "default", caplog)
-    assert self_trains(manifest, features, tmp_path / "asked", caplog, **SETTINGS)
 
 
 def test_rows_that_the_stores_lack_or_too_few_are_left_out(study, tmp_path, caplog):

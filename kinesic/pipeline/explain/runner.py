@@ -139,9 +139,7 @@ def _train(
     split: Split,
 ) -> tuple[dict[Part, Ablation], list[str]]:
     """Score the parts that every seed can train on, and say why any other is left out."""
-    # `auto` would turn self-training on for the small end of the learning curve alone.
-    settings = replace(config.train, members=1, refit=0, self_training=config.train.self_training is True)
-    config = replace(config, train=settings)
+    config = replace(config, train=replace(config.train, members=1, refit=0))
     named = {f"{'+'.join(own)} on {counted(size, 'recording')}": (own, size) for own, size in parts}
     trials, failures = list[Trial](), list[object]()
     with tempfile.TemporaryDirectory() as scratch:

@@ -38,5 +38,4 @@ train:
   select: best
   members: 1
   refit: 0
-  self_training: false
   decoding: argmax

@@ -10,13 +10,10 @@ from typing import Any, cast
 
 from kinesic.errors import KinesicError, listing, unknown
 from kinesic.pipeline.config import KEYS, Config, Options, read_config, resolve
-from kinesic.pipeline.defaults import former_defaults
 from kinesic.schema import build, digest_of, flattened, to_plain
 
 PLANS = {path.stem: path for path in sorted(Path(__file__).with_name("plans").glob("*.yaml"))}
 MAX_VARIANTS = 10_000
-# Variants are named against these defaults for good, so that a later change of defaults renames none.
-NAMING_REVISION = 3
 
 
 @dataclass(frozen=True)
@@ -71,8 +68,7 @@ def configured(
 
 def settings_digest(config: Config) -> str:
     """Name a variant by the settings that are not at their default, so that a new setting changes no name."""
-    usual = flattened(to_plain(Config())) | former_defaults(NAMING_REVISION)
-    unnamed = ("defaults", "device", "train.shared_validation")
+    usual, unnamed = flattened(to_plain(Config())), ("defaults", "device", "train.shared_validation")
     own = flattened(to_plain(config)).items()
     return digest_of({k: v for k, v in own if k not in unnamed and (k not in usual or usual[k] != v)})
 

@@ -41,7 +41,7 @@ class TrainSettings:
             left and the right of a body, and else 0.
         open_set: What is unlike the gestures of training gets no class. A run on clips needs it to spot.
         self_training: Also learn from the rows that have no labels, by labelling them, if they last at least
-            as long as those that have. `auto` does so for segments that are few, and fill most of their time.
+            as long as those that have.
         validation: The share of training subjects that is held out, if the manifest marks none.
         shared_validation: One validation set serves all folds, and is neither tested nor learnt from. A
             sweep sets it, so that it ranks on no one whom it tests.
@@ -82,7 +82,7 @@ class TrainSettings:
     rotation: Weight = 10.0
     mirror: Share | Literal["auto"] = "auto"
     open_set: bool = True
-    self_training: bool | Literal["auto"] = "auto"
+    self_training: bool = False
     validation: Fraction = 0.15
     shared_validation: bool = False
     trusted_channels: tuple[str, ...] = ()
