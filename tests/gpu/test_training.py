@@ -63,7 +63,10 @@ def test_the_check_notices_a_wait_and_a_misplaced_tensor(device, never_waiting):
 
 @pytest.mark.parametrize(
     "changes",
-    [*({"head.name": name} for name in HEADS), {"head.batch_norm": True, "train.l2": 1e-4}],
+    [
+        *({"head.name": name} for name in HEADS),
+        {"head.batch_norm": True, "train.l2": 1e-4, "train.states": 3},
+    ],
     ids=[*HEADS, "batch_norm"],
 )
 def test_a_head_learns_as_on_the_cpu_and_never_waits(signals, tmp_path, device, watched_epochs, changes):

@@ -40,6 +40,18 @@ def repeat(logits: Tensor, repeats: Tensor, labels: Tensor) -> Tensor:
     return (losses * scored).sum() / scored.sum().clamp(min=1)
 
 
+def state(scores: Tensor, states: Tensor, labels: Tensor, label_smoothing: float) -> Tensor:
+    """Not in the paper: cross-entropy on a gesture's state, from scores (T, B, states, classes).
+
+    It compares the states of the true class alone. Over all classes, it would count a gesture's steps twice
+    and a pause's once.
+    """
+    true_class = labels.clamp(min=0)[..., None, None].expand(-1, -1, scores.shape[2], 1)
+    own = log_probabilities(scores.gather(3, true_class)[..., 0])
+    share = (states != UNSCORED).sum() / (labels != UNSCORED).sum().clamp(min=1)
+    return share * cross_entropy(own, states, label_smoothing=label_smoothing)
+
+
 def smoothing(log_probs: Tensor, labels: Tensor) -> Tensor:
     """Eq. 7–9: the mean capped squared change from one step to the next, with the earlier one detached."""
     scored = (labels[1:] != UNSCORED) & (labels[:-1] != UNSCORED)

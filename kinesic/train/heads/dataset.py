@@ -32,7 +32,7 @@ SCALING_VALUES = 1 << 26
 # In bfloat16, torch compiles a kernel for each new shape, and caches those of about this many lengths.
 FEW_LENGTHS = 48
 
-# The inputs, their context, and (T, B, 2): the class at each step, and 1 where a repeat starts.
+# The inputs, their context, and (T, B, 3): the class at each step, its state, and 1 where a repeat starts.
 Batch = tuple[list[Tensor], SequenceContext, Tensor]
 
 
@@ -153,7 +153,8 @@ class WindowDataset(Dataset[tuple[Window, Targets]]):
 
     def _collate(self, items: list[tuple[Window, Targets]], device: str, *, rounding: bool = False) -> Batch:
         windows, targets = zip(*items, strict=True)
-        labels = [torch.from_numpy(np.stack([each.labels, each.repeats], axis=1)) for each in targets]
+        columns = ((each.labels, each.states(self._config.states), each.repeats) for each in targets)
+        labels = [torch.from_numpy(np.stack(each, axis=1)) for each in columns]
         length = max(map(len, windows))
         length = rounded_up(length) if rounding else length
         inputs, context = batch_of(windows, self._model.widths, device, length=length, dtype=self.dtype)

@@ -144,6 +144,7 @@ class Fold:
             baseline_radius=BASELINE_RADIUS if moving_baseline else 0,
             open_set=clips and head.standardise and self.settings.open_set,
             balanced=self.settings.balance,
+            states=1 if clips else self.settings.states,
         )
 
     def _scored(self, model: Model, examples: list[Example]) -> Iterator[Scored]:

@@ -15,6 +15,7 @@ from kinesic.data.store import Store
 from kinesic.errors import KinesicError
 from kinesic.models.heads import losses
 from kinesic.models.heads.context import DropoutMasks, SequenceContext
+from kinesic.models.heads.losses import UNSCORED
 from kinesic.train.checkpoints import read_tensors, write_tensors
 from kinesic.train.distributed import ProcessGroup
 from kinesic.train.examples import NO_LABELLED_TIME, Example
@@ -112,7 +113,7 @@ class HeadModule(TrainingModule):
     """A model's first network, whose scalers are fitted here."""
 
     def __init__(self, job: MemberJob, model: Model, device: str) -> None:
-        head, self._classes, self._clips = job.config.head, len(job.config.classes), job.config.clips
+        head, self._config, self._clips = job.config.head, job.config, job.config.clips
         self._settings = settings = job.settings if head.standardise else replace(job.settings, offset=0)
         self._seed, self._device = job.seed, device
         # A GPU waits for a head's kernels to be launched, and bf16 would only add to their number.
@@ -172,20 +173,24 @@ class HeadModule(TrainingModule):
         self, outputs: list[Tensor], context: SequenceContext, targets: Tensor
     ) -> tuple[Tensor, Tensor]:
         """Return the loss, summed over a head's outputs, and the totals. A clip is scored on its mean."""
-        settings, (labels, repeats) = self._settings, targets.unbind(2)
+        settings, config = self._settings, self._config
         outputs = [scores.float() for scores in outputs]
         if self._clips:
-            outputs, labels = [context.mean(scores) for scores in outputs], labels[:1]
+            outputs, targets = [context.mean(scores) for scores in outputs], targets[:1]
         # The outputs stand side by side as one wider batch.
-        scores, truth = torch.cat(outputs, dim=1), labels.repeat(1, len(outputs))
-        log_probs = losses.log_probabilities(scores[..., : self._classes])
+        scores = torch.cat(outputs, dim=1)
+        truth, states, repeats = targets.repeat(1, len(outputs), 1).unbind(2)
+        log_probs = losses.log_probabilities(config.class_scores(scores))
         loss = losses.cross_entropy(log_probs, truth, self._class_weights, settings.label_smoothing)
+        if config.states > 1:
+            loss = loss + losses.state(config.state_scores(scores), states, truth, settings.label_smoothing)
         if settings.smoothing_loss and not self._clips:
             loss = loss + settings.smoothing_loss * losses.smoothing(log_probs, truth)
         if settings.midpoint_loss and not self._clips:
             loss = loss + settings.midpoint_loss * losses.midpoint(log_probs, truth)
-        if scores.shape[2] > self._classes:
-            loss = loss + REPEAT_LOSS * losses.repeat(scores[..., -1], repeats.repeat(1, len(outputs)), truth)
-        count = (labels != losses.UNSCORED).sum()
-        right = (outputs[-1][..., : self._classes].argmax(dim=2) == labels).sum()
+        if config.finds_repeats:
+            loss = loss + REPEAT_LOSS * losses.repeat(scores[..., -1], repeats, truth)
+        labels = targets[..., 0]
+        count = (labels != UNSCORED).sum()
+        right = (log_probs[:, -labels.shape[1] :].argmax(dim=2) == labels).sum()
         return loss * len(outputs), torch.stack([loss.detach() * count, right, count])

@@ -35,7 +35,7 @@ Sources = Mapping[str, FeatureSource]
 
 @file_format(
     "task classes layout head members window decoding",
-    added="finds_repeats balanced baseline_radius open_set least_confidence",
+    added="finds_repeats balanced baseline_radius open_set least_confidence states",
     alignment="layout",
 )
 @dataclass(frozen=True)
@@ -48,6 +48,7 @@ class ModelConfig:
         baseline_radius: How many steps the scalers' moving average reaches each way. 0 if they have none.
         open_set: It has an `OpenSet`, and so can reject clips that are unlike those of training.
         least_confidence: A gesture between two pauses becomes background if its confidence is lower.
+        states: The head's outputs for each class. The first states of all classes come first.
     """
 
     task: Task
@@ -62,10 +63,21 @@ class ModelConfig:
     baseline_radius: int = 0
     open_set: bool = False
     least_confidence: float = 0.0
+    states: int = 1
 
     @property
     def clips(self) -> bool:
         return self.task == "classify"
+
+    def state_scores(self, outputs: Tensor) -> Tensor:
+        """Map a head's (T, B, outputs) to (T, B, states, classes)."""
+        return outputs[..., : self.states * len(self.classes)].unflatten(2, (self.states, len(self.classes)))
+
+    def class_scores(self, outputs: Tensor) -> Tensor:
+        """Map a head's (T, B, outputs) to (T, B, classes), by adding up the odds of each class's states."""
+        if self.states == 1:
+            return outputs[..., : len(self.classes)]
+        return self.state_scores(outputs).logsumexp(dim=2)
 
     @functools.cached_property
     def class_numbers(self) -> dict[str, int]:
@@ -121,7 +133,7 @@ class Model(nn.Module):
             Scaler(width, centre=0.0 if self.skeleton(at) else centre, radius=radius, clamps=head.standardise)
             for at, width in enumerate(widths)
         )
-        factory, outputs = head_factory(head.name), classes + config.finds_repeats
+        factory, outputs = head_factory(head.name), config.states * classes + config.finds_repeats
         self.members: Any = nn.ModuleList(factory(widths, outputs, head) for _ in range(config.members))
         self.open_set = OpenSet(len(widths)) if config.open_set else None
         self.register_buffer("temperature", torch.tensor(1.0))
@@ -138,7 +150,7 @@ class Model(nn.Module):
         ]
         outputs = torch.stack([member(scaled, context)[-1] for member in self.members]).mean(dim=0)
         repeats = outputs[..., -1] if self.config.finds_repeats else torch.full_like(outputs[..., -1], NEVER)
-        return outputs[..., : len(self.config.classes)] / self.temperature, repeats
+        return self.config.class_scores(outputs) / self.temperature, repeats
 
     def skeleton(self, modality: int) -> Skeleton | None:
         """Return a modality's `Skeleton`, if it is of keypoints."""

@@ -1,10 +1,12 @@
 """How a head is trained."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Annotated, Literal
 
 from kinesic.models.heads.settings import Share
 from kinesic.schema import Count, Fraction, Positive, Weight, Whole
+
+States = Annotated[int, "a whole number from 1 to 16", lambda value: 1 <= value <= 16]
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,8 @@ class TrainSettings:
         l2: A penalty on the squared weights, as in Keras.
         smoothing_loss: TMMF's λ₁.
         midpoint_loss: TMMF's λ₂.
+        states: The states of each gesture, as in an HMM. The head learns to tell that many equal parts of a
+            gesture apart, and a class's probability is the sum of theirs. A clip has one.
         label_smoothing: The share of each label that is spread over all classes.
         balance: Weigh each class by the inverse of its share of the steps.
         modality_dropout: The probability that a modality is hidden from a training window.
@@ -68,6 +72,7 @@ class TrainSettings:
     l2: Weight = 0.0
     smoothing_loss: Weight = 0.15
     midpoint_loss: Weight = 0.25
+    states: States = 1
     label_smoothing: Fraction = 0.1
     balance: bool = False
     modality_dropout: Fraction = 0.15

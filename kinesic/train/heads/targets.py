@@ -55,6 +55,14 @@ class Targets:
         labels, segments = np.where(hidden, UNSCORED, self.labels), np.where(hidden, -2, self.segments)
         return dataclasses.replace(self, labels=labels, segments=segments)
 
+    def states(self, count: int) -> np.ndarray:
+        """(steps,): which of `count` equal parts of its gesture each step lies in. A pause has no parts."""
+        firsts, stops = runs_of(self.segments)
+        lengths = stops - firsts
+        progress = (np.arange(len(self.labels)) + 0.5 - firsts.repeat(lengths)) / lengths.repeat(lengths)
+        is_gesture = (self.labels != UNSCORED) & (self.labels != self.background)
+        return np.where(is_gesture, (count * progress).astype(int), UNSCORED)
+
     @property
     def repeats(self) -> np.ndarray:
         """(steps,): true at the start of a gesture that directly follows one of its class."""

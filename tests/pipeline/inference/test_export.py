@@ -20,7 +20,7 @@ reference = pytest.importorskip("onnx.reference")
 RUNS = {
     **{head: {"head": head, "epochs": 1} for head in HEADS},
     "normed": {"epochs": 1, "set": {"head.batch_norm": True, "head.causal": True, "train.members": 2}},
-    "even-folds": {"epochs": 1, "folds": 2, "set": {"train.rate": 5}},
+    "even-folds": {"epochs": 1, "folds": 2, "set": {"train.rate": 5, "train.states": 3}},
 }
 
 
