@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, ClassVar, final
 
 import cv2
@@ -213,7 +213,15 @@ class Landmarks(View):
         fetch_networks()
 
     def row(self, picture: np.ndarray) -> np.ndarray:
-        points = self._tracker(cv2.cvtColor(self.cropped(picture), cv2.COLOR_BGR2RGB))
+        return self.start_row(picture)()
+
+    def start_row(self, picture: np.ndarray) -> Callable[[], np.ndarray]:
+        """Find the body, and return a function that adds the hands to give the row. Call those in order."""
+        frame = cv2.cvtColor(self.cropped(picture), cv2.COLOR_BGR2RGB)
+        body = self._tracker.body(frame)
+        return lambda: self._row_of(self._tracker.points(frame, *body), picture)
+
+    def _row_of(self, points: np.ndarray, picture: np.ndarray) -> np.ndarray:
         if not (found := points[:, 2] > 0).any():
             return np.full(points.size, np.nan, np.float32)
         self._found = True

@@ -12,7 +12,7 @@ from safetensors.torch import load_file, save_file
 import kinesic
 from kinesic import KinesicError
 from kinesic.data.recipe import Recipe
-from kinesic.extract.decode.reader import FrameProcessor
+from kinesic.extract.decode.processors import FrameProcessor
 from kinesic.extract.runtimes.base import InputSpec
 from kinesic.extract.sampling import Sampler
 from kinesic.extract.views import Colour, View

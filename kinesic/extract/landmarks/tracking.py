@@ -125,13 +125,21 @@ class Tracker:
 
     def __call__(self, frame: np.ndarray) -> np.ndarray:
         """Return (75, 3) for an RGB frame: x and y in pixels, and confidence. A point not found is all 0."""
+        return self.points(frame, *self.body(frame))
+
+    def body(self, frame: np.ndarray) -> tuple[BodyPart | None, bool]:
+        """Return the body, and whether to look for hands alone. This may run frames ahead of `points`."""
         body = self._body(frame)
         self._missing = 0 if body else self._missing + 1
         if not self._named and self.people > 1 and self._missing > LEFT_SECONDS * self._fps:
             self._body, self._missing = BodyTracker(None, self._fps), 0
-        hands = [hand(frame, body) for hand in self._hands]
         # Among several people, there is no telling whose a lone hand is.
-        if not body and max(self._person, self.people) == 1:
+        return body, not body and max(self._person, self.people) == 1
+
+    def points(self, frame: np.ndarray, body: BodyPart | None, hands_alone: bool) -> np.ndarray:
+        """Find the hands, given what `body` returned for the frame, and return all points."""
+        hands = [hand(frame, body) for hand in self._hands]
+        if hands_alone:
             hands = self._lone(frame)
         rows = np.zeros((75, 3), np.float32)
         for part, found in zip(np.split(rows, [33, 54]), [body, *hands], strict=True):

@@ -18,7 +18,7 @@ from kinesic.data.types import BACKGROUND, UNLABELLED, Stream, by_tier, runs_of,
 from kinesic.data.video.reader import open_video
 from kinesic.errors import KinesicError
 from kinesic.evaluate.pages import data_url
-from kinesic.extract.decode.reader import FrameProcessor
+from kinesic.extract.decode.processors import FrameProcessor
 from kinesic.extract.engine import Engine
 from kinesic.extract.follow.follower import followers_of
 from kinesic.extract.pooling import ChangePooling

@@ -10,7 +10,7 @@ from torch import nn
 
 from kinesic.data.recipe import Recipe
 from kinesic.data.types import BACKGROUND, SLACK_SECONDS, Extent, Segment, Stream
-from kinesic.extract.decode.reader import FrameProcessor
+from kinesic.extract.decode.processors import FrameProcessor
 from kinesic.extract.engine import Engine, StreamEncoder
 from kinesic.extract.follow.follower import followers_of
 from kinesic.extract.in_memory import MemoryStore

@@ -1,9 +1,17 @@
+from dataclasses import asdict
+
 import cv2
 import numpy as np
 import pytest
 
 import kinesic
 from kinesic import KinesicError
+from kinesic.data.recipe import Recipe
+from kinesic.data.types import Stream
+from kinesic.extract.decode.processors import PENDING_FRAMES
+from kinesic.extract.decode.reader import JobReader
+from kinesic.extract.jobs import Job
+from kinesic.extract.landmarks.tracking import Tracker
 from kinesic.extract.landmarks.weights import weights_folder
 from kinesic.pipeline.tools.preview import CAPTION, GAP, TILE
 from tests.extract.common import contents, run
@@ -41,6 +49,26 @@ def test_rows_are_fractions_of_the_whole_frame_and_absent_where_nobody_is(folder
             assert apart(points[13, [NOSE, LEFT_HAND + 8]], [[416, 58], [466, 41]]).max() < 8
             assert np.isnan(points[14:]).all()
             assert np.isfinite(points[:14]).all()
+
+
+@pytest.mark.parametrize("scene", ["people", "hands alone"])
+def test_threads_give_exactly_the_rows_of_one(folder, shared_data, scene):
+    signs = sorted(shared_data.glob("emergency_signs/video/*/*"))
+    stream = Stream(folder / "pair.mp4" if scene == "people" else signs[0])
+    job = Job("", stream, {"points": Recipe(view="landmarks", fps=10)})
+    one, several = ([*JobReader({}, threads).read(job)] for threads in (1, 2))
+    assert len(one[0].values) > PENDING_FRAMES
+    assert np.nanmax(one[0].values[:, 3 * LEFT_HAND :]) > 0
+    np.testing.assert_equal([*map(asdict, several)], [*map(asdict, one)])
+
+
+def test_an_error_in_a_thread_reaches_the_caller(folder, monkeypatch):
+    def refuse(*_):
+        raise KinesicError("no body")
+
+    monkeypatch.setattr(Tracker, "body", refuse)
+    with pytest.raises(KinesicError, match="no body"):
+        [*JobReader({}, 2).read(Job("", Stream(folder / "pair.mp4"), {"points": Recipe(view="landmarks")}))]
 
 
 def test_shards_give_the_same_rows_with_no_network_no_telemetry_and_no_torch(folder, tmp_path):
