@@ -1,6 +1,6 @@
 """Scores self-training: most labels are withheld, and a run is trained with and without their recordings.
 
-    python benchmarks/few_labels.py MANIFEST FEATURES --labelled 4 [--seeds 0,1,2]
+    python benchmarks/few_labels.py MANIFEST FEATURES --labelled 4 [--seeds 0,1,2] [--states 3]
 
 Each subject is tested in turn, or each of four groups if there are over ten subjects or none. A seed draws
 the recordings that keep their labels, from as many of the other subjects as it can. With --subjects, all
@@ -40,7 +40,7 @@ def drawn(recordings, count, rng, *, subjects):
     return [each for _, each in sorted(turns, key=lambda pair: pair[0])[:count]]
 
 
-def scores(rows, test, kept, features, seed, self_training):
+def scores(rows, test, kept, features, seed, settings):
     """Train on the labels that are kept, and score the test side."""
     blank = {"label": None, "segments": None, "annotations": None}
     marked = [
@@ -51,7 +51,6 @@ def scores(rows, test, kept, features, seed, self_training):
     ]
     with tempfile.TemporaryDirectory() as folder:
         write_manifest(manifest := Path(folder, "few.csv"), marked)
-        settings = {"train.self_training": self_training, "train.refit": 0}
         run_dir = RunDir(
             kinesic.train(manifest, features, Path(folder, "run"), seed=seed, set=settings).folder
         )
@@ -68,6 +67,7 @@ def main():
     parser.add_argument("--labelled", type=int, default=4)
     parser.add_argument("--subjects", action="store_true")
     parser.add_argument("--seeds", default="0,1,2")
+    parser.add_argument("--states", type=int, default=1)
     arguments = parser.parse_args()
     rows, found = read_manifest(arguments.manifest).recordings, defaultdict(list)
     for seed in map(int, arguments.seeds.split(",")):
@@ -75,7 +75,8 @@ def main():
             others, rng = [each for each in rows if each not in test], np.random.default_rng([seed, fold])
             kept = drawn(others, arguments.labelled, rng, subjects=arguments.subjects)
             for way in False, True:
-                found[way].append(own := scores(rows, test, kept, arguments.features, seed, way))
+                settings = {"train.self_training": way, "train.states": arguments.states, "train.refit": 0}
+                found[way].append(own := scores(rows, test, kept, arguments.features, seed, settings))
                 print(
                     f"seed {seed}, fold {fold}, self-training {way}: {np.round([*own.values()], 1)}",
                     flush=True,
