@@ -32,7 +32,8 @@ SCALING_VALUES = 1 << 26
 # In bfloat16, torch compiles a kernel for each new shape, and caches those of about this many lengths.
 FEW_LENGTHS = 48
 
-# The inputs, their context, and (T, B, 3): the class at each step, its state, and 1 where a repeat starts.
+# The inputs, their context, and (T, B, columns): the class at each step, 1 where a repeat starts, and the
+# state if gestures have several.
 Batch = tuple[list[Tensor], SequenceContext, Tensor]
 
 
@@ -151,10 +152,13 @@ class WindowDataset(Dataset[tuple[Window, Targets]]):
             items = [self._augmented(at, settings, rng) for at in chosen]
             yield self._collate(items, device, rounding=varied and self.dtype == torch.bfloat16)
 
+    def _columns(self, targets: Targets) -> list[np.ndarray]:
+        columns, count = [targets.labels, targets.repeats], self._config.states
+        return [*columns, targets.states(count)] if count > 1 else columns
+
     def _collate(self, items: list[tuple[Window, Targets]], device: str, *, rounding: bool = False) -> Batch:
         windows, targets = zip(*items, strict=True)
-        columns = ((each.labels, each.states(self._config.states), each.repeats) for each in targets)
-        labels = [torch.from_numpy(np.stack(each, axis=1)) for each in columns]
+        labels = [torch.from_numpy(np.stack(self._columns(each), axis=1)) for each in targets]
         length = max(map(len, windows))
         length = rounded_up(length) if rounding else length
         inputs, context = batch_of(windows, self._model.widths, device, length=length, dtype=self.dtype)

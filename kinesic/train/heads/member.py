@@ -15,7 +15,6 @@ from kinesic.data.store import Store
 from kinesic.errors import KinesicError
 from kinesic.models.heads import losses
 from kinesic.models.heads.context import DropoutMasks, SequenceContext
-from kinesic.models.heads.losses import UNSCORED
 from kinesic.train.checkpoints import read_tensors, write_tensors
 from kinesic.train.distributed import ProcessGroup
 from kinesic.train.examples import NO_LABELLED_TIME, Example
@@ -113,7 +112,7 @@ class HeadModule(TrainingModule):
     """A model's first network, whose scalers are fitted here."""
 
     def __init__(self, job: MemberJob, model: Model, device: str) -> None:
-        head, self._config, self._clips = job.config.head, job.config, job.config.clips
+        head, self._config = job.config.head, job.config
         self._settings = settings = job.settings if head.standardise else replace(job.settings, offset=0)
         self._seed, self._device = job.seed, device
         # A GPU waits for a head's kernels to be launched, and bf16 would only add to their number.
@@ -136,7 +135,7 @@ class HeadModule(TrainingModule):
             self.optimisers[0].register_step_pre_hook(self._add_l2_gradient)
         self._class_weights = dataset.class_weights().to(device) if settings.balance else None
         # With few channels, dropout makes a gesture's step look like a pause. A clip's mean hides that.
-        shares = (1 if self._clips else each.redundancy for each in dataset.traits)
+        shares = (1 if job.config.clips else each.redundancy for each in dataset.traits)
         self._input_dropouts = [head.input_dropout * share for share in shares]
         self._masks = DropoutMasks(np.random.default_rng(job.seed))
 
@@ -175,22 +174,23 @@ class HeadModule(TrainingModule):
         """Return the loss, summed over a head's outputs, and the totals. A clip is scored on its mean."""
         settings, config = self._settings, self._config
         outputs = [scores.float() for scores in outputs]
-        if self._clips:
+        if config.clips:
             outputs, targets = [context.mean(scores) for scores in outputs], targets[:1]
         # The outputs stand side by side as one wider batch.
         scores = torch.cat(outputs, dim=1)
-        truth, states, repeats = targets.repeat(1, len(outputs), 1).unbind(2)
+        truth, repeats, *states = targets.repeat(1, len(outputs), 1).unbind(2)
         log_probs = losses.log_probabilities(config.class_scores(scores))
         loss = losses.cross_entropy(log_probs, truth, self._class_weights, settings.label_smoothing)
-        if config.states > 1:
-            loss = loss + losses.state(config.state_scores(scores), states, truth, settings.label_smoothing)
-        if settings.smoothing_loss and not self._clips:
+        if states:
+            by_state = config.state_scores(scores)
+            loss = loss + losses.state(by_state, states[0], truth, settings.label_smoothing)
+        if settings.smoothing_loss and not config.clips:
             loss = loss + settings.smoothing_loss * losses.smoothing(log_probs, truth)
-        if settings.midpoint_loss and not self._clips:
+        if settings.midpoint_loss and not config.clips:
             loss = loss + settings.midpoint_loss * losses.midpoint(log_probs, truth)
         if config.finds_repeats:
             loss = loss + REPEAT_LOSS * losses.repeat(scores[..., -1], repeats, truth)
         labels = targets[..., 0]
-        count = (labels != UNSCORED).sum()
+        count = (labels != losses.UNSCORED).sum()
         right = (log_probs[:, -labels.shape[1] :].argmax(dim=2) == labels).sum()
         return loss * len(outputs), torch.stack([loss.detach() * count, right, count])
